@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.25)
+project(burnish VERSION 0.1.0 LANGUAGES CXX)
+
+option(BURNISH_TESTS "Build the C++ tests" OFF)
+option(BURNISH_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# Leaving the tail of an aggregate to its defaults is deliberate throughout. The last two are
+# false alarms that GCC 12 raises inside the standard library.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>"
+  $<$<BOOL:${BURNISH_WERROR}>:-Werror>)
+
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/")
+add_library(burnish_core STATIC ${core_sources})
+target_include_directories(burnish_core PUBLIC include src)
+target_link_libraries(burnish_core PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(src/engine/engine.cpp PROPERTIES
+  COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
+
+if(BURNISH_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

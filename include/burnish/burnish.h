@@ -1,0 +1,165 @@
+// The public C++ API. Failures are thrown as burnish::Error.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "burnish/error.h"
+#include "burnish/log.h"
+#include "burnish/types.h"
+
+namespace burnish {
+
+BURNISH_API std::string_view version();
+
+/// Where an engine runs. `automatic` is GPU 0 if it is usable, or else the CPU.
+struct Device {
+  enum class Kind : uint8_t { automatic, gpu, cpu, reference };
+  Kind kind = Kind::automatic;
+  int index = 0;
+};
+
+/// Reports that `done` of `total` units of `phase` are finished. It may throw to stop the build.
+using Progress = std::function<void(std::string_view phase, size_t done, size_t total)>;
+
+struct BuildOptions {
+  /// Permits 16-bit matrix work on a GPU. With both, fp16 is used.
+  bool fp16 = false;
+  bool bf16 = false;
+  bool tf32 = true;
+  /// By input name; one `*` in a name matches any text.
+  std::map<std::string, ShapeRange> shapes;
+  /// Types of the engine's inputs and outputs, in order. A single entry applies to every float.
+  std::vector<DataType> input_types;
+  std::vector<DataType> output_types;
+  /// The most scratch memory, in bytes, that one tactic may use.
+  std::optional<size_t> workspace;
+  /// From 0 (time nothing) to 5 (time every candidate).
+  int optimization_level = 3;
+
+  Device device;
+  /// A file of tactic choices: read if it exists, and updated after the build.
+  std::string timing_cache;
+  Progress progress;
+};
+
+struct LoadOptions {
+  Device device;
+  /// If false, an engine that has no plan for this device is an error, and nothing is compiled.
+  bool allow_replan = true;
+  Progress progress;
+};
+
+/// An input or output of an engine.
+struct TensorInfo {
+  std::string name;
+  DataType type = DataType::f32;
+  /// -1 where the size is not fixed.
+  Dims shape;
+  /// For inputs. `max` is -1 where there is no bound.
+  ShapeRange range;
+  /// For an input that indexes a table, the table's length: values below it are valid.
+  std::optional<int64_t> index_limit;
+};
+
+/// A dense row-major tensor in memory that belongs to someone else.
+struct TensorView {
+  DataType type = DataType::f32;
+  Dims shape;
+  const void* data = nullptr;
+};
+
+enum class Location : uint8_t { host, device };
+
+struct LayerInfo {
+  /// The ONNX nodes that the layer computes, joined by " + ".
+  std::string name;
+  std::string tactic;
+};
+
+class Context;
+
+/// A compiled model. Copies share it, and any thread may use it.
+class BURNISH_API Engine {
+ public:
+  static Engine build(const std::string& onnx_path, const BuildOptions& options = {});
+  /// The bytes are copied. The model cannot refer to external data.
+  static Engine build(std::span<const std::byte> onnx_model, const BuildOptions& options = {});
+  static Engine load(const std::string& engine_path, const LoadOptions& options = {});
+
+  /// Replaces `path` atomically, creating missing folders.
+  void save(const std::string& path) const;
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  std::vector<LayerInfo> layers() const;
+  /// Never `automatic`.
+  Device device() const;
+  /// The size of the arena that each context allocates.
+  size_t arena_bytes() const;
+
+  Context create_context() const;
+
+  struct Impl;
+
+ private:
+  explicit Engine(std::shared_ptr<const Impl> impl);
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// The state of one run at a time, for one thread at a time. It keeps its engine alive.
+/// Bindings stay from one run to the next. On the CPU, both locations mean host memory.
+class BURNISH_API Context {
+ public:
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  /// The data is read by `enqueue`, and must stay valid until its work is finished.
+  void set_input(std::string_view name, const TensorView& tensor,
+                 Location location = Location::device);
+
+  /// The output's shape for the inputs now bound; nothing if it depends on their values.
+  std::optional<Dims> output_shape(std::string_view name);
+
+  /// Has runs write an output to `data`, which holds `bytes`. With a null `data`, as at the start,
+  /// the context provides device memory.
+  void set_output(std::string_view name, void* data, size_t bytes,
+                  Location location = Location::device);
+
+  /// Starts a run on a cudaStream_t, or on the context's own stream if it is null (pass
+  /// cudaStreamLegacy for the default stream). On the CPU the run is finished on return.
+  void enqueue(void* stream = nullptr);
+
+  /// Waits for the last run, and throws if it met bad data, such as an index out of range.
+  void synchronize();
+
+  /// An output of the last run, where it was written. It is valid until the next run.
+  TensorView output(std::string_view name) const;
+
+  /// Waits for the last run, then copies an output to host memory of its size.
+  void read_output(std::string_view name, void* host_data);
+
+  /// Runs once with each layer timed. Returns milliseconds, in the order of `Engine::layers`.
+  std::vector<double> profile();
+
+  /// CUDA graphs are on at the start.
+  void use_cuda_graphs(bool enabled);
+
+  struct Impl;
+
+ private:
+  friend class Engine;
+  explicit Context(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "plan/backend.h"
+
+namespace burnish::cpu {
+
+std::shared_ptr<Backend> make_backend(const TacticOptions& options);
+
+}  // namespace burnish::cpu

@@ -1,0 +1,255 @@
+// Binding the caller's tensors to a run.
+#include <algorithm>
+
+#include "engine/engine_impl.h"
+#include "plan/executor.h"
+#include "reference/evaluate.h"
+#include "support/error.h"
+
+namespace burnish {
+namespace {
+
+struct InputBinding {
+  std::optional<TensorView> tensor;
+  Location location = Location::device;
+  GrowingBuffer staging;
+};
+
+struct OutputBinding {
+  void* data = nullptr;
+  size_t capacity = 0;
+  Location location = Location::device;
+  GrowingBuffer staging;
+  /// Where the last run computed it, and its size.
+  void* computed_at = nullptr;
+  size_t bytes = 0;
+};
+
+size_t position_of(const std::vector<TensorInfo>& tensors, std::string_view name,
+                   std::string_view role) {
+  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
+  if (found != tensors.end()) return found - tensors.begin();
+  throw Error(text("the engine has no {} named '{}'", role, name),
+              text("its {}s are {}", role, join(tensors, ", ", [](const TensorInfo& info) {
+                     return text("'{}'", info.name);
+                   })));
+}
+
+void check_input(const TensorInfo& info, const TensorView& tensor) {
+  if (tensor.type != info.type) {
+    throw Error(text("input '{}' has the type {}, but the engine takes {}", info.name,
+                     name_of(tensor.type), name_of(info.type)),
+                text("convert it to {}", name_of(info.type)));
+  }
+  const ShapeRange& range = info.range;
+  bool fits = tensor.shape.size() == info.shape.size();
+  for (size_t axis = 0; fits && axis < tensor.shape.size(); ++axis) {
+    fits = tensor.shape[axis] >= range.min[axis] &&
+           (range.max[axis] < 0 || tensor.shape[axis] <= range.max[axis]);
+  }
+  if (!fits) {
+    const std::string most =
+        join(range.max, "x", [](int64_t size) { return size < 0 ? "any" : std::to_string(size); });
+    throw Error(text("input '{}' has the shape {}, outside the engine's profile: {}", info.name,
+                     format_dims(tensor.shape),
+                     range.min == range.max ? format_dims(range.min)
+                                            : text("from {} to {}", format_dims(range.min), most)),
+                "give a shape within it, or build again with other --minShapes and --maxShapes");
+  }
+  if (tensor.data == nullptr && count_of(tensor.shape) > 0) {
+    throw Error(text("input '{}' has a null pointer", info.name), "give the address of its data");
+  }
+}
+
+}  // namespace
+
+struct Context::Impl {
+  explicit Impl(std::shared_ptr<const Engine::Impl> shared)
+      : engine(std::move(shared)),
+        backend(*engine->backend),
+        stream(backend.make_stream()),
+        inputs(engine->inputs.size()),
+        outputs(engine->outputs.size()),
+        symbols(engine->module.symbol_count) {
+    if (engine->plan) executor.emplace(*engine->plan, *stream);
+  }
+
+  bool usable_in_place(const void* data, Location location, DataType type) const {
+    if (!backend.uses_host_memory() && location == Location::host) return false;
+    const size_t alignment = backend.uses_host_memory() ? size_of(type) : 16;
+    return data != nullptr && reinterpret_cast<uintptr_t>(data) % alignment == 0;
+  }
+
+  /// Returns how many symbols the inputs bind. They come first.
+  int bind_symbols() {
+    int count = 0;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Input& input = engine->module.inputs[i];
+      const std::optional<TensorView>& tensor = inputs[i].tensor;
+      if (!tensor) throw Error(text("input '{}' was not given", input.name), "give every input");
+      for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+        if (const Atom* symbol = input.shape[axis].as_atom()) {
+          symbols[symbol->id] = tensor->shape[axis];
+          count = std::max(count, symbol->id + 1);
+        }
+      }
+    }
+    return count;
+  }
+
+  const void* stage_input(InputBinding& input, const TensorView& tensor) {
+    if (usable_in_place(tensor.data, input.location, tensor.type)) return tensor.data;
+    const size_t bytes = count_of(tensor.shape) * size_of(tensor.type);
+    void* staged = input.staging.reserve(bytes, backend, *stream);
+    stream->copy(staged, tensor.data, bytes);
+    return staged;
+  }
+
+  void* place_output(size_t position, size_t bytes) {
+    OutputBinding& output = outputs[position];
+    const TensorInfo& info = engine->outputs[position];
+    if (output.data != nullptr && bytes > output.capacity) {
+      throw Error(text("output '{}' takes {} bytes, but its buffer holds {}", info.name, bytes,
+                       output.capacity),
+                  "give a larger buffer, or none");
+    }
+    output.bytes = bytes;
+    return output.computed_at = usable_in_place(output.data, output.location, info.type)
+                                    ? output.data
+                                    : output.staging.reserve(bytes, backend, *stream);
+  }
+
+  void interpret() {
+    std::vector<Tensor> tensors;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Tensor& tensor = tensors.emplace_back(engine->inputs[i].type,
+                                            evaluate(engine->module.inputs[i].shape, symbols));
+      stream->copy(tensor.mutable_data(), addresses[i], tensor.byte_count());
+    }
+    const std::vector<Tensor> results = reference::run(engine->module, tensors, symbols);
+    for (size_t i = 0; i < results.size(); ++i) {
+      stream->copy(place_output(i, results[i].byte_count()), results[i].data(),
+                   results[i].byte_count());
+    }
+  }
+
+  void run(std::vector<double>* milliseconds) {
+    has_outputs = false;
+    bind_symbols();
+    addresses.clear();
+    for (InputBinding& input : inputs) {
+      if (input.tensor) addresses.push_back(stage_input(input, *input.tensor));
+    }
+    if (executor) {
+      executor->run({symbols, addresses,
+                     [this](size_t output, size_t bytes) { return place_output(output, bytes); },
+                     milliseconds});
+    } else if (milliseconds != nullptr) {
+      milliseconds->push_back(stream->measure([&] { interpret(); }));
+    } else {
+      interpret();
+    }
+    for (const OutputBinding& output : outputs) {
+      if (output.data != nullptr && output.data != output.computed_at)
+        stream->copy(output.data, output.computed_at, output.bytes);
+    }
+    run_symbols = symbols;
+    has_outputs = true;
+    if (backend.uses_host_memory()) synchronize();
+  }
+
+  void synchronize() {
+    stream->synchronize();
+    if (executor) executor->raise_faults();
+  }
+
+  size_t finished_output(std::string_view name) const {
+    const size_t position = position_of(engine->outputs, name, "output");
+    if (!has_outputs) throw Error("no run has produced outputs", "call enqueue first");
+    return position;
+  }
+
+  std::shared_ptr<const Engine::Impl> engine;
+  Backend& backend;
+  std::unique_ptr<Stream> stream;
+  std::optional<Executor> executor;
+  std::vector<InputBinding> inputs;
+  std::vector<OutputBinding> outputs;
+  std::vector<const void*> addresses;
+  std::vector<int64_t> symbols;
+  std::vector<int64_t> run_symbols;
+  bool has_outputs = false;
+};
+
+Context Engine::create_context() const { return Context(std::make_unique<Context::Impl>(impl_)); }
+
+Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+void Context::set_input(std::string_view name, const TensorView& tensor, Location location) {
+  const size_t position = position_of(impl_->engine->inputs, name, "input");
+  check_input(impl_->engine->inputs[position], tensor);
+  impl_->inputs[position].tensor = tensor;
+  impl_->inputs[position].location = location;
+}
+
+std::optional<Dims> Context::output_shape(std::string_view name) {
+  const Block& body = impl_->engine->module.body;
+  const Shape& shape = body.results[position_of(impl_->engine->outputs, name, "output")].shape();
+  if (auto fixed = static_dims(shape)) return fixed;
+  const int bound = impl_->bind_symbols();
+  // Sizes mean nothing unless the checks on the inputs hold, and those come first.
+  for (const auto& instruction : body.instructions) {
+    const auto* check = std::get_if<Check>(&instruction->op);
+    if (check == nullptr) break;
+    run_check(*check, instruction->origin, impl_->symbols);
+  }
+  bool known = true;
+  for (const Size& size : shape)
+    size.for_each_leaf([&](const AtomPtr& atom) { known = known && atom->id < bound; });
+  return known ? std::optional(evaluate(shape, impl_->symbols)) : std::nullopt;
+}
+
+void Context::set_output(std::string_view name, void* data, size_t bytes, Location location) {
+  OutputBinding& output = impl_->outputs[position_of(impl_->engine->outputs, name, "output")];
+  output.data = data;
+  output.capacity = bytes;
+  output.location = location;
+}
+
+void Context::enqueue(void* stream) {
+  impl_->stream->redirect(stream);
+  impl_->run(nullptr);
+}
+
+void Context::synchronize() { impl_->synchronize(); }
+
+TensorView Context::output(std::string_view name) const {
+  const size_t position = impl_->finished_output(name);
+  const OutputBinding& output = impl_->outputs[position];
+  const Value result = impl_->engine->module.body.results[position];
+  return {result.element(), evaluate(result.shape(), impl_->run_symbols),
+          output.data != nullptr ? output.data : output.computed_at};
+}
+
+void Context::read_output(std::string_view name, void* host_data) {
+  const OutputBinding& output = impl_->outputs[impl_->finished_output(name)];
+  impl_->stream->copy(host_data, output.computed_at, output.bytes);
+  impl_->synchronize();
+}
+
+std::vector<double> Context::profile() {
+  std::vector<double> milliseconds;
+  impl_->stream->redirect(nullptr);
+  impl_->run(&milliseconds);
+  impl_->synchronize();
+  return milliseconds;
+}
+
+void Context::use_cuda_graphs(bool enabled) {
+  if (impl_->executor) impl_->executor->use_graphs = enabled;
+}
+
+}  // namespace burnish

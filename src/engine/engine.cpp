@@ -1,0 +1,165 @@
+// The way from a model or an engine file to a plan.
+#include <filesystem>
+
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "engine/engine_impl.h"
+#include "onnx/import.h"
+#include "passes/fuse.h"
+#include "passes/passes.h"
+#include "support/debug.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "support/log.h"
+
+namespace burnish {
+namespace {
+
+TacticOptions tactic_options(const BuildOptions& options) {
+  if (options.optimization_level < 0 || options.optimization_level > 5) {
+    throw Error(text("there is no optimization level {}", options.optimization_level),
+                "choose from 0 to 5");
+  }
+  return {options.tf32, options.workspace.value_or(SIZE_MAX), options.optimization_level};
+}
+
+PassOptions pass_options(const BuildOptions& options, Device device) {
+  if (device.kind == Device::Kind::cpu) {
+    if (options.fp16 || options.bf16)
+      log_message(Severity::info, "the CPU back end computes in fp32");
+    return {};
+  }
+  PassOptions passes{.fused_attention = true, .tensor_cores = true};
+  if (options.fp16 || options.bf16) passes.narrow = options.fp16 ? DataType::f16 : DataType::bf16;
+  return passes;
+}
+
+std::string plan_key(const Backend& backend) {
+  return text("burnish {}; {}", version(), backend.target());
+}
+
+Bytes read_external(const std::filesystem::path& folder, const std::string& location) {
+  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+    throw Error(text("its external data, '{}', lies outside the model's folder", location),
+                "save the model with its data beside it");
+  }
+  return map_file((folder / relative).string(), "external data");
+}
+
+/// `missing` supplies the files of external data that the engine's source does not hold yet.
+void compile(Engine::Impl& engine, const onnx::ExternalData& missing, TuningRequest request) {
+  EngineSource& source = engine.file.source;
+  const auto external = [&](const std::string& location) {
+    if (!source.external.contains(location)) source.external.emplace(location, missing(location));
+    return source.external[location];
+  };
+  if (request.progress) request.progress("Importing", 0, 1);
+  engine.module = onnx::import_model({source.model, external}, source.options);
+  optimize(engine.module, pass_options(source.options, engine.device));
+  describe_tensors(engine);
+  if (request.progress) request.progress("Importing", 1, 1);
+  if (engine.device.kind == Device::Kind::reference) return;
+
+  Backend& backend = *engine.backend;
+  Program program = fuse(engine.module, std::bind_front(&Backend::accepts, &backend));
+  if (debug::dumping()) debug::dump("fused.txt", program.str());
+  request.options = tactic_options(source.options);
+  engine.plan = make_plan(std::move(program), engine.backend, request);
+  engine.file.plans[plan_key(backend)] = {Bytes(engine.plan->tuning.choices.serialize()),
+                                          Bytes(backend.save_binaries())};
+}
+
+std::shared_ptr<Engine::Impl> build_engine(Bytes model, const onnx::ExternalData& external,
+                                           const BuildOptions& options) {
+  auto engine = std::make_shared<Engine::Impl>();
+  engine->file.source = {std::move(model), {}, options};
+  engine->file.source.options.progress = nullptr;
+  engine->device = options.device;
+  engine->backend = open_device(engine->device, tactic_options(options));
+  const std::string& cache = options.timing_cache;
+  compile(*engine, external,
+          {.known = cache.empty() ? TimingCache() : TimingCache::read(cache),
+           .progress = options.progress});
+  if (engine->plan && !cache.empty()) engine->plan->tuning.choices.add_to_file(cache);
+  return engine;
+}
+
+Bytes no_external_data(const std::string& location) {
+  throw Error(text("its external data, '{}', is not at hand", location),
+              "build from the model's path");
+}
+
+}  // namespace
+
+std::string_view version() { return BURNISH_VERSION; }
+
+std::shared_ptr<Backend> open_device(Device& device, const TacticOptions& options) {
+  if (device.kind == Device::Kind::gpu) return cuda::make_backend(device.index, options);
+  if (device.kind == Device::Kind::automatic) {
+    try {
+      auto backend = cuda::make_backend(0, options);
+      device = {Device::Kind::gpu, 0};
+      return backend;
+    } catch (const Error& error) {
+      log_at(Severity::warning, "using the CPU, since no GPU is usable: {}", error.cause());
+      device = {Device::Kind::cpu};
+    }
+  }
+  return cpu::make_backend(options);
+}
+
+Engine::Engine(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+Engine Engine::build(const std::string& onnx_path, const BuildOptions& options) {
+  const Bytes model = map_file(onnx_path, "model");
+  const std::filesystem::path folder = std::filesystem::path(onnx_path).parent_path();
+  try {
+    return Engine(build_engine(model, std::bind_front(read_external, folder), options));
+  } catch (const Error& error) {
+    const std::string subject =
+        error.subject().empty() ? "the model cannot be built" : error.subject();
+    throw Error(error.cause(), error.remedy(), text("{}: {}", onnx_path, subject));
+  }
+}
+
+Engine Engine::build(std::span<const std::byte> onnx_model, const BuildOptions& options) {
+  Bytes model(std::string(reinterpret_cast<const char*>(onnx_model.data()), onnx_model.size()));
+  return Engine(build_engine(std::move(model), no_external_data, options));
+}
+
+Engine Engine::load(const std::string& engine_path, const LoadOptions& options) {
+  auto engine = std::make_shared<Impl>();
+  engine->file = read_engine_file(engine_path);
+  engine->device = options.device;
+  engine->backend = open_device(engine->device, tactic_options(engine->file.source.options));
+  TuningRequest request{.may_compile = options.allow_replan, .progress = options.progress};
+  const auto saved = engine->file.plans.find(plan_key(*engine->backend));
+  if (saved != engine->file.plans.end()) {
+    request.known = TimingCache::parse(saved->second.choices.view());
+    engine->backend->restore_binaries(saved->second.binaries.view());
+  } else if (options.allow_replan && engine->device.kind != Device::Kind::reference) {
+    log_at(Severity::warning,
+           "'{}' has no plan for {}, so it is replanned; save it again to keep the new plan",
+           engine_path, engine->backend->description());
+  }
+  compile(*engine, no_external_data, request);
+  return Engine(std::move(engine));
+}
+
+void Engine::save(const std::string& path) const { write_engine_file(path, impl_->file); }
+const std::vector<TensorInfo>& Engine::inputs() const { return impl_->inputs; }
+const std::vector<TensorInfo>& Engine::outputs() const { return impl_->outputs; }
+Device Engine::device() const { return impl_->device; }
+size_t Engine::arena_bytes() const { return impl_->plan ? impl_->plan->arena_bytes : 0; }
+
+std::vector<LayerInfo> Engine::layers() const {
+  if (!impl_->plan) return {{"the whole model", "reference"}};
+  std::vector<LayerInfo> layers;
+  for (const ComputeStep* step : impl_->plan->program.layers()) {
+    layers.push_back({step->name(), impl_->plan->tuning.steps[step->id].choice.str()});
+  }
+  return layers;
+}
+
+}  // namespace burnish

@@ -1,0 +1,184 @@
+#include "engine/engine_file.h"
+
+#include "ir/scalar.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "support/record.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::string_view kMagic{"BURNISH\0", 8};
+constexpr int64_t kFormatVersion = 1;
+constexpr size_t kSectionAlignment = 64;
+
+struct Section {
+  std::string_view kind;
+  std::string_view name;
+  std::string_view contents;
+};
+
+Dims type_numbers(const std::vector<DataType>& types) {
+  Dims numbers;
+  for (const DataType type : types) numbers.push_back(static_cast<int64_t>(type));
+  return numbers;
+}
+
+std::vector<DataType> numbered_types(const Dims& numbers) {
+  std::vector<DataType> types;
+  for (const int64_t number : numbers) {
+    const auto type = data_type_numbered(number);
+    if (!type) throw Error("it names an unknown type");
+    types.push_back(*type);
+  }
+  return types;
+}
+
+// Options are named lists of integers, so that a later release can add some.
+std::string serialize_options(const BuildOptions& options) {
+  RecordWriter out;
+  const auto put = [&](std::string_view name, const Dims& values) {
+    out.string(name);
+    out.integers(values);
+  };
+  put("fp16", {options.fp16 ? 1 : 0});
+  put("bf16", {options.bf16 ? 1 : 0});
+  put("tf32", {options.tf32 ? 1 : 0});
+  put("optimization_level", {options.optimization_level});
+  if (options.workspace) put("workspace", {static_cast<int64_t>(*options.workspace)});
+  put("input_types", type_numbers(options.input_types));
+  put("output_types", type_numbers(options.output_types));
+  for (const auto& [input, range] : options.shapes) {
+    put("min:" + input, range.min);
+    put("opt:" + input, range.opt);
+    put("max:" + input, range.max);
+  }
+  return out.bytes();
+}
+
+BuildOptions parse_options(std::string_view bytes) {
+  BuildOptions options;
+  for (RecordReader in(bytes); !in.done();) {
+    const std::string name(in.string());
+    const Dims values = in.integers();
+    const int64_t value = values.empty() ? 0 : values[0];
+    if (name == "fp16") {
+      options.fp16 = value != 0;
+    } else if (name == "bf16") {
+      options.bf16 = value != 0;
+    } else if (name == "tf32") {
+      options.tf32 = value != 0;
+    } else if (name == "optimization_level") {
+      options.optimization_level = static_cast<int>(value);
+    } else if (name == "workspace") {
+      options.workspace = value;
+    } else if (name == "input_types") {
+      options.input_types = numbered_types(values);
+    } else if (name == "output_types") {
+      options.output_types = numbered_types(values);
+    } else if (name.starts_with("min:")) {
+      options.shapes[name.substr(4)].min = values;
+    } else if (name.starts_with("opt:")) {
+      options.shapes[name.substr(4)].opt = values;
+    } else if (name.starts_with("max:")) {
+      options.shapes[name.substr(4)].max = values;
+    } else {
+      throw Error(text("it was built with the option '{}', which this release lacks", name),
+                  "upgrade burnish");
+    }
+  }
+  return options;
+}
+
+std::vector<Section> read_sections(std::string_view file) {
+  if (!file.starts_with(kMagic)) {
+    throw Error(file.empty() ? "the file is empty" : "it is not a burnish engine",
+                "build an engine from the ONNX model with --onnx and --saveEngine");
+  }
+  RecordReader header(file.substr(kMagic.size()));
+  const int64_t format = header.integer();
+  const int64_t features = header.integer();
+  if (format != kFormatVersion || features != 0) {
+    throw Error(
+        text("it has format {}.{}, and this release reads {}.0", format, features, kFormatVersion),
+        "upgrade burnish, or build the engine again");
+  }
+  const auto table_checksum = static_cast<uint64_t>(header.integer());
+  const std::string_view table = header.string();
+  if (checksum(table) != table_checksum) throw Error("its table of sections is damaged");
+
+  std::vector<Section> sections;
+  size_t end = table.end() - file.begin();
+  for (RecordReader in(table); !in.done();) {
+    Section& section = sections.emplace_back(Section{in.string(), in.string()});
+    const auto size = static_cast<uint64_t>(in.integer());
+    const size_t start = align_up(end, kSectionAlignment);
+    if (start > file.size() || size > file.size() - start) throw Error("it is cut short");
+    section.contents = file.substr(start, size);
+    if (checksum(section.contents) != static_cast<uint64_t>(in.integer())) {
+      throw Error(text("its {} section is damaged", section.kind));
+    }
+    end = start + size;
+  }
+  return sections;
+}
+
+}  // namespace
+
+void write_engine_file(const std::string& path, const EngineFile& engine) {
+  const std::string options = serialize_options(engine.source.options);
+  std::vector<Section> sections{{"options", "", options},
+                                {"model", "", engine.source.model.view()}};
+  for (const auto& [location, bytes] : engine.source.external)
+    sections.push_back({"external", location, bytes.view()});
+  for (const auto& [target, plan] : engine.plans) {
+    sections.push_back({"choices", target, plan.choices.view()});
+    sections.push_back({"binaries", target, plan.binaries.view()});
+  }
+  RecordWriter table;
+  for (const Section& section : sections) {
+    table.string(section.kind);
+    table.string(section.name);
+    table.integer(std::ssize(section.contents));
+    table.integer(static_cast<int64_t>(checksum(section.contents)));
+  }
+  RecordWriter header;
+  header.integer(kFormatVersion);
+  header.integer(0);
+  header.integer(static_cast<int64_t>(checksum(table.bytes())));
+  header.string(table.bytes());
+
+  const std::string zeros(kSectionAlignment, '\0');
+  std::vector<std::string_view> parts{kMagic, header.bytes()};
+  size_t end = kMagic.size() + header.bytes().size();
+  for (const Section& section : sections) {
+    const size_t start = align_up(end, kSectionAlignment);
+    parts.push_back(std::string_view(zeros).substr(0, start - end));
+    parts.push_back(section.contents);
+    end = start + section.contents.size();
+  }
+  write_file(path, parts);
+}
+
+EngineFile read_engine_file(const std::string& path) {
+  const Bytes file = map_file(path, "engine");
+  try {
+    EngineFile engine;
+    for (const Section& section : read_sections(file.view())) {
+      const std::string name(section.name);
+      const Bytes contents = file.share(section.contents);
+      if (section.kind == "options") engine.source.options = parse_options(section.contents);
+      if (section.kind == "model") engine.source.model = contents;
+      if (section.kind == "external") engine.source.external[name] = contents;
+      if (section.kind == "choices") engine.plans[name].choices = contents;
+      if (section.kind == "binaries") engine.plans[name].binaries = contents;
+    }
+    return engine;
+  } catch (const Error& error) {
+    throw Error(error.cause(),
+                error.remedy().empty() ? "copy the engine again, or rebuild it" : error.remedy(),
+                text("the engine '{}' cannot be loaded", path));
+  }
+}
+
+}  // namespace burnish

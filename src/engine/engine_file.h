@@ -1,0 +1,36 @@
+// The engine file. docs/engine-file.md describes the format, which every later release must read.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "burnish/burnish.h"
+#include "support/bytes.h"
+
+namespace burnish {
+
+/// What lasts: enough to build the engine again for any device.
+struct EngineSource {
+  Bytes model;
+  /// Files of external data, by the location that the model names.
+  std::map<std::string, Bytes> external;
+  /// Without the device, the timing cache and the progress callback.
+  BuildOptions options;
+};
+
+/// What makes loading fast on one target.
+struct SavedPlan {
+  Bytes choices;
+  Bytes binaries;
+};
+
+struct EngineFile {
+  EngineSource source;
+  std::map<std::string, SavedPlan> plans;
+};
+
+void write_engine_file(const std::string& path, const EngineFile& engine);
+/// The result refers into the mapped file. Throws an Error if any part is damaged.
+EngineFile read_engine_file(const std::string& path);
+
+}  // namespace burnish

@@ -1,0 +1,336 @@
+// Appending instructions, and the requirements on sizes. Folding is in builder_fold.cpp.
+#include "ir/builder.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/error.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kMostComparedBytes = 256;
+
+std::string sharing_key(const Op& op, std::span<const Value> operands) {
+  if (const auto* constant = std::get_if<Constant>(&op)) {
+    const Tensor& tensor = constant->value;
+    const std::string identity = tensor.byte_count() <= kMostComparedBytes
+                                     ? std::string(tensor.bytes().view())
+                                     : text("{}", tensor.data());
+    return text("{}{}:", name_of(tensor.type()), format_dims(tensor.dims())) + identity;
+  }
+  std::string key = format_op(op);
+  for (const Value operand : operands) {
+    key += text(" {}.{}", operand.instruction().id, operand.index());
+  }
+  return key;
+}
+
+int newest_symbol(const Size& size) {
+  int newest = -1;
+  size.for_each_leaf([&](const AtomPtr& atom) { newest = std::max(newest, atom->id); });
+  return newest;
+}
+
+bool occurs(const Atom& atom, const Size& size) {
+  bool found = false;
+  size.substitute([&](const Atom& other) -> std::optional<Size> {
+    found = found || compare(atom, other) == 0;
+    return std::nullopt;
+  });
+  return found;
+}
+
+}  // namespace
+
+Builder::Builder(Module& module, Evaluator evaluator)
+    : module_(module), block_(module.body), evaluator_(evaluator) {}
+
+Builder::Builder(Builder& parent, Block& block)
+    : module_(parent.module_),
+      block_(block),
+      evaluator_(parent.evaluator_),
+      parent_(&parent),
+      origin_(parent.origin_) {}
+
+Instruction& Builder::append(Op op, std::vector<Value> operands, std::vector<Type> types) {
+  auto instruction = std::make_unique<Instruction>();
+  instruction->id = module_.instruction_count++;
+  instruction->op = std::move(op);
+  instruction->operands = std::move(operands);
+  instruction->types = std::move(types);
+  instruction->origin = origin_;
+  return *block_.instructions.emplace_back(std::move(instruction));
+}
+
+Value Builder::parameter(Type type) {
+  type.shape = canonical(std::move(type.shape));
+  return block_.parameters.emplace_back(&append(Parameter{}, {}, {std::move(type)}));
+}
+
+std::optional<Value> Builder::find_shared(const std::string& key) const {
+  if (const auto found = shared_.find(key); found != shared_.end()) return found->second;
+  return parent_ != nullptr ? parent_->find_shared(key) : std::nullopt;
+}
+
+Value Builder::emit(Op op, std::vector<Value> operands) {
+  for_each_size(op, [&](Size& size) { size = canonical(size); });
+  std::string key = sharing_key(op, operands);
+  if (const auto shared = find_shared(key)) return *shared;
+
+  Type type = infer_types(op, operands, [&](const Size& a, const Size& b, std::string_view what) {
+    require_equal(a, b, what);
+  })[0];
+  type.shape = canonical(std::move(type.shape));
+  if (is_any<Iota, Reshape, Broadcast, Slice, Pad, Window, Conv, ArgSort>(op)) {
+    for (const Size& size : type.shape) require(size, "its result would have the size {}", {size});
+  }
+  if (const auto dims = static_dims(type.shape)) count_of(*dims);
+
+  std::optional<Value> result = fold(op, operands, type);
+  if (!result) result = Value(&append(std::move(op), std::move(operands), {std::move(type)}));
+  shared_.emplace(std::move(key), *result);
+  return *result;
+}
+
+Size Builder::canonical(const Size& size) const {
+  if (size.is_constant()) return size;
+  Size result = parent_ != nullptr ? parent_->canonical(size) : size;
+  for (const Fact& fact : block_.facts) {
+    const Atom& known = *fact.atom.as_atom();
+    if (!result.uses(known.kind)) continue;
+    result = result.substitute([&](const Atom& atom) {
+      return compare(atom, known) == 0 ? std::optional(fact.value) : std::nullopt;
+    });
+  }
+  return result;
+}
+
+Shape Builder::canonical(Shape shape) const {
+  for (Size& size : shape) size = canonical(size);
+  return shape;
+}
+
+void Builder::require(const Size& holds, std::string message, Shape shown) {
+  Check check{canonical(holds), std::move(message), canonical(std::move(shown))};
+  if (provably_nonnegative(check.holds)) return;
+  // A body that can never run is no fault of the model's, so only the top level fails at once.
+  if (parent_ == nullptr && check.holds.is_constant() && static_dims(check.shown)) {
+    run_check(check, origin_, {});
+  }
+  std::string key = "check " + check.holds.str();
+  if (!find_shared(key)) shared_.emplace(std::move(key), &append(std::move(check), {}, {}));
+}
+
+void Builder::require_equal(const Size& a, const Size& b, std::string_view what) {
+  if (a == b) return;
+  const Size difference = canonical(a) - canonical(b);
+  if (difference == 0) return;
+  require(minimum(difference, -difference), std::string(what) + " differ: {} and {}", {a, b});
+  learn_equal(difference);
+}
+
+// Solves difference = 0 for one atom, if it can, preferring to keep what is simplest and oldest.
+void Builder::learn_equal(const Size& difference) {
+  const Size factor = common_factor(difference);
+  const Size zero = factor.range().min > 0 ? floor_div(difference, factor) : difference;
+  int input_symbols = 0;
+  for (const Input& input : module_.inputs) {
+    for (const Size& size : input.shape) {
+      input_symbols = std::max(input_symbols, newest_symbol(size) + 1);
+    }
+  }
+  const auto expendability = [](const Atom& atom) {
+    return std::tuple(!atom.is_leaf(), atom.range.max == kUnbounded, atom.id);
+  };
+  std::optional<Fact> best;
+  for (const Term& term : zero.terms()) {
+    if (term.factors.size() != 1 || std::abs(term.coefficient) != 1) continue;
+    const Size atom(term.factors[0]);
+    const Size value = atom - zero * term.coefficient;
+    // The replacement must be known wherever the atom is.
+    const bool in_time = newest_symbol(value) <= std::max(newest_symbol(atom), input_symbols - 1);
+    if (!in_time || occurs(*term.factors[0], value)) continue;
+    if (!best || expendability(*term.factors[0]) > expendability(*best->atom.as_atom())) {
+      best = Fact{atom, value};
+    }
+  }
+  if (best) block_.facts.push_back(*best);
+}
+
+Shape Builder::read_sizes(Value value, Range range) {
+  if (auto sizes = known_sizes(value)) return *sizes;
+  const auto count = canonical(element_count(value.shape())).constant();
+  if (!count || is_float(value.element())) {
+    throw Error("a list of sizes is not made of integers, or its length is not fixed");
+  }
+  const Value flat = reshape(cast(value, DataType::i64), {*count});
+  Shape sizes;
+  for (int64_t i = 0; i < *count; ++i) {
+    const Value element = reshape(slice(flat, 0, i, 1), {});
+    if (const auto known = known_sizes(element)) {
+      sizes.push_back(known->front());
+      continue;
+    }
+    const std::string key =
+        text("read {}.{} {} {}", element.instruction().id, element.index(), range.min, range.max);
+    std::optional<Value> read = find_shared(key);
+    if (!read) {
+      const Size symbol = module_.new_symbol(range, std::clamp<int64_t>(1, range.min, range.max));
+      read = shared_.emplace(key, &append(ReadSize{symbol}, {element}, {})).first->second;
+    }
+    sizes.push_back(read->as<ReadSize>()->symbol);
+  }
+  return sizes;
+}
+
+Value Builder::scalar(DataType type, double value) {
+  return constant(Tensor::scalar(type, make_scalar(type, value)));
+}
+
+Value Builder::iota(Shape shape, int64_t axis) {
+  Shape line(shape.size(), 1);
+  line[axis] = shape[axis];
+  return broadcast_to(emit(Iota{line, axis}, {}), shape);
+}
+
+Value Builder::map(Fn fn, std::vector<Value> operands) {
+  Shape shape;
+  for (const Value operand : operands) shape = broadcast_shape(shape, operand.shape());
+  for (Value& operand : operands) operand = broadcast_to(operand, shape);
+  return emit(Map{fn}, std::move(operands));
+}
+
+Value Builder::move_axis(Value x, int64_t from, int64_t to) {
+  if (std::min(from, to) < 0 || std::max(from, to) >= x.rank()) {
+    throw Error(text("an input of rank {} has too few axes", x.rank()));
+  }
+  Axes perm = identity_axes(x.rank());
+  perm.erase(perm.begin() + from);
+  perm.insert(perm.begin() + to, from);
+  return transpose(x, perm);
+}
+
+Value Builder::with_rank(Value x, int64_t rank) {
+  if (rank == x.rank()) return x;
+  if (rank < x.rank()) throw Error(text("rank {} cannot broadcast to rank {}", x.rank(), rank));
+  Shape shape = x.shape();
+  shape.insert(shape.begin(), rank - x.rank(), 1);
+  return reshape(x, shape);
+}
+
+Value Builder::broadcast_to(Value x, const Shape& shape) {
+  x = with_rank(x, std::ssize(shape));
+  if (x.shape() == shape) return x;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Size from = canonical(x.dim(axis));
+    const Size to = canonical(shape[axis]);
+    if (from == 1 || from == to) continue;
+    if (from.range().contains(1)) {
+      require(burnish::equal(from, 1) + burnish::equal(from, to) - 1,
+              "the size {} cannot broadcast to {}", {from, to});
+    } else {
+      require_equal(from, to, "sizes that must broadcast");
+    }
+  }
+  return emit(Broadcast{shape}, {x});
+}
+
+Shape Builder::broadcast_shape(const Shape& a, const Shape& b) {
+  Shape shape = a.size() >= b.size() ? a : b;
+  const Shape& other = a.size() >= b.size() ? b : a;
+  for (size_t i = 0; i < other.size(); ++i) {
+    Size& size = shape[shape.size() - other.size() + i];
+    if (size == other[i] || other[i] == 1) continue;
+    const Size x = canonical(size);
+    const Size y = canonical(other[i]);
+    if (x == y || y == 1 || !x.range().contains(1)) {
+      size = x;
+    } else if (x == 1 || !y.range().contains(1)) {
+      size = y;
+    } else {
+      // Either may be the 1. An empty axis wins over it.
+      size = maximum(x, y) * minimum(minimum(x, 1), minimum(y, 1));
+    }
+  }
+  return shape;
+}
+
+Value Builder::slice(Value x, int64_t axis, const Size& start, const Size& count,
+                     const Size& step) {
+  Slice op{Shape(x.rank(), 0), Shape(x.rank(), 1), x.shape()};
+  op.starts[axis] = start;
+  op.steps[axis] = step;
+  op.shape[axis] = count;
+  return emit(std::move(op), {x});
+}
+
+Value Builder::concat(std::vector<Value> parts, int64_t axis) {
+  return emit(Concat{axis}, std::move(parts));
+}
+
+Value Builder::take(Value data, int64_t axis, Value indices) {
+  Shape shape = data.shape();
+  shape.erase(shape.begin() + axis);
+  Shape spread(shape.size(), 1);
+  shape.insert(shape.begin() + axis, indices.shape().begin(), indices.shape().end());
+  spread.insert(spread.begin() + axis, indices.shape().begin(), indices.shape().end());
+  Axes from = identity_axes(data.rank());
+  for (int64_t later = axis + 1; later < data.rank(); ++later) from[later] += indices.rank() - 1;
+  from[axis] = kIndexed;
+  const Value index = broadcast_to(reshape(cast(indices, DataType::i64), spread), shape);
+  return emit(Gather{from}, {data, index});
+}
+
+Value Builder::reduce(Fn fn, Value x, Axes axes) {
+  std::ranges::sort(axes);
+  return emit(Reduce{fn, std::move(axes)}, {x});
+}
+
+Value Builder::matmul(Value a, Value b) {
+  if (a.rank() == 0 || b.rank() == 0) throw Error("an operand of a matrix product is a scalar");
+  if (b.rank() <= 2) {
+    // One tall product is faster than a batch that shares its right side.
+    Shape shape(a.shape().begin(), a.shape().end() - 1);
+    const Value rows = reshape(a, {element_count(shape), a.dim(-1)});
+    if (b.rank() == 2) shape.push_back(b.dim(1));
+    return reshape(emit(MatMul{}, {rows, b.rank() == 2 ? b : reshape(b, {b.dim(0), 1})}), shape);
+  }
+  const Value left = a.rank() == 1 ? with_rank(a, 2) : a;
+  const Shape batch = broadcast_shape({left.shape().begin(), left.shape().end() - 2},
+                                      {b.shape().begin(), b.shape().end() - 2});
+  const auto batched = [&](Value matrix) {
+    Shape shape = batch;
+    shape.insert(shape.end(), matrix.shape().end() - 2, matrix.shape().end());
+    return broadcast_to(matrix, shape);
+  };
+  const Value product = emit(MatMul{}, {batched(left), batched(b)});
+  Shape shape = product.shape();
+  if (a.rank() == 1) shape.erase(shape.end() - 2);
+  return reshape(product, shape);
+}
+
+Value without_views(Value value) {
+  while (is_view(value.op())) value = value.operand(0);
+  return value;
+}
+
+std::optional<double> splat_of(Value value) {
+  const auto* constant = without_views(value).as<Constant>();
+  if (constant == nullptr || constant->value.count() != 1) return std::nullopt;
+  return constant->value.number(0);
+}
+
+Axes identity_axes(int64_t rank) {
+  Axes axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Axes inverse(const Axes& perm) {
+  Axes result(perm.size());
+  for (int64_t i = 0; i < std::ssize(perm); ++i) result[perm[i]] = i;
+  return result;
+}
+
+}  // namespace burnish

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace burnish {
+
+/// Computes one primitive, whose sizes are all constant, on tensors. The reference evaluator does.
+using Evaluator = Tensor (*)(const Op& op, std::span<const Tensor> operands, const Type& result);
+
+/// Appends instructions to a block. On the way it infers types, records the size checks that they
+/// imply, folds small constants and arithmetic on sizes, merges views and shares repeated work.
+/// Operands that do not fit throw an Error with the cause.
+class Builder {
+ public:
+  Builder(Module& module, Evaluator evaluator);
+  /// Builds a body of control flow, which sees the values and facts of `parent`.
+  Builder(Builder& parent, Block& block);
+
+  Module& module() { return module_; }
+  Block& block() { return block_; }
+  /// Later instructions are attributed to `origin`.
+  void set_origin(Origin origin) { origin_ = std::move(origin); }
+  const Origin& origin() const { return origin_; }
+
+  Value parameter(Type type);
+  /// Any primitive with one result.
+  Value emit(Op op, std::vector<Value> operands);
+  /// Appends an instruction as it is, with no folding and no sharing.
+  Instruction& append(Op op, std::vector<Value> operands, std::vector<Type> types);
+
+  // Constants and sizes.
+
+  Value constant(Tensor tensor) { return emit(Constant{std::move(tensor)}, {}); }
+  Value scalar(DataType type, double value);
+  Value scalar_like(Value like, double value) { return scalar(like.element(), value); }
+  /// An i64 scalar.
+  Value size(const Size& value) { return emit(Sizes{{value}, {}}, {}); }
+  /// An i64 vector.
+  Value sizes(const Shape& values) { return emit(Sizes{values, {std::ssize(values)}}, {}); }
+  Value iota(Shape shape, int64_t axis);
+
+  /// The value's elements, if they can be worked out now and are not too many.
+  std::optional<Tensor> known(Value value);
+  /// The elements of a small integer or boolean tensor, if they are sizes or constants.
+  std::optional<Shape> known_sizes(Value value);
+  /// The elements of an integer tensor of fixed shape. Those not known now are read at run time,
+  /// and must then lie in `range`.
+  Shape read_sizes(Value value, Range range = {});
+
+  // Requirements on sizes. What cannot be proved now becomes a Check.
+
+  /// `size` under what is known to be equal in this block.
+  Size canonical(const Size& size) const;
+  Shape canonical(Shape shape) const;
+  bool same(const Size& a, const Size& b) const { return a == b || canonical(a) == canonical(b); }
+  /// Requires `holds` >= 0. In `message`, each {} is one of `shown`.
+  void require(const Size& holds, std::string message, Shape shown);
+  /// `what` is plural: "the batch sizes".
+  void require_equal(const Size& a, const Size& b, std::string_view what);
+
+  // Elementwise work. Operands broadcast as in NumPy.
+
+  Value map(Fn fn, std::vector<Value> operands);
+  Value add(Value a, Value b) { return map(Fn::add, {a, b}); }
+  Value sub(Value a, Value b) { return map(Fn::sub, {a, b}); }
+  Value mul(Value a, Value b) { return map(Fn::mul, {a, b}); }
+  Value div(Value a, Value b) { return map(Fn::div, {a, b}); }
+  Value min(Value a, Value b) { return map(Fn::min, {a, b}); }
+  Value max(Value a, Value b) { return map(Fn::max, {a, b}); }
+  Value equal(Value a, Value b) { return map(Fn::equal, {a, b}); }
+  Value less(Value a, Value b) { return map(Fn::less, {a, b}); }
+  Value select(Value condition, Value a, Value b) { return map(Fn::select, {condition, a, b}); }
+  Value scale(Value x, double factor) { return factor == 1 ? x : mul(x, scalar_like(x, factor)); }
+  Value cast(Value x, DataType to) { return emit(Cast{to}, {x}); }
+
+  // Views.
+
+  Value reshape(Value x, Shape shape) { return emit(Reshape{std::move(shape)}, {x}); }
+  Value transpose(Value x, Axes perm) { return emit(Transpose{std::move(perm)}, {x}); }
+  Value move_axis(Value x, int64_t from, int64_t to);
+  /// Swaps the last two axes.
+  Value transpose_matrix(Value x) { return move_axis(x, x.rank() - 1, x.rank() - 2); }
+  /// Adds leading axes of size 1.
+  Value with_rank(Value x, int64_t rank);
+  Value broadcast_to(Value x, const Shape& shape);
+  /// The shape that both broadcast to.
+  Shape broadcast_shape(const Shape& a, const Shape& b);
+  Value slice(Value x, int64_t axis, const Size& start, const Size& count, const Size& step = 1);
+  Value concat(std::vector<Value> parts, int64_t axis);
+
+  // The rest.
+
+  /// NumPy's take, with indices that are not negative.
+  Value take(Value data, int64_t axis, Value indices);
+  /// Keeps the axes, with size 1.
+  Value reduce(Fn fn, Value x, Axes axes);
+  /// NumPy's matmul, of `accumulator_type`.
+  Value matmul(Value a, Value b);
+
+ private:
+  std::optional<Value> fold(const Op& op, const std::vector<Value>& operands, const Type& type);
+  std::optional<Value> fold_constants(const Op& op, std::span<const Value> operands,
+                                      const Type& type);
+  std::optional<Value> fold_sizes(const Op& op, std::span<const Value> operands, const Type& type);
+  std::optional<Value> find_shared(const std::string& key) const;
+  void learn_equal(const Size& difference);
+
+  Module& module_;
+  Block& block_;
+  Evaluator evaluator_;
+  const Builder* parent_ = nullptr;
+  Origin origin_;
+  std::unordered_map<std::string, Value> shared_;
+  std::unordered_map<Value, std::optional<Tensor>> known_;
+};
+
+/// The element of a value that is one constant throughout.
+std::optional<double> splat_of(Value value);
+/// What a chain of views looks at.
+Value without_views(Value value);
+
+Axes identity_axes(int64_t rank);
+Axes inverse(const Axes& perm);
+
+template <class T>
+std::vector<T> permuted(const std::vector<T>& items, const Axes& perm) {
+  std::vector<T> result;
+  result.reserve(perm.size());
+  for (const int64_t axis : perm) result.push_back(items[axis]);
+  return result;
+}
+
+}  // namespace burnish

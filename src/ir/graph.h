@@ -1,0 +1,147 @@
+// The graph: blocks of instructions in SSA form. It is built by a Builder and changed by
+// rewriting it into a new one.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/ops.h"
+
+namespace burnish {
+
+struct Type {
+  DataType element = DataType::f32;
+  Shape shape;
+
+  friend bool operator==(const Type&, const Type&) = default;
+  std::string str() const;
+};
+
+/// The ONNX node that an instruction came from.
+struct SourceNode {
+  std::string name;
+  std::string op_type;
+};
+using Origin = std::shared_ptr<const SourceNode>;
+
+/// "node 'conv1' (Conv)".
+std::string describe(const Origin& origin);
+
+struct Instruction;
+
+/// One result of an instruction.
+class Value {
+ public:
+  Value() = default;
+  explicit Value(const Instruction* instruction, int index = 0)
+      : instruction_(instruction), index_(index) {}
+
+  explicit operator bool() const { return instruction_ != nullptr; }
+  const Instruction& instruction() const { return *instruction_; }
+  int index() const { return index_; }
+
+  inline const Type& type() const;
+  DataType element() const { return type().element; }
+  const Shape& shape() const { return type().shape; }
+  int64_t rank() const { return std::ssize(shape()); }
+  /// A negative axis counts from the end.
+  const Size& dim(int64_t axis) const { return shape()[axis < 0 ? axis + rank() : axis]; }
+
+  inline const Op& op() const;
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&op());
+  }
+  inline bool is(Fn fn) const;
+  inline Value operand(size_t position) const;
+
+  friend bool operator==(const Value&, const Value&) = default;
+
+ private:
+  const Instruction* instruction_ = nullptr;
+  int index_ = 0;
+};
+
+struct Block;
+
+struct Instruction {
+  /// Unique in the module, and rising in the order of creation.
+  int id = 0;
+  Op op;
+  std::vector<Value> operands;
+  std::vector<Type> types;
+  /// The bodies of control flow. They may use any value that is visible to the instruction.
+  std::vector<std::unique_ptr<Block>> blocks;
+  Origin origin;
+  /// A narrower type that the result may be rounded to, wherever it is written to memory.
+  std::optional<DataType> storage;
+};
+
+/// An atom that equals a simpler size throughout a block. A Check at run time makes it true.
+struct Fact {
+  Size atom;
+  Size value;
+};
+
+struct Block {
+  std::vector<Value> parameters;
+  std::vector<std::unique_ptr<Instruction>> instructions;
+  std::vector<Value> results;
+  std::vector<Fact> facts;
+};
+
+struct Input {
+  std::string name;
+  /// Constants, and symbols that a run binds. The parameter's own type may name equal ones instead.
+  Shape shape;
+};
+
+struct Module {
+  Block body;
+  std::vector<Input> inputs;  // one for each parameter of the body
+  std::vector<std::string> output_names;
+  int symbol_count = 0;
+  int instruction_count = 0;
+
+  Size new_symbol(Range range, int64_t usual) { return Size::symbol(symbol_count++, range, usual); }
+};
+
+const Type& Value::type() const { return instruction_->types[index_]; }
+const Op& Value::op() const { return instruction_->op; }
+Value Value::operand(size_t position) const { return instruction_->operands[position]; }
+bool Value::is(Fn fn) const { return as<Map>() != nullptr && as<Map>()->fn == fn; }
+
+/// The result types of `op`, or an Error that says why the operands do not suit it. Sizes that must
+/// be equal are passed to `require_equal`, with what they are.
+using SizeRequirement = std::function<void(const Size&, const Size&, std::string_view what)>;
+std::vector<Type> infer_types(const Op& op, std::span<const Value> operands,
+                              const SizeRequirement& require_equal);
+
+/// How many whole windows fit in `extent`.
+Size window_count(const Size& extent, const Size& window, int64_t stride, int64_t dilation);
+
+/// Throws the Error of a Check that does not hold for these values of the symbols.
+void run_check(const Check& check, const Origin& origin, std::span<const int64_t> symbols);
+/// Gives `read.symbol` its value, or throws an Error if that is out of its range.
+void bind_size(const ReadSize& read, int64_t value, const Origin& origin,
+               std::span<int64_t> symbols);
+/// What a run throws when `origin` met an index out of range.
+Error index_error(const Origin& origin);
+
+/// Drops what no result needs, and moves each Check up to where its symbols are known.
+void tidy(Module& module);
+
+std::string print(const Module& module);
+
+}  // namespace burnish
+
+template <>
+struct std::hash<burnish::Value> {
+  size_t operator()(burnish::Value value) const noexcept {
+    return (static_cast<size_t>(value.instruction().id) * 31) + value.index();
+  }
+};

@@ -1,0 +1,254 @@
+// The typing rules of the primitives. A model's faults surface here, so each has a plain message.
+#include <algorithm>
+
+#include "ir/graph.h"
+#include "support/error.h"
+
+namespace burnish {
+namespace {
+
+void expect(bool condition, std::string_view problem) {
+  if (!condition) throw Error(std::string(problem));
+}
+
+class Inference {
+ public:
+  Inference(std::span<const Value> operands, const SizeRequirement& require_equal)
+      : in_(operands), require_equal_(require_equal) {}
+
+  Type operator()(const Constant& op) const { return {op.value.type(), to_shape(op.value.dims())}; }
+  Type operator()(const Sizes& op) const { return {op.type, to_shape(op.dims)}; }
+  Type operator()(const Iota& op) const { return {DataType::i64, op.shape}; }
+  Type operator()(const Cast& op) const { return {op.to, x().shape()}; }
+  Type operator()(const Stored& /*op*/) const { return x().type(); }
+  Type operator()(const Scan& op) const { return row_wise(op.fn, x().element(), x().dim(-1)); }
+
+  Type operator()(const ArgSort& op) const { return row_wise(Fn::less, DataType::i64, op.count); }
+
+  Type operator()(const Bitcast& op) const {
+    expect(bit_width(op.to) == bit_width(x().element()), "the two types differ in width");
+    return {op.to, x().shape()};
+  }
+
+  Type operator()(const Map& op) const {
+    ensure(std::ssize(in_) == arity(op.fn), "wrong number of operands");
+    const bool selects = op.fn == Fn::select;
+    expect(!selects || x().element() == DataType::boolean, "its condition is not boolean");
+    same_element(in_.subspan(selects ? 1 : 0));
+    defined_on(op.fn, in_.back().element());
+    for (const Value operand : in_) same_shape(x().shape(), operand.shape(), "operand sizes");
+    return {is_comparison(op.fn) ? DataType::boolean : in_.back().element(), x().shape()};
+  }
+
+  Type operator()(const Reshape& op) const {
+    require_equal_(element_count(x().shape()), element_count(op.shape),
+                   "the element counts before and after reshaping");
+    return with_shape(op.shape);
+  }
+
+  Type operator()(const Transpose& op) const {
+    Axes sorted = op.perm;
+    std::ranges::sort(sorted);
+    rising_axes(sorted);
+    one_per_axis(op.perm.size());
+    Shape shape;
+    for (const int64_t axis : op.perm) shape.push_back(x().dim(axis));
+    return with_shape(shape);
+  }
+
+  Type operator()(const Broadcast& op) const {
+    one_per_axis(op.shape.size());
+    return with_shape(op.shape);
+  }
+
+  Type operator()(const Slice& op) const {
+    for (const Shape* list : {&op.starts, &op.steps, &op.shape}) one_per_axis(list->size());
+    return with_shape(op.shape);
+  }
+
+  Type operator()(const Pad& op) const {
+    one_per_axis(op.before.size());
+    one_per_axis(op.after.size());
+    same_element(in_);
+    expect(in_[1].rank() == 0, "its fill value is not a scalar");
+    Shape shape = x().shape();
+    for (size_t i = 0; i < shape.size(); ++i) shape[i] = op.before[i] + shape[i] + op.after[i];
+    return with_shape(shape);
+  }
+
+  Type operator()(const Concat& op) const {
+    same_element(in_);
+    rising_axes({op.axis});
+    Shape shape = x().shape();
+    for (const Value part : in_.subspan(1)) {
+      Shape others = part.shape();
+      one_per_axis(others.size());
+      shape[op.axis] = shape[op.axis] + others[op.axis];
+      others[op.axis] = shape[op.axis];
+      same_shape(shape, others, "the sizes of the joined tensors");
+    }
+    return with_shape(shape);
+  }
+
+  Type operator()(const Window& op) const {
+    rising_axes(op.axes);
+    Shape shape = x().shape();
+    for (size_t i = 0; i < op.axes.size(); ++i) {
+      Size& size = shape[op.axes[i]];
+      size = window_count(size, op.sizes[i], op.strides[i], op.dilations[i]);
+    }
+    shape.insert(shape.end(), op.sizes.begin(), op.sizes.end());
+    return with_shape(shape);
+  }
+
+  Type operator()(const Gather& op) const {
+    indexing(op.from, in_[1].shape(), in_.subspan(1));
+    return with_shape(in_[1].shape());
+  }
+
+  Type operator()(const Scatter& op) const {
+    same_element(in_.first(2));
+    defined_on(op.combine, x().element());
+    indexing(op.from, in_[1].shape(), in_.subspan(2));
+    return x().type();
+  }
+
+  Type operator()(const Reduce& op) const {
+    rising_axes(op.axes);
+    defined_on(op.fn, x().element());
+    Shape shape = x().shape();
+    for (const int64_t axis : op.axes) shape[axis] = 1;
+    return with_shape(shape);
+  }
+
+  Type operator()(const Softmax& op) const {
+    rising_axes({op.axis});
+    defined_on(Fn::exp, x().element());
+    return x().type();
+  }
+
+  Type operator()(const MatMul& /*op*/) const {
+    same_element(in_);
+    defined_on(Fn::mul, x().element());
+    same_batch(in_[1]);
+    require_equal_(x().dim(-1), in_[1].dim(-2), "the inner sizes of the matrices");
+    Shape shape = x().shape();
+    shape.back() = in_[1].dim(-1);
+    return {accumulator_type(x().element()), shape};
+  }
+
+  Type operator()(const Conv& op) const {
+    same_element(in_);
+    defined_on(Fn::mul, x().element());
+    const Value filter = in_[1];
+    expect(x().rank() >= 3 && filter.rank() == x().rank(), "its input and filter differ in rank");
+    for (const size_t count :
+         {op.strides.size(), op.dilations.size(), op.pad_before.size(), op.pad_after.size()}) {
+      one_per_axis(count + 2);
+    }
+    expect(op.groups >= 1, "its number of groups is not positive");
+    require_equal_(x().dim(-1), filter.dim(-1) * op.groups, "the input's and filter's channels");
+    require_equal_(filter.dim(0), floor_div(filter.dim(0), op.groups) * op.groups,
+                   "the output channels and their whole groups");
+    Shape shape = x().shape();
+    for (int64_t i = 0; i < std::ssize(op.strides); ++i) {
+      shape[i + 1] = window_count(op.pad_before[i] + shape[i + 1] + op.pad_after[i],
+                                  filter.dim(i + 1), op.strides[i], op.dilations[i]);
+    }
+    shape.back() = filter.dim(0);
+    return {accumulator_type(x().element()), shape};
+  }
+
+  Type operator()(const Attention& /*op*/) const {
+    same_element(in_.first(3));
+    for (const Value operand : in_) same_batch(operand);
+    require_equal_(x().dim(-1), in_[1].dim(-1), "the head sizes of queries and keys");
+    require_equal_(in_[1].dim(-2), in_[2].dim(-2), "the numbers of keys and values");
+    Shape shape = x().shape();
+    shape.back() = in_[2].dim(-1);
+    return {DataType::f32, shape};
+  }
+
+  template <class Untyped>
+  Type operator()(const Untyped& /*op*/) const {
+    internal_error(text("{} has no typing rule", Untyped::kName));
+  }
+
+ private:
+  Value x() const { return in_[0]; }
+  Type with_shape(Shape shape) const { return {x().element(), std::move(shape)}; }
+
+  Type row_wise(Fn fn, DataType element, const Size& length) const {
+    defined_on(fn, x().element());
+    Shape shape = x().shape();
+    shape.back() = length;
+    return {element, shape};
+  }
+
+  static void defined_on(Fn fn, DataType type) {
+    if (!accepts(fn, type))
+      throw Error(text("{} is not defined on {}", name_of(fn), name_of(type)));
+  }
+
+  static void same_element(std::span<const Value> values) {
+    for (const Value value : values) {
+      if (value.element() != values[0].element()) {
+        throw Error(text("its operands differ in type: {} and {}", name_of(values[0].element()),
+                         name_of(value.element())));
+      }
+    }
+  }
+
+  void same_shape(std::span<const Size> a, std::span<const Size> b, std::string_view what) const {
+    expect(a.size() == b.size(), "its operands differ in rank");
+    for (size_t i = 0; i < a.size(); ++i) require_equal_(a[i], b[i], what);
+  }
+
+  void same_batch(Value other) const {
+    expect(x().rank() >= 2 && other.rank() >= 2, "an operand is not a matrix");
+    same_shape(std::span(x().shape()).first(x().rank() - 2),
+               std::span(other.shape()).first(other.rank() - 2), "the batch sizes");
+  }
+
+  void one_per_axis(size_t count) const {
+    expect(count == x().shape().size(), "its attributes or operands do not suit its input's rank");
+  }
+
+  void rising_axes(const Axes& axes) const {
+    int64_t previous = -1;
+    for (const int64_t axis : axes) {
+      expect(axis > previous && axis < x().rank(), "an axis is repeated or out of range");
+      previous = axis;
+    }
+  }
+
+  void indexing(const Axes& from, const Shape& shape, std::span<const Value> indices) const {
+    one_per_axis(from.size());
+    ensure(std::ranges::count(from, kIndexed) == std::ssize(indices), "wrong number of indices");
+    for (const int64_t axis : from) ensure(axis < std::ssize(shape), "no such axis");
+    for (const Value index : indices) {
+      ensure(index.element() == DataType::i64, "indices must be i64");
+      same_shape(shape, index.shape(), "the sizes of the indices and what they address");
+    }
+  }
+
+  std::span<const Value> in_;
+  const SizeRequirement& require_equal_;
+};
+
+}  // namespace
+
+Size window_count(const Size& extent, const Size& window, int64_t stride, int64_t dilation) {
+  expect(stride >= 1 && dilation >= 1, "a stride or a dilation is not positive");
+  expect(window.range().max >= 1, "its window is empty");
+  return floor_div(extent - (window - 1) * dilation - 1, stride) + 1;
+}
+
+std::vector<Type> infer_types(const Op& op, std::span<const Value> operands,
+                              const SizeRequirement& require_equal) {
+  if (is_any<ReadSize, Check>(op)) return {};
+  if (is_any<Scan, ArgSort>(op)) expect(operands[0].rank() > 0, "its input is a scalar");
+  return {std::visit(Inference(operands, require_equal), op)};
+}
+
+}  // namespace burnish

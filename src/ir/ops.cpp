@@ -1,0 +1,76 @@
+#include "ir/ops.h"
+
+#include "support/format.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kMostPrintedElements = 1024;
+
+class SizeVisitor : public FieldVisitor {
+ public:
+  explicit SizeVisitor(const std::function<void(Size&)>& visit) : visit_(visit) {}
+  void operator()(std::string_view /*name*/, Field field) override {
+    if (Size** size = std::get_if<Size*>(&field)) visit_(**size);
+    if (Shape** shape = std::get_if<Shape*>(&field)) {
+      for (Size& size : **shape) visit_(size);
+    }
+  }
+
+ private:
+  const std::function<void(Size&)>& visit_;
+};
+
+std::string show(int64_t value) { return std::to_string(value); }
+std::string show(double value) { return text("{}", value); }
+std::string show(bool value) { return value ? "true" : "false"; }
+std::string show(DataType value) { return std::string(name_of(value)); }
+std::string show(Fn value) { return std::string(name_of(value)); }
+std::string show(const Axes& value) { return "[" + join(value, ",") + "]"; }
+std::string show(const Size& value) { return value.str(); }
+std::string show(const Shape& value) { return format_shape(value); }
+std::string show(const std::string& value) { return '"' + value + '"'; }
+
+std::string show(const Tensor& value) {
+  std::string result = show(value.type()) + show(value.dims()) + "{";
+  if (value.count() > kMostPrintedElements) return result + "...}";
+  for (int64_t i = 0; i < value.count(); ++i) {
+    result += (i > 0 ? "," : "") + format_scalar(value.type(), value.get(i));
+  }
+  return result + "}";
+}
+
+class Printer : public FieldVisitor {
+ public:
+  void operator()(std::string_view name, Field field) override {
+    result += text(" {}={}", name, std::visit([](auto* value) { return show(*value); }, field));
+  }
+  std::string result;
+};
+
+}  // namespace
+
+std::string_view name_of(const Op& op) {
+  return std::visit([](const auto& attributes) { return attributes.kName; }, op);
+}
+
+void visit_fields(Op& op, FieldVisitor& visitor) {
+  std::visit([&](auto& attributes) { attributes.fields(visitor); }, op);
+}
+
+void for_each_size(Op& op, const std::function<void(Size&)>& visit) {
+  SizeVisitor visitor(visit);
+  visit_fields(op, visitor);
+}
+
+std::string format_op(const Op& op) {
+  Printer printer;
+  visit_fields(const_cast<Op&>(op), printer);
+  return std::string(name_of(op)) + printer.result;
+}
+
+DataType accumulator_type(DataType operand) {
+  return is_integer(operand) && size_of(operand) < 4 ? DataType::i32 : compute_type(operand);
+}
+
+}  // namespace burnish

@@ -1,0 +1,296 @@
+// The primitives. Each lists its attributes in `fields`, which printing, parsing, hashing and the
+// substitution of sizes all share. Nothing broadcasts implicitly, and axes are never negative.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "ir/size.h"
+#include "ir/tensor.h"
+
+namespace burnish {
+
+class FieldVisitor {
+ public:
+  using Field = std::variant<int64_t*, double*, bool*, DataType*, Fn*, Axes*, Size*, Shape*,
+                             std::string*, Tensor*>;
+  virtual ~FieldVisitor() = default;
+  virtual void operator()(std::string_view name, Field field) = 0;
+};
+
+/// A value handed to a block: a graph input, or the state of a loop.
+struct Parameter {
+  static constexpr std::string_view kName = "parameter";
+  void fields(FieldVisitor& /*visit*/) {}
+};
+
+struct Constant {
+  static constexpr std::string_view kName = "constant";
+  Tensor value;
+  void fields(FieldVisitor& visit) { visit("value", &value); }
+};
+
+/// A small integer or boolean tensor whose elements are sizes.
+struct Sizes {
+  static constexpr std::string_view kName = "sizes";
+  Shape values;
+  Axes dims;
+  DataType type = DataType::i64;
+  void fields(FieldVisitor& visit) {
+    visit("values", &values);
+    visit("dims", &dims);
+    visit("type", &type);
+  }
+};
+
+/// An i64 tensor of each element's index along `axis`.
+struct Iota {
+  static constexpr std::string_view kName = "iota";
+  Shape shape;
+  int64_t axis = 0;
+  void fields(FieldVisitor& visit) {
+    visit("shape", &shape);
+    visit("axis", &axis);
+  }
+};
+
+/// `fn` of operands of one shape, element by element.
+struct Map {
+  static constexpr std::string_view kName = "map";
+  Fn fn = Fn::add;
+  void fields(FieldVisitor& visit) { visit("fn", &fn); }
+};
+
+/// See `convert`.
+struct Cast {
+  static constexpr std::string_view kName = "cast";
+  DataType to = DataType::f32;
+  void fields(FieldVisitor& visit) { visit("to", &to); }
+};
+
+/// The same bits as another type of the same width.
+struct Bitcast {
+  static constexpr std::string_view kName = "bitcast";
+  DataType to = DataType::f32;
+  void fields(FieldVisitor& visit) { visit("to", &to); }
+};
+
+struct Reshape {
+  static constexpr std::string_view kName = "reshape";
+  Shape shape;
+  void fields(FieldVisitor& visit) { visit("shape", &shape); }
+};
+
+/// Axis i of the result is axis `perm[i]` of the operand.
+struct Transpose {
+  static constexpr std::string_view kName = "transpose";
+  Axes perm;
+  void fields(FieldVisitor& visit) { visit("perm", &perm); }
+};
+
+/// Keeps the rank. Each size of the operand is the result's, or 1; that may be settled at run time.
+struct Broadcast {
+  static constexpr std::string_view kName = "broadcast";
+  Shape shape;
+  void fields(FieldVisitor& visit) { visit("shape", &shape); }
+};
+
+/// result[i] = x[starts + steps * i], which must lie within x.
+struct Slice {
+  static constexpr std::string_view kName = "slice";
+  Shape starts;
+  Shape steps;
+  Shape shape;
+  void fields(FieldVisitor& visit) {
+    visit("starts", &starts);
+    visit("steps", &steps);
+    visit("shape", &shape);
+  }
+};
+
+/// pad(x, fill): `fill` is a scalar. Negative amounts crop.
+struct Pad {
+  static constexpr std::string_view kName = "pad";
+  Shape before;
+  Shape after;
+  void fields(FieldVisitor& visit) {
+    visit("before", &before);
+    visit("after", &after);
+  }
+};
+
+struct Concat {
+  static constexpr std::string_view kName = "concat";
+  int64_t axis = 0;
+  void fields(FieldVisitor& visit) { visit("axis", &axis); }
+};
+
+/// Sliding windows. Each of `axes` comes to count the whole windows that fit along it, and a new
+/// last axis runs over the window. Pooling is a Reduce of these.
+struct Window {
+  static constexpr std::string_view kName = "window";
+  Axes axes;
+  Shape sizes;
+  Axes strides;
+  Axes dilations;
+  void fields(FieldVisitor& visit) {
+    visit("axes", &axes);
+    visit("sizes", &sizes);
+    visit("strides", &strides);
+    visit("dilations", &dilations);
+  }
+};
+
+/// In `from` of a Gather or Scatter: this axis of the data takes the next index operand.
+constexpr int64_t kIndexed = -1;
+
+/// gather(data, index...). The index operands are i64 and have the result's shape. Along axis a of
+/// the data, an element reads at its own index along axis `from[a]`, or at an index operand's
+/// value. A value outside [0, size) is clamped, and the run reports the node.
+struct Gather {
+  static constexpr std::string_view kName = "gather";
+  Axes from;
+  void fields(FieldVisitor& visit) { visit("from", &from); }
+};
+
+/// scatter(data, updates, index...): a copy of the data, with each update combined into the place
+/// that a Gather would read it from. Updates apply in row-major order. `combine` is add, mul, min,
+/// max, or select for replacement. An update out of range is dropped, and the run reports the node.
+struct Scatter {
+  static constexpr std::string_view kName = "scatter";
+  Axes from;
+  Fn combine = Fn::select;
+  void fields(FieldVisitor& visit) {
+    visit("from", &from);
+    visit("combine", &combine);
+  }
+};
+
+/// `fn` is add, mul, min or max. The axes, in rising order, stay with size 1.
+struct Reduce {
+  static constexpr std::string_view kName = "reduce";
+  Fn fn = Fn::add;
+  Axes axes;
+  void fields(FieldVisitor& visit) {
+    visit("fn", &fn);
+    visit("axes", &axes);
+  }
+};
+
+/// The running add or mul along the last axis, including each element itself.
+struct Scan {
+  static constexpr std::string_view kName = "scan";
+  Fn fn = Fn::add;
+  void fields(FieldVisitor& visit) { visit("fn", &fn); }
+};
+
+/// The i64 indices of the first `count` elements in sorted order, along the last axis. Equal
+/// elements keep their order, and NaN counts as largest.
+struct ArgSort {
+  static constexpr std::string_view kName = "argsort";
+  Size count;
+  bool descending = false;
+  void fields(FieldVisitor& visit) {
+    visit("count", &count);
+    visit("descending", &descending);
+  }
+};
+
+/// [batch..., M, K] by [batch..., K, N]. The result has `accumulator_type` of the operands.
+struct MatMul {
+  static constexpr std::string_view kName = "matmul";
+  void fields(FieldVisitor& /*visit*/) {}
+};
+
+/// Channels last: x is [N, spatial..., C], the filter [O, window..., C / groups], and the result
+/// [N, spatial..., O] of `accumulator_type`. Padding is zero.
+struct Conv {
+  static constexpr std::string_view kName = "conv";
+  Axes strides;
+  Axes dilations;
+  Shape pad_before;
+  Shape pad_after;
+  int64_t groups = 1;
+  void fields(FieldVisitor& visit) {
+    visit("strides", &strides);
+    visit("dilations", &dilations);
+    visit("pad_before", &pad_before);
+    visit("pad_after", &pad_after);
+    visit("groups", &groups);
+  }
+};
+
+/// Kept whole until attention has been recognised, then spelled out.
+struct Softmax {
+  static constexpr std::string_view kName = "softmax";
+  int64_t axis = 0;
+  void fields(FieldVisitor& visit) { visit("axis", &axis); }
+};
+
+/// attention(q, k, v[, bias]) = softmax(scale * q k^T + bias) v, in f32. q is [batch..., S, D],
+/// k [batch..., T, D], v [batch..., T, E], and the bias f32 [batch..., S, T]. A row whose scores
+/// are all -inf gives NaN, or zeros if `nan_to_zero`.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  double scale = 1;
+  bool nan_to_zero = false;
+  void fields(FieldVisitor& visit) {
+    visit("scale", &scale);
+    visit("nan_to_zero", &nan_to_zero);
+  }
+};
+
+/// Its operand, stored row-major. Passes use it to fix what a kernel reads; fusion stops at it.
+struct Stored {
+  static constexpr std::string_view kName = "stored";
+  void fields(FieldVisitor& /*visit*/) {}
+};
+
+/// Binds `symbol` to the value of an i64 scalar. A value outside the symbol's range is an error.
+struct ReadSize {
+  static constexpr std::string_view kName = "read_size";
+  Size symbol;
+  void fields(FieldVisitor& visit) { visit("symbol", &symbol); }
+};
+
+/// Fails the run unless `holds` is 0 or more. In `message`, each {} is one of `shown`.
+struct Check {
+  static constexpr std::string_view kName = "check";
+  Size holds;
+  std::string message;
+  Shape shown;
+  void fields(FieldVisitor& visit) {
+    visit("holds", &holds);
+    visit("message", &message);
+    visit("shown", &shown);
+  }
+};
+
+using Op = std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Bitcast, Reshape, Transpose,
+                        Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce, Scan,
+                        ArgSort, MatMul, Conv, Softmax, Attention, Stored, ReadSize, Check>;
+
+template <class... Ts>
+bool is_any(const Op& op) {
+  return (std::holds_alternative<Ts>(op) || ...);
+}
+
+/// Whether each element of the result is one element of the only operand.
+inline bool is_view(const Op& op) {
+  return is_any<Reshape, Transpose, Broadcast, Slice, Window>(op);
+}
+inline bool is_elementwise(const Op& op) { return is_any<Map, Cast, Bitcast>(op); }
+inline bool is_matrix_work(const Op& op) { return is_any<MatMul, Conv, Attention>(op); }
+
+std::string_view name_of(const Op& op);
+void visit_fields(Op& op, FieldVisitor& visitor);
+/// Calls `visit` on each size among the attributes.
+void for_each_size(Op& op, const std::function<void(Size&)>& visit);
+/// The name and the attributes, as in the text form. Large constants show a stand-in.
+std::string format_op(const Op& op);
+
+/// f32 for floats up to 32 bits, i32 for integers up to 32 bits, and otherwise `operand`.
+DataType accumulator_type(DataType operand);
+
+}  // namespace burnish

@@ -1,0 +1,43 @@
+#include "ir/program.h"
+
+#include "support/format.h"
+
+namespace burnish {
+namespace {
+
+std::string format_step(const ComputeStep& step) {
+  return text("# {}\nbuffers {}\n{}\n", step.name(), join(step.buffers, " "), step.region.str());
+}
+
+std::string format_step(const ReadSizeStep& step) {
+  return text("{} from buffer {}\n\n", format_op(step.read), step.buffer);
+}
+
+std::string format_step(const CheckStep& step) { return format_op(step.check) + "\n\n"; }
+
+}  // namespace
+
+std::string ComputeStep::name() const {
+  if (origins.empty()) return "copy";
+  return join(origins, " + ", [](const Origin& origin) { return origin->name; });
+}
+
+std::vector<const ComputeStep*> Program::layers() const {
+  std::vector<const ComputeStep*> result;
+  for (const Step& step : steps) {
+    if (const auto* compute = std::get_if<ComputeStep>(&step)) result.push_back(compute);
+  }
+  return result;
+}
+
+std::string Program::str() const {
+  std::string out = "== preparation ==\n";
+  for (const ComputeStep& step : preparation) out += format_step(step);
+  out += "== run ==\n";
+  for (const Step& step : steps) {
+    out += std::visit([](const auto& kind) { return format_step(kind); }, step);
+  }
+  return out;
+}
+
+}  // namespace burnish

@@ -1,0 +1,197 @@
+#include "ir/region.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "support/error.h"
+
+namespace burnish {
+namespace {
+
+std::string format_node(const Node& node) {
+  static constexpr std::array kNames = {"constant", "index", "within",  "load",   "subscript",
+                                        "apply",    "cast",  "bitcast", "reduce", "anchor"};
+  using enum Node::Kind;
+  std::string out = text("{} {}", name_of(node.type), kNames[static_cast<size_t>(node.kind)]);
+  if (node.kind == constant) out += " " + format_scalar(node.type, node.literal);
+  if (node.kind == apply || node.kind == reduce) out += text(" {}", name_of(node.fn));
+  if (node.kind == load) out += text(" p{}", node.operand);
+  if (node.kind == index || node.kind == load || node.kind == subscript) {
+    out += " [" + node.expression.str() + "]";
+  }
+  for (const int arg : node.args) out += text(" n{}", arg);
+  if (!node.guards.empty()) out += " if " + format_shape(node.guards);
+  return out;
+}
+
+}  // namespace
+
+Size row_major_offset(const Shape& shape) {
+  return linearize(variables(AtomKind::axis, shape), shape);
+}
+
+std::optional<Size> View::stride(int64_t axis) const {
+  auto step = offset.stride_of(AtomKind::axis, static_cast<int>(axis < 0 ? axis + rank() : axis));
+  return step && !step->has_variables() ? step : std::nullopt;
+}
+
+std::optional<Shape> View::strides() const {
+  Shape steps;
+  for (int64_t axis = 0; axis < rank(); ++axis) {
+    const auto step = stride(axis);
+    if (!step) return std::nullopt;
+    steps.push_back(*step);
+  }
+  return steps;
+}
+
+bool View::is_row_major() const { return offset - start() == row_major_offset(shape); }
+
+Index Region::index_variables() const {
+  Shape extents = outer;
+  extents.insert(extents.end(), reduced.begin(), reduced.end());
+  return variables(AtomKind::index, extents);
+}
+
+std::vector<Size> Region::symbols() const {
+  std::map<int, Size> found;
+  const auto collect = [&](const Size& size) {
+    size.for_each_leaf([&](const AtomPtr& atom) {
+      if (atom->kind == AtomKind::symbol) found.try_emplace(atom->id, atom);
+    });
+  };
+  std::ranges::for_each(outer, collect);
+  std::ranges::for_each(reduced, collect);
+  for (const Operand& operand : operands) collect(operand.elements);
+  for (const Store& store : stores) collect(store.offset);
+  for (const Node& node : nodes) {
+    collect(node.expression);
+    std::ranges::for_each(node.guards, collect);
+  }
+  if (anchor) {
+    Op op = anchor->op;
+    for_each_size(op, collect);
+    for (const View& view : anchor->inputs) {
+      collect(view.offset);
+      std::ranges::for_each(view.shape, collect);
+    }
+  }
+  std::vector<Size> result;
+  result.reserve(found.size());
+  for (const auto& [id, symbol] : found) result.push_back(symbol);
+  return result;
+}
+
+std::string Region::str() const {
+  std::string out = text("for {} reduce {}\n", format_shape(outer), format_shape(reduced));
+  for (const Size& symbol : symbols()) {
+    out += text("  {} in {}..{}, usually {}\n", symbol.str(), symbol.range().min,
+                symbol.range().max, symbol.usual());
+  }
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Operand& operand = operands[i];
+    out += text("  p{}: {}[{}]{}\n", i, name_of(operand.type), operand.elements.str(),
+                operand.constant ? " constant" : "");
+  }
+  if (anchor) {
+    out += "  " + format_op(anchor->op) + "\n";
+    for (const View& view : anchor->inputs) {
+      out += text("    {} p{} [{}]\n", format_shape(view.shape), view.operand, view.offset.str());
+    }
+  }
+  for (size_t i = 0; i < nodes.size(); ++i) out += text("  n{} = {}\n", i, format_node(nodes[i]));
+  for (const Store& store : stores) {
+    out += text("  p{} [{}] = n{}\n", store.operand, store.offset.str(), store.node);
+  }
+  return out;
+}
+
+bool RegionBuilder::varies(const Size& expression) const {
+  bool found = false;
+  expression.for_each_leaf([&](const AtomPtr& atom) {
+    if (atom->kind == AtomKind::index) found = found || atom->id >= std::ssize(region_.outer);
+    if (atom->kind == AtomKind::subscript) found = found || region_.nodes[atom->id].per_element;
+  });
+  return found;
+}
+
+int RegionBuilder::add(Node node) {
+  using enum Node::Kind;
+  std::erase_if(node.guards, provably_nonnegative);
+  const bool never =
+      std::ranges::any_of(node.guards, [](const Size& guard) { return guard.range().max < 0; });
+  if (node.kind == within && (never || node.guards.empty())) {
+    return this->constant(node.type, {.i = never ? 0 : 1});
+  }
+  if (node.kind == load && never) return this->constant(node.type, make_scalar(node.type, 0));
+  if (node.kind == apply && node.fn == Fn::select) {
+    const Node& condition = region_.nodes[node.args[0]];
+    if (condition.kind == constant) return node.args[condition.literal.i != 0 ? 1 : 2];
+  }
+  node.per_element =
+      node.kind != reduce &&
+      (varies(node.expression) ||
+       std::ranges::any_of(node.guards, [&](const Size& guard) { return varies(guard); }) ||
+       std::ranges::any_of(node.args, [&](int arg) { return region_.nodes[arg].per_element; }));
+  const auto [entry, fresh] = shared_.try_emplace(format_node(node), region_.nodes.size());
+  if (fresh) region_.nodes.push_back(std::move(node));
+  return entry->second;
+}
+
+int RegionBuilder::constant(DataType type, Scalar value) {
+  return add({.kind = Node::Kind::constant, .type = type, .literal = value});
+}
+
+int RegionBuilder::index(const Size& expression) {
+  return add({.kind = Node::Kind::index, .type = DataType::i64, .expression = expression});
+}
+
+int RegionBuilder::load(int operand, const Size& offset, std::vector<Size> guards) {
+  return add({.kind = Node::Kind::load,
+              .type = region_.operands[operand].type,
+              .operand = operand,
+              .expression = offset,
+              .guards = std::move(guards)});
+}
+
+int RegionBuilder::apply(Fn fn, std::vector<int> args) {
+  const DataType type =
+      is_comparison(fn) ? DataType::boolean : compute_type(region_.nodes[args.back()].type);
+  return add({.kind = Node::Kind::apply, .type = type, .args = std::move(args), .fn = fn});
+}
+
+int RegionBuilder::cast(int node, DataType type) {
+  const DataType from = region_.nodes[node].type;
+  if (from == type || compute_type(from) == type) return node;
+  return add({.kind = Node::Kind::cast, .type = type, .args = {node}});
+}
+
+int RegionBuilder::reduce(Fn fn, int node) {
+  const DataType type = compute_type(region_.nodes[node].type);
+  return add({.kind = Node::Kind::reduce, .type = type, .args = {node}, .fn = fn});
+}
+
+void RegionBuilder::inline_program(const Region& source, const Index& index,
+                                   std::optional<int> anchor) {
+  std::vector<int> ids;
+  const auto translate = [&](const Size& size) {
+    return size.substitute([&](const Atom& atom) -> std::optional<Size> {
+      if (atom.kind == AtomKind::index) return index[atom.id];
+      if (atom.kind != AtomKind::subscript) return std::nullopt;
+      return Size::variable(AtomKind::subscript, ids[atom.id], atom.lhs);
+    });
+  };
+  for (Node node : source.nodes) {
+    for (int& arg : node.args) arg = ids[arg];
+    for (Size& guard : node.guards) guard = translate(guard);
+    node.expression = translate(node.expression);
+    ids.push_back(node.kind == Node::Kind::anchor && anchor ? *anchor : add(std::move(node)));
+  }
+  for (const Store& store : source.stores) {
+    region_.stores.push_back(
+        {ids[store.node], store.operand, translate(store.offset), store.per_element});
+  }
+}
+
+}  // namespace burnish

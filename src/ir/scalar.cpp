@@ -1,0 +1,158 @@
+#include "ir/scalar.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "support/error.h"
+
+namespace burnish {
+namespace {
+
+constexpr auto kNames = std::to_array<std::string_view>(
+    {"neg",     "abs",        "bit_not",     "floor",   "ceil", "round",      "sqrt",
+     "exp",     "expm1",      "log",         "log1p",   "sin",  "cos",        "tan",
+     "asin",    "acos",       "atan",        "sinh",    "cosh", "tanh",       "asinh",
+     "acosh",   "atanh",      "erf",         "sigmoid", "add",  "sub",        "mul",
+     "div",     "rem",        "pow",         "min",     "max",  "bit_and",    "bit_or",
+     "bit_xor", "shift_left", "shift_right", "equal",   "less", "less_equal", "select"});
+static_assert(kNames.size() == static_cast<size_t>(Fn::select) + 1);
+
+double apply_float(Fn fn, double a, double b) {
+  switch (fn) {
+    case Fn::neg: return -a;
+    case Fn::abs: return std::abs(a);
+    case Fn::floor: return std::floor(a);
+    case Fn::ceil: return std::ceil(a);
+    case Fn::round: return std::nearbyint(a);
+    case Fn::sqrt: return std::sqrt(a);
+    case Fn::exp: return std::exp(a);
+    case Fn::expm1: return std::expm1(a);
+    case Fn::log: return std::log(a);
+    case Fn::log1p: return std::log1p(a);
+    case Fn::sin: return std::sin(a);
+    case Fn::cos: return std::cos(a);
+    case Fn::tan: return std::tan(a);
+    case Fn::asin: return std::asin(a);
+    case Fn::acos: return std::acos(a);
+    case Fn::atan: return std::atan(a);
+    case Fn::sinh: return std::sinh(a);
+    case Fn::cosh: return std::cosh(a);
+    case Fn::tanh: return std::tanh(a);
+    case Fn::asinh: return std::asinh(a);
+    case Fn::acosh: return std::acosh(a);
+    case Fn::atanh: return std::atanh(a);
+    case Fn::erf: return std::erf(a);
+    case Fn::sigmoid: return 1 / (1 + std::exp(-a));
+    case Fn::add: return a + b;
+    case Fn::sub: return a - b;
+    case Fn::mul: return a * b;
+    case Fn::div: return a / b;
+    case Fn::rem: return std::fmod(a, b);
+    case Fn::pow: return std::pow(a, b);
+    case Fn::min: return a < b || std::isnan(a) ? a : b;
+    case Fn::max: return a > b || std::isnan(a) ? a : b;
+    default: internal_error(text("{} of floats", name_of(fn)));
+  }
+}
+
+uint64_t integer_power(uint64_t base, uint64_t exponent) {
+  uint64_t result = 1;
+  for (; exponent != 0; exponent >>= 1U, base *= base) {
+    if ((exponent & 1U) != 0) result *= base;
+  }
+  return result;
+}
+
+// T is int64_t or uint64_t. Arithmetic is unsigned, where overflow is defined.
+template <class T>
+uint64_t apply_integer(Fn fn, T a, T b, int width) {
+  const auto x = static_cast<uint64_t>(a);
+  const auto y = static_cast<uint64_t>(b);
+  const auto negative = [](T value) {
+    return std::is_signed_v<T> && static_cast<int64_t>(value) < 0;
+  };
+  const bool by_minus_one = negative(b) && y + 1 == 0;
+  switch (fn) {
+    case Fn::neg: return 0 - x;
+    case Fn::abs: return negative(a) ? 0 - x : x;
+    case Fn::bit_not: return ~x;
+    case Fn::add: return x + y;
+    case Fn::sub: return x - y;
+    case Fn::mul: return x * y;
+    case Fn::div:
+      if (b == 0) return 0;
+      return by_minus_one ? 0 - x : a / b;
+    case Fn::rem: return b == 0 || by_minus_one ? 0 : a % b;
+    case Fn::pow: return negative(b) && x != 1 && x + 1 != 0 ? 0 : integer_power(x, y);
+    case Fn::min: return std::min(a, b);
+    case Fn::max: return std::max(a, b);
+    case Fn::bit_and: return x & y;
+    case Fn::bit_or: return x | y;
+    case Fn::bit_xor: return x ^ y;
+    case Fn::shift_left: return y < static_cast<uint64_t>(width) ? x << y : 0;
+    case Fn::shift_right: return y < static_cast<uint64_t>(width) ? a >> y : 0;
+    default: internal_error(text("{} of integers", name_of(fn)));
+  }
+}
+
+template <class T>
+Scalar compare_values(Fn fn, T a, T b) {
+  if (fn == Fn::equal) return {.i = a == b};
+  return {.i = fn == Fn::less ? a < b : a <= b};
+}
+
+}  // namespace
+
+int arity(Fn fn) {
+  if (fn == Fn::select) return 3;
+  return fn < Fn::add ? 1 : 2;
+}
+
+bool is_comparison(Fn fn) { return fn >= Fn::equal && fn <= Fn::less_equal; }
+
+bool accepts(Fn fn, DataType type) {
+  if (fn >= Fn::equal || fn == Fn::min || fn == Fn::max) return true;
+  if (fn == Fn::shift_left || fn == Fn::shift_right) return is_integer(type);
+  if (fn == Fn::bit_not || fn >= Fn::bit_and) return !is_float(type);
+  return fn >= Fn::floor && fn < Fn::add ? is_float(type) : type != DataType::boolean;
+}
+
+std::string_view name_of(Fn fn) { return kNames[static_cast<size_t>(fn)]; }
+
+std::optional<Fn> fn_named(std::string_view name) {
+  const auto* const found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) return std::nullopt;
+  return static_cast<Fn>(found - kNames.begin());
+}
+
+Scalar apply(Fn fn, DataType type, std::span<const Scalar> operands) {
+  if (fn == Fn::select) return operands[0].i != 0 ? operands[1] : operands[2];
+  const Scalar a = operands.front();
+  const Scalar b = operands.back();
+  if (is_float(type)) {
+    return is_comparison(fn) ? compare_values(fn, a.f, b.f)
+                             : make_scalar(type, apply_float(fn, a.f, b.f));
+  }
+  if (type == DataType::boolean && fn == Fn::bit_not) return {.i = a.i ^ 1};
+  const bool is_unsigned = type == DataType::u64;
+  if (is_comparison(fn)) {
+    return is_unsigned ? compare_values<uint64_t>(fn, a.i, b.i) : compare_values(fn, a.i, b.i);
+  }
+  const uint64_t bits = is_unsigned ? apply_integer<uint64_t>(fn, a.i, b.i, bit_width(type))
+                                    : apply_integer(fn, a.i, b.i, bit_width(type));
+  return convert(DataType::i64, type, {.i = static_cast<int64_t>(bits)});
+}
+
+Scalar identity_of(Fn fn, DataType type) {
+  if (fn == Fn::add || fn == Fn::mul) return make_scalar(type, fn == Fn::mul ? 1 : 0);
+  const bool wants_lowest = fn == Fn::max;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (is_float(type)) return {.f = wants_lowest ? -kInfinity : kInfinity};
+  if (!is_signed_integer(type)) return convert(DataType::i64, type, {.i = wants_lowest ? 0 : -1});
+  const auto highest = static_cast<int64_t>((uint64_t{1} << (bit_width(type) - 1)) - 1);
+  return {.i = wants_lowest ? -highest - 1 : highest};
+}
+
+}  // namespace burnish

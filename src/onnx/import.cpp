@@ -1,0 +1,57 @@
+#include "onnx/import.h"
+
+#include <algorithm>
+
+#include "onnx/inputs.h"
+#include "onnx/operators.h"
+#include "onnx/scope.h"
+#include "reference/evaluate.h"
+
+namespace burnish::onnx {
+namespace {
+
+DataType boundary_type(const std::vector<DataType>& asked, size_t position, size_t count,
+                       DataType own, std::string_view role) {
+  if (asked.empty()) return own;
+  if (asked.size() == 1 && count > 1) return is_float(asked[0]) == is_float(own) ? asked[0] : own;
+  if (asked.size() != count) {
+    throw Error(
+        text("{} {} types were given, but the model has {} {}s", asked.size(), role, count, role),
+        "give one type for all, or one for each");
+  }
+  if (is_float(asked[position]) != is_float(own)) {
+    throw Error(text("{} {} is {}, and cannot be made {}", role, position, name_of(own),
+                     name_of(asked[position])),
+                "give a float type for a float tensor, and an integer type for any other");
+  }
+  return asked[position];
+}
+
+}  // namespace
+
+Module import_model(const ModelSource& source, const BuildOptions& options) {
+  const Model model = parse_model(source.bytes.view());
+  require_supported(model);
+
+  Module module;
+  Builder b(module, reference::evaluate);
+  Scope scope(model, source);
+  const std::vector<const ValueInfo*> inputs = fed_inputs(model.graph);
+  module.inputs = declare_inputs(inputs, options.shapes, module);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const DataType own = element_type(inputs[i]->element_type);
+    const DataType type = boundary_type(options.input_types, i, inputs.size(), own, "input");
+    scope.bind(inputs[i]->name, b.cast(b.parameter({type, module.inputs[i].shape}), own));
+  }
+  const std::vector<Value> outputs = scope.import_graph(model.graph, b);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const DataType type =
+        boundary_type(options.output_types, i, outputs.size(), outputs[i].element(), "output");
+    module.body.results.push_back(b.cast(outputs[i], type));
+    module.output_names.emplace_back(model.graph.outputs[i].name);
+  }
+  tidy(module);
+  return module;
+}
+
+}  // namespace burnish::onnx

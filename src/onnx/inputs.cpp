@@ -1,0 +1,131 @@
+#include "onnx/inputs.h"
+
+#include <algorithm>
+#include <set>
+
+#include "support/error.h"
+
+namespace burnish::onnx {
+namespace {
+
+struct Extent {
+  Range range{0, kUnbounded};
+  int64_t usual = 1;
+};
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
+         name.ends_with(pattern.substr(star + 1));
+}
+
+const ShapeRange* range_for(std::string_view name,
+                            const std::map<std::string, ShapeRange>& shapes) {
+  if (const auto exact = shapes.find(std::string(name)); exact != shapes.end())
+    return &exact->second;
+  for (const auto& [pattern, range] : shapes) {
+    if (matches(pattern, name)) return &range;
+  }
+  return nullptr;
+}
+
+std::vector<Extent> given_extents(const ValueInfo& input, const ShapeRange& given) {
+  const auto failure = [&](const std::string& cause, const char* remedy) {
+    return Error(cause, remedy, text("the shapes given for input '{}' do not suit it", input.name));
+  };
+  const size_t rank = input.shape ? input.shape->size() : given.opt.size();
+  for (const Dims* dims : {&given.min, &given.opt, &given.max}) {
+    if (dims->size() != rank) {
+      throw failure(text("it has rank {}, but was given {}", rank, format_dims(*dims)),
+                    "give one size for each axis");
+    }
+  }
+  std::vector<Extent> extents;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const Extent extent{{given.min[axis], given.max[axis]}, given.opt[axis]};
+    if (extent.range.min < 0 || !extent.range.contains(extent.usual)) {
+      throw failure(text("axis {} has min {}, opt {} and max {}", axis, extent.range.min,
+                         extent.usual, extent.range.max),
+                    "keep 0 <= min <= opt <= max");
+    }
+    const auto fixed = input.shape ? (*input.shape)[axis].value : std::nullopt;
+    if (fixed && (extent.range.min != *fixed || extent.range.max != *fixed)) {
+      throw failure(text("the model fixes axis {} at {}", axis, *fixed),
+                    "give that size, or export the model with this axis dynamic");
+    }
+    extents.push_back(extent);
+  }
+  return extents;
+}
+
+std::vector<Extent> declared_extents(const ValueInfo& input,
+                                     const std::map<std::string_view, Extent>& by_name) {
+  if (!input.shape) {
+    throw Error(text("input '{}' has no declared shape", input.name),
+                "give its shape with --shapes");
+  }
+  std::vector<Extent> extents;
+  for (const Dimension& dimension : *input.shape) {
+    if (const auto fixed = dimension.value) {
+      extents.push_back({{*fixed, *fixed}, *fixed});
+    } else {
+      const auto lent = by_name.find(dimension.name);
+      extents.push_back(lent == by_name.end() ? Extent{} : lent->second);
+    }
+  }
+  return extents;
+}
+
+}  // namespace
+
+std::vector<const ValueInfo*> fed_inputs(const Graph& graph) {
+  std::set<std::string_view> initialized;
+  for (const TensorProto& initializer : graph.initializers) initialized.insert(initializer.name);
+  std::vector<const ValueInfo*> inputs;
+  for (const ValueInfo& input : graph.inputs) {
+    if (!initialized.contains(input.name)) inputs.push_back(&input);
+  }
+  return inputs;
+}
+
+std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
+                                  const std::map<std::string, ShapeRange>& shapes, Module& module) {
+  for (const auto& entry : shapes) {
+    if (std::ranges::none_of(
+            inputs, [&](const ValueInfo* input) { return matches(entry.first, input->name); })) {
+      throw Error(
+          text("shapes were given for '{}', which is not an input of the model", entry.first),
+          "its inputs are " +
+              join(inputs, ", ", [](const ValueInfo* input) { return text("'{}'", input->name); }));
+    }
+  }
+  std::map<std::string_view, Extent> by_name;
+  for (const ValueInfo* input : inputs) {
+    if (input->kind != ValueInfo::Kind::tensor) {
+      throw Error(text("input '{}' is not a tensor", input->name),
+                  "export the model with tensor inputs");
+    }
+    const ShapeRange* given = range_for(input->name, shapes);
+    if (given == nullptr || !input->shape) continue;
+    const std::vector<Extent> extents = given_extents(*input, *given);
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      const std::string_view name = (*input->shape)[axis].name;
+      if (!name.empty()) by_name.try_emplace(name, extents[axis]);
+    }
+  }
+  std::vector<Input> declared;
+  for (const ValueInfo* input : inputs) {
+    const ShapeRange* given = range_for(input->name, shapes);
+    Shape& shape = declared.emplace_back(Input{std::string(input->name)}).shape;
+    for (const Extent& extent :
+         given != nullptr ? given_extents(*input, *given) : declared_extents(*input, by_name)) {
+      shape.push_back(extent.range.min == extent.range.max
+                          ? extent.usual
+                          : module.new_symbol(extent.range, extent.usual));
+    }
+  }
+  return declared;
+}
+
+}  // namespace burnish::onnx

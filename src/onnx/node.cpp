@@ -1,0 +1,90 @@
+#include "onnx/node.h"
+
+#include <algorithm>
+
+#include "onnx/scope.h"
+
+namespace burnish::onnx {
+
+Node::Node(const NodeProto& proto, int64_t opset, std::vector<Value> inputs, Scope& scope)
+    : proto_(proto),
+      opset_(opset),
+      inputs_(std::move(inputs)),
+      scope_(scope),
+      consumed_(proto.attributes.size()) {}
+
+std::optional<Value> Node::optional_input(size_t position) const {
+  return position < inputs_.size() && inputs_[position] ? std::optional(inputs_[position])
+                                                        : std::nullopt;
+}
+
+Value Node::input(size_t position) const {
+  if (const auto value = optional_input(position)) return *value;
+  throw Error(text("it lacks input {}", position));
+}
+
+std::vector<Value> Node::inputs() const {
+  std::vector<Value> all{input(0)};
+  for (size_t i = 1; i < inputs_.size(); ++i) all.push_back(input(i));
+  return all;
+}
+
+bool Node::wants_output(size_t position) const {
+  return position < proto_.outputs.size() && !proto_.outputs[position].empty();
+}
+
+template <class T>
+std::optional<T> Node::take_optional(std::string_view name) {
+  const auto found = std::ranges::find(proto_.attributes, name, &Attribute::name);
+  if (found == proto_.attributes.end()) return std::nullopt;
+  consumed_[found - proto_.attributes.begin()] = true;
+  const auto& value = found->value;
+  if constexpr (std::is_same_v<T, bool>) {
+    if (const auto* number = std::get_if<int64_t>(&value)) {
+      if (*number == 0 || *number == 1) return *number == 1;
+      throw Error(text("its attribute '{}' is {}, but must be 0 or 1", name, *number));
+    }
+  } else if constexpr (std::is_same_v<T, Tensor>) {
+    if (const auto* tensor = std::get_if<TensorProto>(&value)) return scope_.decode(*tensor);
+  } else if constexpr (std::is_same_v<T, const Graph*>) {
+    if (const auto* graph = std::get_if<std::shared_ptr<const Graph>>(&value)) return graph->get();
+  } else {
+    if (const auto* typed = std::get_if<T>(&value)) return *typed;
+  }
+  throw Error(text("its attribute '{}' has the wrong type", name));
+}
+
+template std::optional<int64_t> Node::take_optional(std::string_view);
+template std::optional<bool> Node::take_optional(std::string_view);
+template std::optional<float> Node::take_optional(std::string_view);
+template std::optional<std::string_view> Node::take_optional(std::string_view);
+template std::optional<std::vector<int64_t>> Node::take_optional(std::string_view);
+template std::optional<std::vector<float>> Node::take_optional(std::string_view);
+template std::optional<std::vector<std::string_view>> Node::take_optional(std::string_view);
+template std::optional<Tensor> Node::take_optional(std::string_view);
+template std::optional<ValueInfo> Node::take_optional(std::string_view);
+template std::optional<const Graph*> Node::take_optional(std::string_view);
+
+std::string_view Node::take_choice(std::string_view name,
+                                   std::initializer_list<std::string_view> choices) {
+  const std::string_view value = take(name, *choices.begin());
+  if (std::ranges::find(choices, value) != choices.end()) return value;
+  throw Error(
+      text("its attribute '{}' is '{}', which is not one of {}", name, value, join(choices, ", ")));
+}
+
+std::vector<std::string_view> Node::unconsumed_attributes() const {
+  std::vector<std::string_view> names;
+  for (size_t i = 0; i < consumed_.size(); ++i) {
+    if (!consumed_[i]) names.push_back(proto_.attributes[i].name);
+  }
+  return names;
+}
+
+int64_t normalize_axis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank)
+    throw Error(text("axis {} is out of range for rank {}", axis, rank));
+  return axis < 0 ? axis + rank : axis;
+}
+
+}  // namespace burnish::onnx

@@ -1,0 +1,77 @@
+// What an operator's converter sees of its node.
+#pragma once
+
+#include <initializer_list>
+#include <span>
+
+#include "ir/builder.h"
+#include "onnx/proto.h"
+#include "support/error.h"
+
+namespace burnish::onnx {
+
+class Scope;
+
+/// Reading an attribute consumes it. The importer refuses a node that has any left over, since an
+/// ignored attribute is a silently wrong answer. A converter reports a fault by throwing an Error
+/// with a cause and, if it has one, a remedy; the importer adds the node's name.
+class Node {
+ public:
+  Node(const NodeProto& proto, int64_t opset, std::vector<Value> inputs, Scope& scope);
+
+  std::string_view op_type() const { return proto_.op_type; }
+  int64_t opset() const { return opset_; }
+  Scope& scope() { return scope_; }
+
+  size_t input_count() const { return inputs_.size(); }
+  Value input(size_t position) const;
+  std::optional<Value> optional_input(size_t position) const;
+  /// All of them, for variadic operators. There is at least one.
+  std::vector<Value> inputs() const;
+  size_t output_count() const { return proto_.outputs.size(); }
+  bool wants_output(size_t position) const;
+
+  /// T is int64_t, bool, float, std::string_view, a std::vector of int64_t, float or
+  /// std::string_view, Tensor, ValueInfo or const Graph*.
+  template <class T>
+  std::optional<T> take_optional(std::string_view name);
+  template <class T>
+  T take(std::string_view name, T otherwise) {
+    return take_optional<T>(name).value_or(std::move(otherwise));
+  }
+  template <class T>
+  T take(std::string_view name) {
+    if (auto value = take_optional<T>(name)) return std::move(*value);
+    throw Error(text("it lacks the attribute '{}'", name));
+  }
+  /// A string attribute that must be one of `choices`. The first is the default.
+  std::string_view take_choice(std::string_view name,
+                               std::initializer_list<std::string_view> choices);
+
+  std::vector<std::string_view> unconsumed_attributes() const;
+
+ private:
+  const NodeProto& proto_;
+  int64_t opset_;
+  std::vector<Value> inputs_;
+  Scope& scope_;
+  std::vector<bool> consumed_;
+};
+
+/// An axis in [-rank, rank), made non-negative.
+int64_t normalize_axis(int64_t axis, int64_t rank);
+
+/// A node's results. One that the node does not want may be left null.
+struct Outputs : std::vector<Value> {
+  using vector::vector;
+  Outputs(Value only) : vector{only} {}  // NOLINT(google-explicit-constructor)
+};
+
+struct Operator {
+  std::string_view name;
+  /// The first opset that `convert` serves. It serves later ones up to the next entry's.
+  int64_t since = 1;
+  Outputs (*convert)(Node& node, Builder& b) = nullptr;
+};
+
+}  // namespace burnish::onnx

@@ -1,0 +1,27 @@
+// The table of supported operators.
+#pragma once
+
+#include "onnx/node.h"
+
+namespace burnish::onnx {
+
+/// The newest opset of the default domain whose operators we know.
+constexpr int64_t kNewestOpset = 26;
+
+/// Sorted by name, then by `since`.
+std::span<const Operator> all_operators();
+
+/// 0 if the model does not import the node's domain.
+int64_t opset_of(const Model& model, const NodeProto& node);
+/// Null if the node is not supported.
+const Operator* find_operator(const Model& model, const NodeProto& node);
+
+/// Throws one Error that lists every unsupported operator in the model.
+void require_supported(const Model& model);
+
+// The families, each in a file of ops/.
+std::span<const Operator> linear_operators();
+std::span<const Operator> elementwise_operators();
+std::span<const Operator> convolution_operators();
+
+}  // namespace burnish::onnx

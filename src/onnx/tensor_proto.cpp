@@ -1,0 +1,126 @@
+// Decodes a TensorProto from any of its encodings.
+#include <charconv>
+#include <cstring>
+
+#include "onnx/proto.h"
+#include "onnx/wire.h"
+
+namespace burnish::onnx {
+namespace {
+
+struct Encoded {
+  Dims dims;
+  int64_t type = 0;
+  std::optional<std::string_view> raw;
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<int64_t> integers;
+  std::map<std::string_view, std::string_view> external;
+  bool is_external = false;
+};
+
+Encoded parse(std::string_view message) {
+  Encoded tensor;
+  for (Fields field(message); field.next();) {
+    switch (field.tag()) {
+      case 1: field.append(tensor.dims); break;
+      case 2: tensor.type = field.integer(); break;
+      case 4: field.append(tensor.floats); break;
+      case 5:
+      case 7:
+      case 11: field.append(tensor.integers); break;
+      case 9: tensor.raw = field.bytes(); break;
+      case 10: field.append(tensor.doubles); break;
+      case 13: {
+        std::array<std::string_view, 2> pair;
+        for (Fields entry(field.bytes()); entry.next();) {
+          if (const uint32_t tag = entry.tag(); tag <= 2) pair[tag - 1] = entry.bytes();
+        }
+        tensor.external[pair[0]] = pair[1];
+        break;
+      }
+      case 14: tensor.is_external = field.integer() == 1; break;
+      default: break;
+    }
+  }
+  return tensor;
+}
+
+size_t external_number(const Encoded& tensor, std::string_view key, size_t otherwise) {
+  const auto found = tensor.external.find(key);
+  if (found == tensor.external.end()) return otherwise;
+  const std::string_view digits = found->second;
+  size_t value = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+  if (error != std::errc() || end != digits.end()) throw Error(text("its {} is not a number", key));
+  return value;
+}
+
+Bytes external_bytes(const Encoded& tensor, size_t expected, const ExternalData& external) {
+  const auto location = tensor.external.find("location");
+  if (location == tensor.external.end()) throw Error("its external data has no location");
+  const Bytes file = external(std::string(location->second));
+  const size_t offset = external_number(tensor, "offset", 0);
+  const size_t length = external_number(tensor, "length", expected);
+  if (offset > file.size() || length > file.size() - offset) {
+    throw Error(text("its data runs past the end of '{}'", location->second),
+                "copy that file again: it is cut short, or belongs to another model");
+  }
+  return file.share(file.view().substr(offset, length));
+}
+
+// The typed fields, as the bytes that raw_data would hold.
+Bytes typed_bytes(const Encoded& tensor, DataType type) {
+  const auto copy = [](const auto& values) {
+    return Bytes(
+        std::string(reinterpret_cast<const char*>(values.data()), std::span(values).size_bytes()));
+  };
+  if (type == DataType::f32) return copy(tensor.floats);
+  if (type == DataType::f64) return copy(tensor.doubles);
+  std::string bytes;
+  for (const int64_t& value : tensor.integers)
+    bytes.append(reinterpret_cast<const char*>(&value), size_of(type));
+  return Bytes(std::move(bytes));
+}
+
+// ONNX packs narrow elements from the low bits up.
+Tensor unpack(DataType type, const Dims& dims, std::string_view packed) {
+  const int bits = bit_width(type);
+  Tensor tensor(type, dims);
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    const auto code = static_cast<uint8_t>(
+        (static_cast<uint8_t>(packed[i * bits / 8]) >> (i * bits % 8)) & ((1U << bits) - 1));
+    tensor.set(i, load_scalar(type, &code, 0));
+  }
+  return tensor;
+}
+
+}  // namespace
+
+DataType element_type(int64_t onnx_number) {
+  if (const auto type = data_type_numbered(onnx_number)) return *type;
+  const std::map<int64_t, std::string> names = {
+      {8, "string"}, {14, "complex64"}, {15, "complex128"}};
+  const auto name = names.find(onnx_number);
+  throw Error(text("the element type {} is not supported",
+                   name != names.end() ? name->second : std::to_string(onnx_number)),
+              "keep such data outside the model");
+}
+
+Tensor decode_tensor(const TensorProto& tensor, const Bytes& model, const ExternalData& external) {
+  const Encoded encoded = parse_checked([&] { return parse(tensor.message); });
+  const DataType type = element_type(encoded.type);
+  const size_t expected = ceil_div(count_of(encoded.dims) * bit_width(type), 8);
+  const Bytes bytes = encoded.is_external ? external_bytes(encoded, expected, external)
+                      : encoded.raw       ? model.share(*encoded.raw)
+                                          : typed_bytes(encoded, type);
+  if (bytes.size() != expected) {
+    throw Error(text("a {} tensor of shape {} needs {} bytes, but has {}", name_of(type),
+                     format_dims(encoded.dims), expected, bytes.size()),
+                "export the model again");
+  }
+  return bit_width(type) < 8 ? unpack(type, encoded.dims, bytes.view())
+                             : Tensor(type, encoded.dims, bytes);
+}
+
+}  // namespace burnish::onnx

@@ -1,0 +1,347 @@
+// The second half of fusion: a step for each group and each stored value, and their layouts.
+#include "passes/fuse.h"
+
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "passes/fusion_groups.h"
+#include "passes/fusion_lowering.h"
+#include "support/error.h"
+
+namespace burnish {
+namespace {
+
+/// The layout of `shape` whose axes run in `order`, slowest first.
+Size ordered_layout(const Shape& shape, const Axes& order) {
+  return linearize(permuted(variables(AtomKind::axis, shape), order), permuted(shape, order));
+}
+
+/// The layout of `value` under which `wish`, a chain of transparent values over it, is row-major.
+Size wished_layout(Value value, Value wish) {
+  Size layout = row_major_offset(wish.shape());
+  for (; wish != value; wish = wish.operand(0)) {
+    if (!is_view(wish.op())) continue;
+    const Shape& from = wish.operand(0).shape();
+    layout = layout.substitute(AtomKind::axis,
+                               result_index(wish.op(), from, variables(AtomKind::axis, from)));
+  }
+  return layout;
+}
+
+int64_t usual_stride(const Size& offset, int variable) {
+  const auto at = [&](int64_t position) {
+    return offset.substitute([&](const Atom& atom) {
+      return atom.is(AtomKind::index, variable) ? std::optional<Size>(position) : std::nullopt;
+    });
+  };
+  return std::abs(at(1).usual() - at(0).usual());
+}
+
+class Fuser {
+ public:
+  Fuser(const Module& module, const ViewFilter& accepts)
+      : block_(module.body), accepts_(accepts), grouping_(group_values(block_)) {}
+
+  Program run() {
+    for (const Value input : block_.parameters) {
+      program_.inputs.push_back(new_buffer(Buffer::Kind::input, input.element(), input));
+      memory_.placements[input] = {program_.inputs.back(), row_major_offset(input.shape())};
+    }
+    for (const Value result : block_.results) {
+      program_.outputs.push_back(new_buffer(Buffer::Kind::output, result.element(), result));
+      unwritten_.emplace(result, program_.outputs.back());
+    }
+    emit_all(true);
+    emit_all(false);
+    for (size_t i = 0; i < block_.results.size(); ++i) {
+      const Value result = block_.results[i];
+      if (std::ranges::find(written_, program_.outputs[i]) == written_.end()) {
+        emit_pointwise(result, identity_axes(result.rank()), program_.outputs[i]);
+      }
+    }
+    return std::move(program_);
+  }
+
+ private:
+  const Role& role(Value value) const { return grouping_.roles.at(value); }
+
+  // Each stored floating value follows the last group that it needs.
+  void emit_all(bool constants) {
+    std::vector<std::vector<Value>> after(grouping_.groups.size() + 1);
+    for (const auto& instruction : block_.instructions) {
+      if (instruction->types.empty() || is_any<Parameter, Constant>(instruction->op)) continue;
+      const Role& its = role(Value(instruction.get()));
+      if (its.stored && its.group == Role::kNone && its.constant == constants) {
+        after[its.level + 1].emplace_back(instruction.get());
+      }
+    }
+    for (size_t level = 0; level < after.size(); ++level) {
+      if (level > 0) {
+        const Group& group = grouping_.groups[level - 1];
+        const bool constant = !group.members.empty() && role(group.members[0]).constant;
+        if (constant == constants) emit_group(group);
+      }
+      for (const Value value : after[level]) emit_floating(value);
+    }
+  }
+
+  int new_buffer(Buffer::Kind kind, DataType type, Value value) {
+    return memory_.add({kind, type, element_count(value.shape())});
+  }
+
+  int private_buffer(Value value, DataType type) {
+    return new_buffer(role(value).constant ? Buffer::Kind::prepared : Buffer::Kind::temporary, type,
+                      value);
+  }
+
+  bool becomes_result(Value value) const {
+    const Role& its = role(value);
+    return its.wished_as_result && !its.constant && unwritten_.contains(its.wish);
+  }
+
+  int buffer_for(Value value) {
+    if (!becomes_result(value)) {
+      return private_buffer(value, value.instruction().storage.value_or(value.element()));
+    }
+    return written_.emplace_back(unwritten_.extract(role(value).wish).mapped());
+  }
+
+  void append(Lowering& lowering, int written_buffer) {
+    ComputeStep step = lowering.finish();
+    step.id = step_count_++;
+    if (program_.buffers[written_buffer].is_constant()) {
+      program_.preparation.push_back(std::move(step));
+    } else {
+      program_.steps.emplace_back(std::move(step));
+    }
+  }
+
+  // Values take the axis order of the largest thing that they are computed from. That is how
+  // channels-last data stays channels-last through operators that know nothing of it.
+  Axes natural_order(Value value) {
+    Lowering trial(memory_, value.shape());
+    trial.lower(value, trial.region().index_variables());
+    const Node* largest = nullptr;
+    const auto weight = [&](const Node& node) {
+      const Operand& operand = trial.region().operands[node.operand];
+      return std::pair(!operand.constant, operand.elements.usual());
+    };
+    for (const Node& node : trial.region().nodes) {
+      if (node.kind != Node::Kind::load) continue;
+      if (largest == nullptr || weight(node) > weight(*largest)) largest = &node;
+    }
+    Axes order = identity_axes(value.rank());
+    if (largest == nullptr) return order;
+    Dims strides;
+    for (int axis = 0; axis < value.rank(); ++axis) {
+      strides.push_back(usual_stride(largest->expression, axis));
+    }
+    Axes moving = order;
+    std::erase_if(moving, [&](int64_t axis) { return strides[axis] == 0; });
+    Axes sorted = moving;
+    std::ranges::stable_sort(sorted, std::greater(), [&](int64_t axis) { return strides[axis]; });
+    for (size_t i = 0; i < moving.size(); ++i) order[moving[i]] = sorted[i];
+    if (!sorted.empty() && strides[sorted.back()] == 1) {
+      std::erase(order, sorted.back());
+      order.push_back(sorted.back());
+    }
+    return order;
+  }
+
+  /// Writes `value` to `buffer` with its axes in `order`.
+  void emit_pointwise(Value value, const Axes& order, int buffer) {
+    Lowering lowering(memory_, permuted(value.shape(), order));
+    const Index loops = lowering.region().index_variables();
+    const int node = lowering.lower(value, permuted(loops, inverse(order)));
+    lowering.store(node, buffer, linearize(loops, lowering.region().outer), false);
+    append(lowering, buffer);
+  }
+
+  void emit_floating(Value value) {
+    const Value wish = role(value).wish;
+    const Value written = wish ? wish : value;
+    const Axes order = wish ? identity_axes(wish.rank()) : natural_order(value);
+    const int buffer = buffer_for(value);
+    emit_pointwise(written, order, buffer);
+    memory_.placements[value] = {
+        buffer, wish ? wished_layout(value, wish) : ordered_layout(value.shape(), order)};
+  }
+
+  /// Where `value` already lies, if it is a plain view of memory of its own type.
+  std::optional<Placement> find(Value value) {
+    Lowering trial(memory_, {});
+    const int id = trial.lower(value, variables(AtomKind::axis, value.shape()));
+    const Node& node = trial.region().nodes[id];
+    if (node.kind != Node::Kind::load || node.type != value.element() || !node.guards.empty() ||
+        node.expression.uses(AtomKind::subscript)) {
+      return std::nullopt;
+    }
+    return Placement{trial.buffer_of(node.operand), node.expression};
+  }
+
+  Placement copy(Value value, const Axes& order) {
+    std::vector<Placement>& copies = copies_[value];
+    const Size layout = ordered_layout(value.shape(), order);
+    const auto found = std::ranges::find(copies, layout, &Placement::layout);
+    if (found != copies.end()) return *found;
+    const int buffer = private_buffer(value, value.element());
+    emit_pointwise(value, order, buffer);
+    return copies.emplace_back(Placement{buffer, layout});
+  }
+
+  Placement anchor_input(const Instruction& anchor, size_t position) {
+    const Value value = anchor.operands[position];
+    const auto suits = [&](const Placement& at) {
+      return accepts_(anchor.op, position, {0, value.element(), value.shape(), at.layout},
+                      program_.buffers[at.buffer].is_constant());
+    };
+    if (const auto found = find(value); found && suits(*found)) return *found;
+    const auto order_for = [&](Value copied) {
+      Axes order = identity_axes(copied.rank());
+      if (is_any<MatMul>(anchor.op) && position == 1)
+        std::iter_swap(order.end() - 2, order.end() - 1);
+      return order;
+    };
+    if (value.as<Broadcast>() != nullptr) {
+      const Value source = value.operand(0);
+      Placement small = copy(source, order_for(source));
+      small.layout = small.layout.substitute(
+          AtomKind::axis,
+          operand_index(value.op(), source.shape(), variables(AtomKind::axis, value.shape())));
+      if (suits(small)) return small;
+    }
+    return copy(value, order_for(value));
+  }
+
+  void emit_group(const Group& group) {
+    const Instruction& head = *group.head;
+    const Value value(&head);
+    if (const auto* check = value.as<Check>()) {
+      program_.steps.emplace_back(CheckStep{*check, head.origin});
+    } else if (const auto* read = value.as<ReadSize>()) {
+      const auto found = find(head.operands[0]);
+      const Placement at = found ? *found : copy(head.operands[0], {});
+      program_.steps.emplace_back(ReadSizeStep{*read, at.buffer, at.layout, head.origin});
+    } else if (value.as<Stored>() != nullptr) {
+      const auto found = find(head.operands[0]);
+      const bool in_place = found && found->layout == row_major_offset(value.shape());
+      memory_.placements[value] =
+          in_place ? *found : copy(head.operands[0], identity_axes(value.rank()));
+    } else if (value.as<Reduce>() != nullptr) {
+      emit_reduction(group);
+    } else {
+      emit_anchored(group);
+    }
+  }
+
+  void emit_anchored(const Group& group) {
+    const Instruction& head = *group.head;
+    const Value result(&head);
+    std::vector<Placement> inputs;
+    for (size_t i = 0; i < head.operands.size(); ++i) inputs.push_back(anchor_input(head, i));
+    Lowering lowering(memory_, result.shape());
+    Anchor anchor{head.op, {}, result.element(), head.origin};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      anchor.inputs.push_back({lowering.operand_for(inputs[i].buffer), head.operands[i].element(),
+                               head.operands[i].shape(), inputs[i].layout});
+    }
+    lowering.region().anchor = std::move(anchor);
+    emit_members(group, lowering, lowering.region().index_variables(),
+                 identity_axes(result.rank()));
+  }
+
+  void emit_reduction(const Group& group) {
+    const Value source = group.head->operands[0];
+    const Axes& axes = std::get<Reduce>(group.head->op).axes;
+    const Axes order = natural_order(source);
+    Axes loops = order;
+    std::ranges::stable_partition(
+        loops, [&](int64_t axis) { return std::ranges::count(axes, axis) == 0; });
+    const Shape extents = permuted(source.shape(), loops);
+    const auto split = extents.end() - std::ssize(axes);
+    Lowering lowering(memory_, {extents.begin(), split}, {split, extents.end()});
+    const Index domain = permuted(lowering.region().index_variables(), inverse(loops));
+    lowering.set_domain(domain);
+    emit_members(group, lowering, domain, order);
+  }
+
+  /// `domain` has the region's variable for each axis of the group's domain, and `order` is how
+  /// those axes lie in memory unless a wish says otherwise.
+  void emit_members(const Group& group, Lowering& lowering, const Index& domain,
+                    const Axes& order) {
+    std::unordered_map<Value, Size> layouts;
+    for (const Value member : group.members) {
+      lowering.add_member(member, index_of(member, domain));
+      if (is_any<Reshape, Transpose>(member.op())) {
+        const Value x = member.operand(0);
+        layouts[member] = layouts.at(x).substitute(
+            AtomKind::axis,
+            operand_index(member.op(), x.shape(), variables(AtomKind::axis, member.shape())));
+      } else if (is_elementwise(member.op())) {
+        const auto& operands = member.instruction().operands;
+        layouts[member] = layouts.at(*std::ranges::find_if(
+            operands, [&](Value operand) { return layouts.contains(operand); }));
+      } else {
+        layouts[member] = ordered_layout(member.shape(), order);
+      }
+    }
+    std::vector<std::pair<Value, Placement>> placed;
+    for (const Value member : group.members) {
+      if (!role(member).stored) continue;
+      const Index index = index_of(member, domain);
+      const bool granted = grants_wish(group, member, layouts.at(member), index);
+      const Size layout = granted ? wished_layout(member, role(member).wish) : layouts.at(member);
+      const int buffer =
+          granted ? buffer_for(member)
+                  : private_buffer(member, member.instruction().storage.value_or(member.element()));
+      lowering.store(lowering.lower(member, index), buffer,
+                     layout.substitute(AtomKind::axis, index), role(member).per_element);
+      placed.emplace_back(member, Placement{buffer, layout});
+    }
+    if (placed.empty()) return;
+    append(lowering, placed[0].second.buffer);
+    memory_.placements.insert(placed.begin(), placed.end());
+  }
+
+  Index index_of(Value member, const Index& domain) const {
+    Index index = role(member).index;
+    for (Size& position : index) position = position.substitute(AtomKind::index, domain);
+    return index;
+  }
+
+  // A wish is granted if neighbours in the group's own order stay neighbours, or to write a result.
+  bool grants_wish(const Group& group, Value member, const Size& own_layout,
+                   const Index& index) const {
+    if (!role(member).wish) return false;
+    const Size wished = wished_layout(member, role(member).wish).substitute(AtomKind::axis, index);
+    const Size own = own_layout.substitute(AtomKind::axis, index);
+    if (wished == own) return true;
+    if (!is_matrix_work(group.head->op) && !is_any<Reduce>(group.head->op)) return false;
+    bool contiguous = true;
+    own.for_each_leaf([&](const AtomPtr& atom) {
+      if (atom->kind == AtomKind::index && usual_stride(own, atom->id) == 1) {
+        contiguous = contiguous && usual_stride(wished, atom->id) == 1;
+      }
+    });
+    return contiguous || becomes_result(member);
+  }
+
+  const Block& block_;
+  const ViewFilter& accepts_;
+  const Grouping grouping_;
+  Program program_;
+  Memory memory_{program_.buffers};
+  std::unordered_map<Value, std::vector<Placement>> copies_;
+  /// Results whose buffer no step has taken, and the buffers that have been.
+  std::unordered_map<Value, int> unwritten_;
+  std::vector<int> written_;
+  int step_count_ = 0;
+};
+
+}  // namespace
+
+Program fuse(const Module& module, const ViewFilter& accepts) {
+  return Fuser(module, accepts).run();
+}
+
+}  // namespace burnish

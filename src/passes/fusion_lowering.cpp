@@ -1,0 +1,263 @@
+#include "passes/fusion_lowering.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace burnish {
+namespace {
+
+std::vector<Size> joined(std::vector<Size> guards, const std::vector<Size>& more) {
+  for (const Size& guard : more) {
+    if (!provably_nonnegative(guard)) guards.push_back(guard);
+  }
+  return guards;
+}
+
+// Drops the nodes that no store needs: folding leaves some behind, and a dead subscript would
+// still report faults.
+void remove_dead_nodes(Region& region) {
+  std::vector<bool> live(region.nodes.size());
+  const auto keep_subscripts = [&](const Size& size) {
+    size.for_each_leaf([&](const AtomPtr& atom) {
+      if (atom->kind == AtomKind::subscript) live[atom->id] = true;
+    });
+  };
+  for (const Store& store : region.stores) live[store.node] = true;
+  for (size_t id = live.size(); id-- > 0;) {
+    if (!live[id]) continue;
+    for (const int arg : region.nodes[id].args) live[arg] = true;
+    keep_subscripts(region.nodes[id].expression);
+    std::ranges::for_each(region.nodes[id].guards, keep_subscripts);
+  }
+  const auto first_live = std::ranges::find(live, true);
+  if (first_live == live.end() || std::ranges::find(live, false) == live.end()) return;
+
+  std::vector<int> ids(live.size());
+  std::vector<Node> nodes;
+  const auto renumber = [&](Size& size) {
+    if (!size.uses(AtomKind::subscript)) return;
+    size = size.substitute([&](const Atom& atom) -> std::optional<Size> {
+      if (atom.kind != AtomKind::subscript) return std::nullopt;
+      return Size::variable(atom.kind, ids[atom.id], atom.lhs);
+    });
+  };
+  for (size_t id = 0; id < live.size(); ++id) {
+    if (!live[id]) continue;
+    ids[id] = static_cast<int>(nodes.size());
+    Node& node = nodes.emplace_back(std::move(region.nodes[id]));
+    for (int& arg : node.args) arg = ids[arg];
+    renumber(node.expression);
+    std::ranges::for_each(node.guards, renumber);
+  }
+  for (Store& store : region.stores) store.node = ids[store.node];
+  region.nodes = std::move(nodes);
+}
+
+}  // namespace
+
+int Memory::add(Buffer buffer) {
+  buffers.push_back(std::move(buffer));
+  return static_cast<int>(buffers.size()) - 1;
+}
+
+Lowering::Lowering(Memory& memory, Shape outer, Shape reduced) : memory_(memory) {
+  region().outer = std::move(outer);
+  region().reduced = std::move(reduced);
+}
+
+int Lowering::operand_for(int buffer) {
+  const auto found = std::ranges::find(step_.buffers, buffer);
+  if (found != step_.buffers.end()) return static_cast<int>(found - step_.buffers.begin());
+  const Buffer& source = memory_.buffers[buffer];
+  step_.buffers.push_back(buffer);
+  region().operands.push_back({source.type, source.elements, source.is_constant()});
+  return static_cast<int>(step_.buffers.size()) - 1;
+}
+
+void Lowering::store(int node, int buffer, const Size& offset, bool per_element) {
+  const int operand = operand_for(buffer);
+  region().operands[operand].written = true;
+  region().operands[operand].constant = false;
+  region().stores.push_back({node, operand, offset, per_element});
+}
+
+ComputeStep Lowering::finish() {
+  remove_dead_nodes(region());
+  for (const auto& [id, origin] : origins_) {
+    if (std::ranges::find(step_.origins, origin) == step_.origins.end()) {
+      step_.origins.push_back(origin);
+    }
+  }
+  return std::move(step_);
+}
+
+int Lowering::lower(Value value, const Index& index, const std::vector<Size>& guards) {
+  const auto member = members_.find(value);
+  std::string key = text("{}.{}", value.instruction().id, value.index());
+  if (member == members_.end()) key += format_shape(index) + format_shape(guards);
+  if (const auto found = lowered_.find(key); found != lowered_.end()) return found->second;
+
+  int node = 0;
+  const auto* constant = value.as<Constant>();
+  if (constant != nullptr && constant->value.count() == 1) {
+    node = builder_.constant(value.element(), constant->value.get(0));
+  } else if (member != members_.end()) {
+    node = compute(value, member->second, {});
+  } else {
+    if (constant != nullptr && !memory_.placements.contains(value)) {
+      const Tensor& tensor = constant->value;
+      memory_.placements[value] = {
+          memory_.add({Buffer::Kind::weight, tensor.type(), tensor.count(), tensor}),
+          row_major_offset(value.shape())};
+    }
+    const auto placed = memory_.placements.find(value);
+    node = placed == memory_.placements.end()
+               ? compute(value, index, guards)
+               : builder_.load(operand_for(placed->second.buffer),
+                               placed->second.layout.substitute(AtomKind::axis, index), guards);
+  }
+  return lowered_[key] = node;
+}
+
+int Lowering::compute(Value value, const Index& index, const std::vector<Size>& guards) {
+  const Instruction& instruction = value.instruction();
+  const Op& op = instruction.op;
+  if (instruction.origin && !is_any<Reshape, Transpose, Broadcast, Sizes, Iota>(op)) {
+    origins_[instruction.id] = instruction.origin;
+  }
+  if (is_view(op)) {
+    return lower(value.operand(0), operand_index(op, value.operand(0).shape(), index), guards);
+  }
+  if (is_any<Map>(op)) return map(value, index, guards);
+  if (is_any<Pad>(op)) return pad(value, index, guards);
+  if (is_any<Concat>(op)) return concat(value, index, guards);
+  if (is_any<Gather>(op)) return gather(value, index, guards);
+  if (is_any<Stored>(op)) return lower(value.operand(0), index, guards);
+  if (is_any<Cast>(op))
+    return builder_.cast(lower(value.operand(0), index, guards), value.element());
+  if (const auto* iota = value.as<Iota>()) return builder_.index(index[iota->axis]);
+  if (const auto* reduce = value.as<Reduce>()) {
+    return builder_.reduce(reduce->fn, lower(value.operand(0), domain_));
+  }
+  if (is_any<Bitcast>(op)) {
+    const Value x = value.operand(0);
+    int bits = lower(x, index, guards);
+    if (region().nodes[bits].type != x.element()) {
+      bits = builder_.add({.kind = Node::Kind::cast, .type = x.element(), .args = {bits}});
+    }
+    return builder_.add({.kind = Node::Kind::bitcast, .type = value.element(), .args = {bits}});
+  }
+  if (const auto* sizes = value.as<Sizes>()) {
+    const Size position = linearize(index, value.shape());
+    int node = builder_.index(sizes->values.back());
+    for (auto i = std::ssize(sizes->values) - 2; i >= 0; --i) {
+      node = choose({Size(i) - position}, builder_.index(sizes->values[i]), node);
+    }
+    return builder_.cast(node, sizes->type);
+  }
+  ensure(members_.contains(value), "an anchor is used before it is computed");
+  return builder_.add(
+      {.kind = Node::Kind::anchor, .type = value.element(), .origin = instruction.origin});
+}
+
+std::optional<Size> Lowering::as_size(int node) const {
+  constexpr int64_t kMostFolded = int64_t{1} << 30;
+  const Node& source = step_.region.nodes[node];
+  if (source.kind == Node::Kind::index) return source.expression;
+  const bool small_integer = source.kind == Node::Kind::constant && source.type == DataType::i64 &&
+                             source.literal.i > -kMostFolded && source.literal.i < kMostFolded;
+  return small_integer ? std::optional<Size>(source.literal.i) : std::nullopt;
+}
+
+int Lowering::map(Value value, const Index& index, const std::vector<Size>& guards) {
+  std::vector<int> args;
+  for (const Value operand : value.instruction().operands) {
+    args.push_back(lower(operand, index, guards));
+  }
+  const Fn fn = value.as<Map>()->fn;
+  // Sums of indices stay expressions, so that a gather by them is a plain strided load.
+  if (const auto a = as_size(args.front()), b = as_size(args.back()); a && b) {
+    if (fn == Fn::add) return builder_.index(*a + *b);
+    if (fn == Fn::sub) return builder_.index(*a - *b);
+  }
+  return builder_.apply(fn, std::move(args));
+}
+
+int Lowering::choose(const std::vector<Size>& condition, int then, int otherwise) {
+  const int holds =
+      builder_.add({.kind = Node::Kind::within, .type = DataType::boolean, .guards = condition});
+  return builder_.apply(Fn::select, {holds, then, otherwise});
+}
+
+int Lowering::pad(Value value, const Index& index, const std::vector<Size>& guards) {
+  const Pad& amounts = *value.as<Pad>();
+  const Value x = value.operand(0);
+  Index inner;
+  std::vector<Size> inside;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Size& position = inner.emplace_back(index[axis] - amounts.before[axis]);
+    if (amounts.before[axis].range().max > 0) inside.push_back(position);
+    if (amounts.after[axis].range().max > 0) inside.push_back(x.dim(axis) - 1 - position);
+  }
+  const int element = lower(x, inner, joined(guards, inside));
+  const int fill = lower(value.operand(1), {}, guards);
+  const Node& filler = region().nodes[fill];
+  const Node& source = region().nodes[element];
+  // A load is zero where its own guards fail.
+  const bool implicit = filler.kind == Node::Kind::constant && filler.literal.i == 0 &&
+                        source.kind == Node::Kind::load;
+  return implicit ? element : choose(inside, element, fill);
+}
+
+int Lowering::concat(Value value, const Index& index, const std::vector<Size>& guards) {
+  const int64_t axis = value.as<Concat>()->axis;
+  const std::vector<Value>& parts = value.instruction().operands;
+  Index inner = index;
+  std::optional<int> result;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    std::vector<Size> inside;
+    if (i > 0) inside.push_back(inner[axis]);
+    if (i + 1 < parts.size()) inside.push_back(parts[i].dim(axis) - 1 - inner[axis]);
+    const bool missed =
+        std::ranges::any_of(inside, [](const Size& guard) { return guard.range().max < 0; });
+    if (!missed) {
+      const int part = lower(parts[i], inner, joined(guards, inside));
+      result = result ? choose({inner[axis]}, part, *result) : part;
+    }
+    inner[axis] = inner[axis] - parts[i].dim(axis);
+  }
+  return result ? *result : builder_.constant(value.element(), make_scalar(value.element(), 0));
+}
+
+int Lowering::gather(Value value, const Index& index, std::vector<Size> guards) {
+  const Value data = value.operand(0);
+  Index source;
+  std::vector<Size> nonempty;
+  size_t next = 1;
+  for (const int64_t from : value.as<Gather>()->from) {
+    if (from != kIndexed) {
+      source.push_back(index[from]);
+      continue;
+    }
+    const Size extent = data.dim(std::ssize(source));
+    const int position = lower(value.operand(next++), index, guards);
+    const auto known = as_size(position);
+    if (known && provably_nonnegative(*known) && provably_at_most(*known + 1, extent)) {
+      source.push_back(*known);
+      continue;
+    }
+    const int subscript = builder_.add({.kind = Node::Kind::subscript,
+                                        .type = DataType::i64,
+                                        .args = {position},
+                                        .expression = extent,
+                                        .guards = guards,
+                                        .origin = value.instruction().origin});
+    // Its extent is never given as 1, which would make it a constant and its check dead.
+    source.push_back(Size::variable(AtomKind::subscript, subscript, extent == 1 ? 2 : extent));
+    nonempty.push_back(extent - 1);
+  }
+  return lower(data, source, joined(std::move(guards), nonempty));
+}
+
+}  // namespace burnish

@@ -1,0 +1,62 @@
+// Turns values into the scalar program of one region.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "ir/program.h"
+
+namespace burnish {
+
+/// Where a value lies in memory.
+struct Placement {
+  int buffer = 0;
+  /// The offset, over the value's axis placeholders.
+  Size layout;
+};
+
+/// The buffers of a program, and the values that have been written to them so far.
+struct Memory {
+  std::vector<Buffer>& buffers;
+  std::unordered_map<Value, Placement> placements;
+
+  int add(Buffer buffer);
+};
+
+class Lowering {
+ public:
+  Lowering(Memory& memory, Shape outer, Shape reduced = {});
+
+  Region& region() { return step_.region; }
+  /// Makes `value` part of the region's own group, computed once at `index`.
+  void add_member(Value value, Index index) { members_[value] = std::move(index); }
+  /// The index of what the group's reductions reduce.
+  void set_domain(Index index) { domain_ = std::move(index); }
+
+  /// The node for `value` at `index`. Where a guard fails its value does not matter.
+  int lower(Value value, const Index& index, const std::vector<Size>& guards = {});
+  void store(int node, int buffer, const Size& offset, bool per_element);
+  int operand_for(int buffer);
+  int buffer_of(int operand) const { return step_.buffers[operand]; }
+
+  ComputeStep finish();
+
+ private:
+  int compute(Value value, const Index& index, const std::vector<Size>& guards);
+  int map(Value value, const Index& index, const std::vector<Size>& guards);
+  int choose(const std::vector<Size>& condition, int then, int otherwise);
+  int pad(Value value, const Index& index, const std::vector<Size>& guards);
+  int concat(Value value, const Index& index, const std::vector<Size>& guards);
+  int gather(Value value, const Index& index, std::vector<Size> guards);
+  std::optional<Size> as_size(int node) const;
+
+  Memory& memory_;
+  ComputeStep step_;
+  RegionBuilder builder_{step_.region};
+  Index domain_;
+  std::unordered_map<Value, Index> members_;
+  std::unordered_map<std::string, int> lowered_;
+  std::map<int, Origin> origins_;
+};
+
+}  // namespace burnish

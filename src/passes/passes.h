@@ -1,0 +1,27 @@
+// Graph to graph, in the order that `optimize` runs them.
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+
+namespace burnish {
+
+/// What the passes need to know of the device.
+struct PassOptions {
+  /// f16 or bf16, if matrix work may be narrowed.
+  std::optional<DataType> narrow;
+  /// Whether the back end has kernels for Attention.
+  bool fused_attention = false;
+  /// Whether to reshape matrix work for tensor cores, which want wide, aligned rows.
+  bool tensor_cores = false;
+};
+
+void optimize(Module& module, const PassOptions& options);
+
+/// Algebra that helps every back end.
+void simplify(Module& module);
+/// Spells out each Softmax. Fusion needs this.
+void decompose(Module& module);
+
+}  // namespace burnish

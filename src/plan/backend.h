@@ -1,0 +1,144 @@
+// What a back end offers: memory, a stream, and tactics that turn regions into kernels.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "burnish/burnish.h"
+#include "ir/region.h"
+
+namespace burnish {
+
+class Stream;
+
+/// A point in a stream's work.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual void record(Stream& stream) = 0;
+  /// Makes later work of `stream` wait for this point.
+  virtual void block(Stream& stream) = 0;
+  virtual void synchronize() = 0;
+  /// Both must have been reached.
+  virtual double milliseconds_since(const Event& earlier) const = 0;
+};
+
+/// An ordered queue of work, for one thread at a time. On the CPU, work is done at once.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  /// Either side may be host or device memory. Host memory from `allocate_pinned` must stay as it
+  /// is until the stream gets there; any other has been read or written when this returns.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
+  virtual void synchronize() = 0;
+
+  /// The cudaStream_t that work goes to, or null on the CPU.
+  virtual void* handle() const { return nullptr; }
+  /// Sends later work to a caller's stream, or to the stream's own if `handle` is null.
+  virtual void redirect(void* /*handle*/) {}
+
+  /// Calls `launches`, or replays what it did when it was last called with the same key.
+  virtual void replay(std::span<const int64_t> /*key*/, const std::function<void()>& launches) {
+    launches();
+  }
+  /// The milliseconds that `launches` takes once warm.
+  virtual double measure(const std::function<void()>& launches) = 0;
+};
+
+/// The arguments of one run of a kernel.
+struct Launch {
+  Stream& stream;
+  /// One for each operand of the region. Device memory is aligned to 16 bytes or more.
+  std::span<void* const> operands;
+  std::span<const int64_t> symbols;
+  void* scratch = nullptr;
+  /// Where a kernel that meets an index out of range writes `fault_base` + the id of the node.
+  int64_t* fault = nullptr;
+  int64_t fault_base = 0;
+};
+
+/// One way to compute one region. Once loaded and packed it is shared between threads.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  /// Called once, after Backend::compile. Throws an Error if the kernel cannot be had.
+  virtual void load() {}
+  virtual Size scratch_bytes() const { return 0; }
+
+  /// Whether it keeps its own copy of this constant operand, which `launch` is then not given.
+  virtual bool packs(int /*operand*/) const { return false; }
+  /// Makes those copies. Only constant operands are set, and only for the length of the call.
+  virtual void pack(std::span<void* const> /*operands*/, Stream& /*stream*/) {}
+
+  /// Not called when the region's outer loops are empty.
+  virtual void launch(const Launch& launch) const = 0;
+};
+
+/// A tactic's parameters. It is plain data, which timing caches and engine files keep.
+using Config = std::vector<int64_t>;
+
+struct Offer {
+  /// Most promising first.
+  std::vector<Config> configs;
+  /// Why there are none. Empty if the region is not this tactic's kind of work at all.
+  std::string declined;
+
+  static Offer decline(std::string reason) { return {{}, std::move(reason)}; }
+};
+
+class Tactic {
+ public:
+  virtual ~Tactic() = default;
+  virtual std::string_view name() const = 0;
+  virtual Offer offer(const Region& region) = 0;
+  /// `config` was offered for an equal region, perhaps in another process.
+  virtual std::unique_ptr<Kernel> make(const Region& region, const Config& config) = 0;
+};
+
+/// The build options that tactics obey.
+struct TacticOptions {
+  bool tf32 = true;
+  size_t workspace = SIZE_MAX;
+  int optimization_level = 3;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// For people: "NVIDIA H100 80GB HBM3 (sm_90)".
+  virtual std::string description() const = 0;
+  /// Choices and binaries carry over between back ends with the same target.
+  virtual std::string target() const = 0;
+  virtual bool uses_host_memory() const = 0;
+
+  /// Uninitialised, and aligned to 64 bytes or more. Throws an Error when memory runs out.
+  virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
+  /// Host memory that kernels can also address.
+  virtual std::shared_ptr<void> allocate_pinned(size_t bytes) = 0;
+  virtual std::unique_ptr<Stream> make_stream() = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  /// See ViewFilter.
+  virtual bool accepts(const Op& op, size_t position, const View& view, bool constant) const = 0;
+  /// Most promising first. The last is the generic tactic: its first config suits any region.
+  virtual std::span<const std::unique_ptr<Tactic>> tactics() = 0;
+  /// How many multiplications the generic tactic may spend on checking one region's candidates.
+  virtual int64_t checking_budget() const { return kUnbounded; }
+  /// How much data it takes to push weights out of the device's cache; 0 if timing need not.
+  virtual size_t cache_bytes() const { return 0; }
+
+  /// Compiles, side by side, the code of all kernels made since the last call.
+  virtual void compile(const Progress& /*progress*/) {}
+  /// Whether `compile` has work to do.
+  virtual bool needs_compiling() const { return false; }
+  /// The machine code of the kernels that are alive, for `restore_binaries` in another process.
+  virtual std::string save_binaries() const { return {}; }
+  virtual void restore_binaries(std::string_view /*saved*/) {}
+};
+
+}  // namespace burnish

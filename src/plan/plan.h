@@ -1,0 +1,32 @@
+// A program made ready to run on one back end: kernels chosen, weights in place, memory laid out.
+#pragma once
+
+#include "plan/tuner.h"
+
+namespace burnish {
+
+struct Plan {
+  std::shared_ptr<Backend> backend;
+  Program program;
+  Tuning tuning;
+  /// By buffer: the constants that a run reads. Others are null.
+  std::vector<std::shared_ptr<const void>> constants;
+  /// By step id: the temporary buffer that is its kernel's scratch memory, if it has any.
+  std::vector<std::optional<int>> scratch;
+  /// By buffer. A temporary whose size has no bound has no offset, and comes from a pool.
+  std::vector<std::optional<size_t>> arena_offsets;
+  size_t arena_bytes = 0;
+};
+
+Plan make_plan(Program program, std::shared_ptr<Backend> backend, const TuningRequest& request);
+
+/// Fills `plan.constants`, and lets kernels pack theirs. Weights go through one at a time, so that
+/// little more than the finished ones is ever in memory.
+void prepare_weights(Plan& plan);
+
+/// Kernels report a fault as this base plus a node's id.
+constexpr int64_t fault_base(int step_id) { return (int64_t{step_id} + 1) << 32; }
+/// Throws the Error for a fault that a kernel of `plan` reported, if `fault` is not 0.
+void raise_fault(const Plan& plan, int64_t fault);
+
+}  // namespace burnish

@@ -1,0 +1,82 @@
+#include "plan/timing_cache.h"
+
+#include "support/error.h"
+#include "support/file.h"
+#include "support/log.h"
+#include "support/record.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::string_view kSignature = "burnish timing cache 1";
+
+}  // namespace
+
+std::string Choice::str() const {
+  return config.empty() ? tactic : text("{}[{}]", tactic, join(config, ","));
+}
+
+const Choice* TimingCache::find(const std::string& key) const {
+  const auto found = choices_.find(key);
+  return found == choices_.end() ? nullptr : &found->second;
+}
+
+void TimingCache::merge(const TimingCache& other) {
+  for (const auto& [key, choice] : other.choices_) choices_[key] = choice;
+}
+
+std::string TimingCache::serialize() const {
+  RecordWriter entries;
+  for (const auto& [key, choice] : choices_) {
+    entries.string(key);
+    entries.string(choice.tactic);
+    entries.integers(choice.config);
+  }
+  RecordWriter file;
+  file.string(kSignature);
+  file.integer(static_cast<int64_t>(checksum(entries.bytes())));
+  file.string(entries.bytes());
+  return file.bytes();
+}
+
+TimingCache TimingCache::parse(std::string_view bytes) {
+  RecordReader file(bytes);
+  if (file.string() != kSignature) throw Error("it is not a burnish timing cache");
+  const auto expected = static_cast<uint64_t>(file.integer());
+  const std::string_view body = file.string();
+  if (checksum(body) != expected) throw Error("its checksum is wrong");
+  TimingCache cache;
+  for (RecordReader entries(body); !entries.done();) {
+    Choice& choice = cache.choices_[std::string(entries.string())];
+    choice.tactic = entries.string();
+    choice.config = entries.integers();
+  }
+  return cache;
+}
+
+TimingCache TimingCache::read(const std::string& path) {
+  if (!file_exists(path)) return {};
+  try {
+    const Bytes bytes = map_file(path, "timing cache");
+    return bytes.size() == 0 ? TimingCache() : parse(bytes.view());
+  } catch (const Error& error) {
+    log_at(Severity::warning, "ignoring the timing cache '{}': {}", path, error.cause());
+    return {};
+  }
+}
+
+void TimingCache::add_to_file(const std::string& path) const {
+  TimingCache merged;
+  try {
+    merged = parse(map_file(path, "timing cache").view());
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `read` has warned of any damage
+  }
+  merged.merge(*this);
+  try {
+    write_file(path, merged.serialize());
+  } catch (const Error& error) {
+    log_at(Severity::warning, "the timing cache was not saved: {}", error.cause());
+  }
+}
+
+}  // namespace burnish

@@ -1,0 +1,208 @@
+#include "plan/tuner.h"
+
+#include <algorithm>
+
+#include "plan/trial.h"
+#include "support/debug.h"
+#include "support/error.h"
+#include "support/log.h"
+
+namespace burnish {
+namespace {
+
+struct Candidate {
+  Choice choice;
+  std::unique_ptr<Kernel> kernel;
+};
+
+/// Steps whose regions are equal.
+struct Problem {
+  std::string key;
+  std::vector<const ComputeStep*> steps;
+  bool timed = false;
+  bool from_cache = false;
+  std::vector<Candidate> candidates;
+  std::unique_ptr<Kernel> baseline;
+
+  const Region& region() const { return steps[0]->region; }
+};
+
+Error missing_plan() {
+  return Error("the engine has no complete plan for this device, and replanning is turned off",
+               "load it once with replanning allowed, and save it again");
+}
+
+class Tuner {
+ public:
+  Tuner(Backend& backend, const TuningRequest& request) : backend_(backend), request_(request) {}
+
+  Tuning run(std::span<const ComputeStep* const> steps, size_t timed_from) {
+    std::vector<Problem> problems = distinct_problems(steps, timed_from);
+    for (Problem& problem : problems) {
+      if (!recall(problem)) gather(problem);
+    }
+    compile();
+    Tuning tuning;
+    tuning.steps.resize(steps.size());
+    for (size_t i = 0; i < problems.size(); ++i) {
+      if (request_.progress) request_.progress("Timing tactics", i, problems.size());
+      Problem& problem = problems[i];
+      const Candidate winner = pick(problem);
+      tuning.choices.set(problem.key, winner.choice);
+      for (const ComputeStep* step : problem.steps) {
+        TunedStep& tuned = tuning.steps[step->id];
+        tuned = {winner.choice, make(step->region, winner.choice)};
+        tuned.kernel->load();
+      }
+      problem = {};
+    }
+    if (request_.progress) request_.progress("Timing tactics", problems.size(), problems.size());
+    return tuning;
+  }
+
+ private:
+  Tactic& generic() const { return *backend_.tactics().back(); }
+
+  std::vector<Problem> distinct_problems(std::span<const ComputeStep* const> steps,
+                                         size_t timed_from) const {
+    const std::string context = text("{} tf32={} workspace={}\n", backend_.target(),
+                                     request_.options.tf32, request_.options.workspace);
+    std::vector<Problem> problems;
+    std::map<std::string, size_t> positions;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const std::string key = digest(context + steps[i]->region.str());
+      const auto [entry, fresh] = positions.try_emplace(key, problems.size());
+      if (fresh) problems.emplace_back().key = key;
+      problems[entry->second].steps.push_back(steps[i]);
+      problems[entry->second].timed |= i >= timed_from && request_.options.optimization_level > 0;
+    }
+    return problems;
+  }
+
+  std::unique_ptr<Kernel> make(const Region& region, const Choice& choice) const {
+    for (const auto& tactic : backend_.tactics()) {
+      if (tactic->name() == choice.tactic) return tactic->make(region, choice.config);
+    }
+    throw Error("this release has no such tactic");
+  }
+
+  void compile() {
+    if (!request_.may_compile && backend_.needs_compiling()) throw missing_plan();
+    backend_.compile(request_.progress);
+  }
+
+  static void reject(const Problem& problem, const Choice& choice, const Error& error) {
+    const std::string message =
+        text("{} is passed over for {}: {}", choice.str(), problem.steps[0]->name(), error.cause());
+    if (debug::strict()) throw Error(message + "\n" + problem.region().str());
+    log_message(Severity::verbose, message);
+  }
+
+  void add_candidate(Problem& problem, Choice choice) const {
+    try {
+      std::unique_ptr<Kernel> kernel = make(problem.region(), choice);
+      const auto scratch = static_cast<size_t>(kernel->scratch_bytes().range().max);
+      if (scratch > request_.options.workspace && choice.tactic != generic().name()) return;
+      problem.candidates.push_back({std::move(choice), std::move(kernel)});
+    } catch (const Error& error) {
+      reject(problem, choice, error);
+    }
+  }
+
+  bool recall(Problem& problem) const {
+    if (const Choice* choice = request_.known.find(problem.key)) add_candidate(problem, *choice);
+    return problem.from_cache = !problem.candidates.empty();
+  }
+
+  void gather(Problem& problem) const {
+    if (!request_.may_compile) throw missing_plan();
+    const Region& region = problem.region();
+    problem.timed = problem.timed && element_count(region.outer).usual() > 0;
+    for (const auto& tactic : backend_.tactics()) {
+      const bool is_generic = tactic.get() == &generic();
+      if (!is_generic && !debug::allows_tactic(tactic->name())) continue;
+      // The generic tactic has no chance against a real kernel for matrix work.
+      if (is_generic && region.anchor && problem.candidates.size() > 1) break;
+      const Offer offer = tactic->offer(region);
+      if (!offer.declined.empty()) {
+        log_at(Severity::verbose, "{} declines {}: {}", tactic->name(), problem.steps[0]->name(),
+               offer.declined);
+      }
+      for (const Config& config : offer.configs) {
+        add_candidate(problem, {std::string(tactic->name()), config});
+        if (!problem.timed && !problem.candidates.empty()) return;
+      }
+    }
+    if (problem.timed && problem.candidates.size() > 1) {
+      const Region sample = Trial::baseline_of(region, backend_);
+      problem.baseline = generic().make(sample, generic().offer(sample).configs.at(0));
+    }
+  }
+
+  Candidate pick(Problem& problem) {
+    std::erase_if(problem.candidates, [&](Candidate& candidate) {
+      try {
+        candidate.kernel->load();
+        return false;
+      } catch (const Error& error) {
+        reject(problem, candidate.choice, error);
+        return true;
+      }
+    });
+    if (problem.candidates.empty() && problem.from_cache) {
+      problem.from_cache = false;
+      gather(problem);
+      compile();
+      return pick(problem);
+    }
+    if (problem.baseline) keep_fastest(problem);
+    if (!problem.candidates.empty()) return std::move(problem.candidates[0]);
+
+    Candidate fallback{
+        {std::string(generic().name()), generic().offer(problem.region()).configs.at(0)}};
+    fallback.kernel = make(problem.region(), fallback.choice);
+    compile();
+    return fallback;
+  }
+
+  void keep_fastest(Problem& problem) {
+    if (!stream_) stream_ = backend_.make_stream();
+    Trial trial(backend_, *stream_, problem.region());
+    problem.baseline->load();
+    trial.learn(*problem.baseline);
+    std::vector<Candidate> fastest;
+    double best = 0;
+    std::string report;
+    for (Candidate& candidate : problem.candidates) {
+      try {
+        trial.check(*candidate.kernel);
+        const double time = trial.milliseconds(*candidate.kernel);
+        report += text("\n  {:9.2f} us  {}", time * 1000, candidate.choice.str());
+        if (fastest.empty() || time < best) {
+          best = time;
+          fastest.clear();
+          fastest.push_back(std::move(candidate));
+        }
+      } catch (const Error& error) {
+        reject(problem, candidate.choice, error);
+      }
+      candidate.kernel.reset();
+    }
+    log_at(Severity::verbose, "timed {} x {} {}:{}", problem.steps.size(), problem.steps[0]->name(),
+           format_shape(problem.region().outer), report);
+    problem.candidates = std::move(fastest);
+  }
+
+  Backend& backend_;
+  const TuningRequest& request_;
+  std::unique_ptr<Stream> stream_;
+};
+
+}  // namespace
+
+Tuning tune(std::span<const ComputeStep* const> steps, size_t timed_from, Backend& backend,
+            const TuningRequest& request) {
+  return Tuner(backend, request).run(steps, timed_from);
+}
+
+}  // namespace burnish

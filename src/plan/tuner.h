@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ir/program.h"
+#include "plan/timing_cache.h"
+
+namespace burnish {
+
+struct TunedStep {
+  Choice choice;
+  /// Loaded, but not packed.
+  std::unique_ptr<Kernel> kernel;
+};
+
+struct TuningRequest {
+  TacticOptions options;
+  /// Choices to reuse.
+  TimingCache known;
+  /// If false, a problem that `known` lacks, or code that must be compiled, is an Error.
+  bool may_compile = true;
+  Progress progress;
+};
+
+struct Tuning {
+  /// By the step's id.
+  std::vector<TunedStep> steps;
+  /// The choices that these steps use.
+  TimingCache choices;
+};
+
+/// Picks a kernel for each step. A candidate that declines, fails to compile or computes a wrong
+/// answer is passed over; the generic tactic remains.
+Tuning tune(std::span<const ComputeStep* const> steps, size_t timed_from, Backend& backend,
+            const TuningRequest& request);
+
+}  // namespace burnish

@@ -1,0 +1,123 @@
+#include <algorithm>
+
+#include "plan/plan.h"
+
+namespace burnish {
+namespace {
+
+class WeightLoader {
+ public:
+  explicit WeightLoader(Plan& plan)
+      : plan_(plan),
+        buffers_(plan.program.buffers),
+        backend_(*plan.backend),
+        stream_(backend_.make_stream()),
+        fault_(std::static_pointer_cast<int64_t>(backend_.allocate_pinned(sizeof(int64_t)))),
+        makers_(buffers_.size()),
+        claims_(buffers_.size()) {
+    *fault_ = 0;
+    plan.constants.resize(buffers_.size());
+    for (const ComputeStep& step : plan.program.preparation) {
+      for (size_t i = 0; i < step.buffers.size(); ++i) {
+        if (step.region.operands[i].written) makers_[step.buffers[i]] = &step;
+      }
+      claim(step);
+    }
+    for (const ComputeStep* step : plan.program.layers()) claim(*step);
+  }
+
+  void run() {
+    for (const Step& step : plan_.program.steps) {
+      if (const auto* read = std::get_if<ReadSizeStep>(&step)) {
+        ++claims_[read->buffer];
+        if (buffers_[read->buffer].is_constant()) make(read->buffer);
+      }
+    }
+    for (const ComputeStep* step : plan_.program.layers()) {
+      Kernel& kernel = *plan_.tuning.steps[step->id].kernel;
+      kernel.pack(constants_of(*step), *stream_);
+      for (int i = 0; i < std::ssize(step->buffers); ++i) {
+        if (step->region.operands[i].constant && kernel.packs(i)) release(step->buffers[i]);
+      }
+    }
+    stream_->synchronize();
+    raise_fault(plan_, *fault_);
+  }
+
+ private:
+  void claim(const ComputeStep& step) {
+    for (size_t i = 0; i < step.buffers.size(); ++i) {
+      if (step.region.operands[i].constant) ++claims_[step.buffers[i]];
+    }
+  }
+
+  void release(int buffer) {
+    if (--claims_[buffer] > 0) return;
+    stream_->synchronize();
+    plan_.constants[buffer].reset();
+  }
+
+  std::vector<void*> constants_of(const ComputeStep& step) {
+    std::vector<void*> operands(step.buffers.size());
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (step.region.operands[i].constant) operands[i] = make(step.buffers[i]);
+    }
+    return operands;
+  }
+
+  void* make(int buffer) {
+    if (!plan_.constants[buffer]) {
+      buffers_[buffer].kind == Buffer::Kind::weight ? upload(buffer) : compute(*makers_[buffer]);
+    }
+    return const_cast<void*>(plan_.constants[buffer].get());
+  }
+
+  void upload(int buffer) {
+    const Tensor& weight = buffers_[buffer].weight;
+    if (backend_.uses_host_memory()) {
+      const auto aligned = std::make_shared<const Tensor>(weight.aligned());
+      plan_.constants[buffer] = {aligned, aligned->data()};
+      return;
+    }
+    const std::shared_ptr<void> memory = backend_.allocate(weight.byte_count());
+    stream_->copy(memory.get(), weight.data(), weight.byte_count());
+    plan_.constants[buffer] = memory;
+  }
+
+  void compute(const ComputeStep& step) {
+    Kernel& kernel = *plan_.tuning.steps[step.id].kernel;
+    std::vector<void*> operands = constants_of(step);
+    kernel.pack(operands, *stream_);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (!step.region.operands[i].written) continue;
+      const auto memory = backend_.allocate(buffers_[step.buffers[i]].bytes().constant_term());
+      operands[i] = memory.get();
+      plan_.constants[step.buffers[i]] = memory;
+    }
+    const size_t scratch_bytes = kernel.scratch_bytes().constant_term();
+    const auto scratch = scratch_bytes > 0 ? backend_.allocate(scratch_bytes) : nullptr;
+    if (element_count(step.region.outer) != 0) {
+      kernel.launch({*stream_, operands, {}, scratch.get(), fault_.get(), fault_base(step.id)});
+    }
+    // Kernels read their constants early, without waiting for the kernel before them.
+    stream_->synchronize();
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (step.region.operands[i].constant) release(step.buffers[i]);
+    }
+  }
+
+  Plan& plan_;
+  const std::vector<Buffer>& buffers_;
+  Backend& backend_;
+  std::unique_ptr<Stream> stream_;
+  std::shared_ptr<int64_t> fault_;
+  std::vector<const ComputeStep*> makers_;
+  /// How many steps still need each constant. Those of a run never let go, unless they pack it.
+  std::vector<int> claims_;
+};
+
+}  // namespace
+
+void prepare_weights(Plan& plan) { WeightLoader(plan).run(); }
+
+}  // namespace burnish

@@ -1,0 +1,19 @@
+// Plain, slow evaluation of the IR. It is the oracle for everything else, so it shares no index
+// arithmetic with fusion.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace burnish::reference {
+
+/// One primitive whose sizes are all constant. An index out of range throws an Error.
+Tensor evaluate(const Op& op, std::span<const Tensor> operands, const Type& result);
+
+/// A whole module. `symbols` has the inputs' symbols bound, and receives the others.
+std::vector<Tensor> run(const Module& module, std::span<const Tensor> inputs,
+                        std::span<int64_t> symbols);
+
+}  // namespace burnish::reference

@@ -1,0 +1,22 @@
+// Every debugging switch. They are environment variables, for contributors, and carry no promise.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace burnish::debug {
+
+/// BURNISH_DUMP_IR=folder: writes the IR after each pass, the fused program and generated kernels.
+bool dumping();
+void dump(std::string_view name, std::string_view contents);
+
+/// BURNISH_SKIP_PASSES=a,b: leaves out these optional passes.
+bool skips_pass(std::string_view name);
+
+/// BURNISH_TACTICS=a,b: offers only tactics whose names start so, besides the generic one.
+bool allows_tactic(std::string_view name);
+
+/// BURNISH_STRICT=1: a candidate that fails to compile or computes a wrong answer fails the build.
+bool strict();
+
+}  // namespace burnish::debug

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "support/bytes.h"
+
+namespace burnish {
+
+/// Maps a whole regular file. `role` names it in errors: "model", "engine".
+Bytes map_file(const std::string& path, std::string_view role);
+
+/// Writes `parts` end to end. Readers see the old file or the new one, even after a crash.
+/// Missing folders are created.
+void write_file(const std::string& path, std::span<const std::string_view> parts);
+void write_file(const std::string& path, std::string_view contents);
+
+bool file_exists(const std::string& path);
+
+}  // namespace burnish

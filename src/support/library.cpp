@@ -1,0 +1,28 @@
+#include "support/library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include "support/error.h"
+
+namespace burnish {
+
+SharedLibrary::SharedLibrary(const std::vector<std::string>& names) {
+  std::string reason = "no library to load";
+  for (const std::string& name : names) {
+    handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ != nullptr) break;
+    reason = dlerror();
+  }
+  if (handle_ == nullptr) throw Error(reason);
+  const link_map* map = nullptr;
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) path_ = map->l_name;
+}
+
+void* SharedLibrary::address(const char* name) const {
+  void* found = dlsym(handle_, name);
+  if (found == nullptr) throw Error(text("{} has no function {}", path_, name));
+  return found;
+}
+
+}  // namespace burnish

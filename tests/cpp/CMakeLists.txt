@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(burnish_tests ${test_sources})
+target_link_libraries(burnish_tests PRIVATE burnish_core GTest::gtest_main)
+# Test bodies gain nothing from optimisation, and compile twice as fast without it.
+target_compile_options(burnish_tests PRIVATE -O0)
+add_test(NAME burnish_tests COMMAND burnish_tests)
+
+add_executable(run_case run_case.cpp)
+target_link_libraries(run_case PRIVATE burnish_core)

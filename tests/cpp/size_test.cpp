@@ -1,0 +1,83 @@
+#include "ir/size.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <random>
+
+namespace burnish {
+namespace {
+
+Size index(int id, const Size& extent) { return Size::variable(AtomKind::index, id, extent); }
+
+TEST(Size, SplittingAndJoiningAnIndexCancels) {
+  const Size rows = Size::symbol(0, {1, 512}, 8);
+  const Size columns = floor_div(Size::symbol(1, {2, 512}, 8) - 1, 2) + 1;
+  const Shape shape{rows, columns, 64};
+  const std::vector<Size> position = variables(AtomKind::index, shape);
+  EXPECT_EQ(delinearize(linearize(position, shape), shape), position);
+  const Size flat = index(0, element_count(shape));
+  EXPECT_EQ(linearize(delinearize(flat, shape), shape), flat);
+}
+
+TEST(Size, LanesOfAVectorShareTheirQuotient) {
+  const Size vector = index(0, 96);
+  EXPECT_EQ(floor_div(vector * 8 + index(1, 8), 64), floor_div(vector, 8));
+}
+
+TEST(Size, ExtremaFoldByRangeAndByCases) {
+  const Size a = Size::symbol(0, {1, 32}, 1);
+  const Size b = Size::symbol(1, {1, kUnbounded}, 1);
+  EXPECT_EQ(minimum(b, kUnbounded), b);
+  EXPECT_EQ(minimum(a, a * b), a);
+  EXPECT_EQ(maximum(maximum(a, b), a), maximum(a, b));
+  EXPECT_EQ(equal(a, -1), 0);
+  EXPECT_FALSE(provably_at_most(a, b));
+}
+
+/// A random expression, with the value that plain integer arithmetic gives it.
+struct Sample {
+  Size size;
+  int64_t value = 0;
+};
+
+Sample random_sample(std::minstd_rand& random, std::span<const Sample> leaves, int depth) {
+  if (depth == 0) {
+    const auto constant = static_cast<int64_t>(random() % 13) - 4;
+    return random() % 3 == 0 ? Sample{constant, constant} : leaves[random() % leaves.size()];
+  }
+  const Sample a = random_sample(random, leaves, depth - 1);
+  const Sample b = random_sample(random, leaves, static_cast<int>(random() % depth));
+  switch (random() % 7) {
+    case 0: return {a.size - b.size, a.value - b.value};
+    case 1: return {a.size * b.size, a.value * b.value};
+    case 2: return {minimum(a.size, b.size), std::min(a.value, b.value)};
+    case 3: return {maximum(a.size, b.size), std::max(a.value, b.value)};
+    case 4:
+    case 5:
+      if (b.size.range().min > 0) {
+        return {floor_div(a.size, b.size), (a.value / b.value) - (a.value % b.value < 0 ? 1 : 0)};
+      }
+      [[fallthrough]];
+    default: return {a.size + b.size, a.value + b.value};
+  }
+}
+
+TEST(Size, SimplifyingKeepsTheValueOfRandomExpressions) {
+  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  const Size n = Size::symbol(0, {1, 9}, 1);
+  const Size m = Size::symbol(1, {0, kUnbounded}, 1);
+  const auto draw = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
+  for (int trial = 0; trial < 20000; ++trial) {
+    const std::array<int64_t, 2> symbols{1 + draw(9), draw(7)};
+    const std::array<int64_t, 2> indices{draw(symbols[0]), draw(4)};
+    const std::array<Sample, 4> leaves{
+        {{n, symbols[0]}, {m, symbols[1]}, {index(0, n), indices[0]}, {index(1, 4), indices[1]}}};
+    const Sample sample = random_sample(random, leaves, 1 + (trial % 4));
+    ASSERT_EQ(sample.size.evaluate(symbols, indices), sample.value) << sample.size.str();
+    ASSERT_TRUE(sample.size.range().contains(sample.value)) << sample.size.str();
+  }
+}
+
+}  // namespace
+}  // namespace burnish
