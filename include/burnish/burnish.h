@@ -68,6 +68,8 @@ struct TensorInfo {
   ShapeRange range;
   /// For an input that indexes a table, the table's length: values below it are valid.
   std::optional<int64_t> index_limit;
+  /// For an input that decides sizes or steers control flow, the values it was built for.
+  std::optional<ShapeRange> values;
 };
 
 /// A dense row-major tensor in memory that belongs to someone else.
@@ -137,13 +139,21 @@ class BURNISH_API Context {
 
   /// Starts a run on a cudaStream_t, or on the context's own stream if it is null (pass
   /// cudaStreamLegacy for the default stream). On the CPU the run is finished on return.
+  /// Runs share the context's memory, so one on another stream must be ordered after the last.
   void enqueue(void* stream = nullptr);
+
+  /// The context's own cudaStream_t, or null on the CPU.
+  void* stream() const;
 
   /// Waits for the last run, and throws if it met bad data, such as an index out of range.
   void synchronize();
 
   /// An output of the last run, where it was written. It is valid until the next run.
   TensorView output(std::string_view name) const;
+
+  /// Keeps an output that the context placed valid for as long as the result is held: later runs
+  /// write elsewhere. Before letting go, finish any work on it outside the default stream.
+  std::shared_ptr<void> keep_output(std::string_view name);
 
   /// Waits for the last run, then copies an output to host memory of its size.
   void read_output(std::string_view name, void* host_data);
@@ -153,6 +163,10 @@ class BURNISH_API Context {
 
   /// CUDA graphs are on at the start.
   void use_cuda_graphs(bool enabled);
+
+  /// `check` is called on the running thread as a model's loops turn, and may throw to stop the
+  /// run. The context stays usable.
+  void set_interrupt_check(std::function<void()> check);
 
   struct Impl;
 

@@ -2,9 +2,11 @@
 #include <algorithm>
 
 #include "engine/engine_impl.h"
+#include "engine/output_memory.h"
 #include "plan/executor.h"
 #include "reference/evaluate.h"
 #include "support/error.h"
+#include "support/interrupt.h"
 
 namespace burnish {
 namespace {
@@ -19,7 +21,7 @@ struct OutputBinding {
   void* data = nullptr;
   size_t capacity = 0;
   Location location = Location::device;
-  GrowingBuffer staging;
+  OutputMemory staging;
   /// Where the last run computed it, and its size.
   void* computed_at = nullptr;
   size_t bytes = 0;
@@ -68,6 +70,7 @@ struct Context::Impl {
       : engine(std::move(shared)),
         backend(*engine->backend),
         stream(backend.make_stream()),
+        own_stream(stream->handle()),
         inputs(engine->inputs.size()),
         outputs(engine->outputs.size()),
         symbols(engine->module.symbol_count) {
@@ -134,6 +137,7 @@ struct Context::Impl {
   }
 
   void run(std::vector<double>* milliseconds) {
+    const InterruptScope interruptible(interrupt_check);
     has_outputs = false;
     bind_symbols();
     addresses.clear();
@@ -172,6 +176,8 @@ struct Context::Impl {
   std::shared_ptr<const Engine::Impl> engine;
   Backend& backend;
   std::unique_ptr<Stream> stream;
+  void* own_stream;
+  std::function<void()> interrupt_check;
   std::optional<Executor> executor;
   std::vector<InputBinding> inputs;
   std::vector<OutputBinding> outputs;
@@ -224,6 +230,8 @@ void Context::enqueue(void* stream) {
   impl_->run(nullptr);
 }
 
+void* Context::stream() const { return impl_->own_stream; }
+
 void Context::synchronize() { impl_->synchronize(); }
 
 TensorView Context::output(std::string_view name) const {
@@ -232,6 +240,15 @@ TensorView Context::output(std::string_view name) const {
   const Value result = impl_->engine->module.body.results[position];
   return {result.element(), evaluate(result.shape(), impl_->run_symbols),
           output.data != nullptr ? output.data : output.computed_at};
+}
+
+std::shared_ptr<void> Context::keep_output(std::string_view name) {
+  OutputBinding& output = impl_->outputs[impl_->finished_output(name)];
+  if (output.data != nullptr) {
+    throw Error(text("output '{}' is in the caller's own buffer", name),
+                "keep that buffer, or call set_output with a null pointer before the run");
+  }
+  return output.staging.share(impl_->engine->backend);
 }
 
 void Context::read_output(std::string_view name, void* host_data) {
@@ -250,6 +267,10 @@ std::vector<double> Context::profile() {
 
 void Context::use_cuda_graphs(bool enabled) {
   if (impl_->executor) impl_->executor->use_graphs = enabled;
+}
+
+void Context::set_interrupt_check(std::function<void()> check) {
+  impl_->interrupt_check = std::move(check);
 }
 
 }  // namespace burnish

@@ -1,0 +1,57 @@
+#include "engine/output_memory.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace burnish {
+namespace {
+
+// Enough for a caller who holds the last two results while asking for the next.
+constexpr size_t kMostBlocks = 3;
+
+// Frameworks free a tensor while their kernels on the default stream may still be reading it.
+void wait_for_default_stream(Backend& backend, Stream& stream) {
+  void* const current = stream.handle();
+  if (current == nullptr) return;
+  constexpr uintptr_t kLegacyStream = 1;
+  const std::unique_ptr<Event> event = backend.make_event();
+  stream.redirect(reinterpret_cast<void*>(kLegacyStream));
+  event->record(stream);
+  stream.redirect(current);
+  event->block(stream);
+}
+
+}  // namespace
+
+void* OutputMemory::reserve(size_t bytes, Backend& backend, Stream& stream) {
+  auto free = std::ranges::find_if(blocks_, [](const auto& block) { return block->keepers == 0; });
+  if (free == blocks_.end()) {
+    if (blocks_.size() == kMostBlocks) blocks_.pop_back();
+    free = blocks_.insert(blocks_.end(), std::make_shared<Block>());
+  }
+  std::rotate(blocks_.begin(), free, free + 1);
+  Block& block = *blocks_.front();
+  if (std::exchange(block.was_shared, false)) wait_for_default_stream(backend, stream);
+  if (!block.memory || bytes > block.capacity) {
+    if (block.memory) stream.synchronize();
+    block.memory.reset();
+    const size_t wanted = std::max(bytes, std::exchange(block.capacity, 0) * 3 / 2);
+    block.memory = backend.allocate(wanted);
+    block.capacity = wanted;
+  }
+  return block.memory.get();
+}
+
+std::shared_ptr<void> OutputMemory::share(std::shared_ptr<Backend> backend) {
+  std::shared_ptr<Block> block = blocks_.front();
+  block->was_shared = true;
+  ++block->keepers;
+  void* const data = block->memory.get();
+  return {data, [block = std::move(block), backend = std::move(backend)](void*) mutable {
+            --block->keepers;
+            block.reset();
+            backend.reset();
+          }};
+}
+
+}  // namespace burnish

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <atomic>
+
+#include "plan/backend.h"
+
+namespace burnish {
+
+/// Where a context puts one output. A block that the caller keeps is left alone, and is used again
+/// once let go, so that a steady run neither allocates nor meets new addresses.
+class OutputMemory {
+ public:
+  void* reserve(size_t bytes, Backend& backend, Stream& stream);
+  /// The block last reserved. It may outlive the engine, so it holds on to `backend`.
+  std::shared_ptr<void> share(std::shared_ptr<Backend> backend);
+
+ private:
+  struct Block {
+    std::shared_ptr<void> memory;
+    size_t capacity = 0;
+    bool was_shared = false;
+    std::atomic<int> keepers = 0;
+  };
+
+  /// The most recently used comes first.
+  std::vector<std::shared_ptr<Block>> blocks_;
+};
+
+}  // namespace burnish
