@@ -41,6 +41,38 @@ bool occurs(const Atom& atom, const Size& size) {
   return found;
 }
 
+constexpr int kDeepestTrace = 8;
+
+Value trace_element(Builder& b, Value value, int64_t position, int depth) {
+  if (value.rank() == 0) return value;
+  const Op& op = value.op();
+  if (is_any<Reshape>(op)) return trace_element(b, value.operand(0), position, depth);
+  if (is_any<Broadcast>(op) && element_count(value.operand(0).shape()) == 1) {
+    return trace_element(b, value.operand(0), 0, depth);
+  }
+  if (const auto* slice = value.as<Slice>(); slice != nullptr && value.rank() == 1) {
+    const auto source = (slice->starts[0] + slice->steps[0] * position).constant();
+    if (source && value.operand(0).dim(0).is_constant()) {
+      return trace_element(b, value.operand(0), *source, depth);
+    }
+  }
+  if (is_any<Concat>(op) && value.rank() == 1) {
+    int64_t within = position;
+    for (const Value part : value.instruction().operands) {
+      const auto length = b.canonical(part.dim(0)).constant();
+      if (!length) break;
+      if (within < *length) return trace_element(b, part, within, depth);
+      within -= *length;
+    }
+  }
+  if (is_elementwise(op) && depth > 0) {
+    std::vector<Value> operands = value.instruction().operands;
+    for (Value& operand : operands) operand = trace_element(b, operand, position, depth - 1);
+    return b.emit(op, std::move(operands));
+  }
+  return b.reshape(b.slice(b.reshape(value, {element_count(value.shape())}), 0, position, 1), {});
+}
+
 }  // namespace
 
 Builder::Builder(Module& module, Evaluator evaluator)
@@ -158,6 +190,10 @@ void Builder::learn_equal(const Size& difference) {
   if (best) block_.facts.push_back(*best);
 }
 
+Value Builder::element(Value value, int64_t position) {
+  return trace_element(*this, value, position, kDeepestTrace);
+}
+
 Shape Builder::read_sizes(Value value, Range range) {
   if (auto sizes = known_sizes(value)) return *sizes;
   const auto count = canonical(element_count(value.shape())).constant();
@@ -167,7 +203,7 @@ Shape Builder::read_sizes(Value value, Range range) {
   const Value flat = reshape(cast(value, DataType::i64), {*count});
   Shape sizes;
   for (int64_t i = 0; i < *count; ++i) {
-    const Value element = reshape(slice(flat, 0, i, 1), {});
+    const Value element = this->element(flat, i);
     if (const auto known = known_sizes(element)) {
       sizes.push_back(known->front());
       continue;

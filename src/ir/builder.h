@@ -52,6 +52,10 @@ class Builder {
   /// and must then lie in `range`.
   Shape read_sizes(Value value, Range range = {});
 
+  /// One element of a small tensor of fixed shape, as a scalar. It is traced back through joins and
+  /// arithmetic, so it may be known although its neighbours are not.
+  Value element(Value value, int64_t position);
+
   // Requirements on sizes. What cannot be proved now becomes a Check.
 
   /// `size` under what is known to be equal in this block.

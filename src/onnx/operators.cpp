@@ -35,6 +35,17 @@ std::span<const Operator> all_operators() {
   static const std::vector<Operator> table = [] {
     std::vector<Operator> all;
     for (const auto family : {
+             activation_operators(),
+             cast_operators(),
+             generator_operators(),
+             indexing_operators(),
+             normalization_operators(),
+             pooling_operators(),
+             reduction_operators(),
+             resize_operators(),
+             selection_operators(),
+             shape_operators(),
+             slicing_operators(),
              convolution_operators(),
              elementwise_operators(),
              linear_operators(),

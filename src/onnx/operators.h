@@ -20,6 +20,17 @@ const Operator* find_operator(const Model& model, const NodeProto& node);
 void require_supported(const Model& model);
 
 // The families, each in a file of ops/.
+std::span<const Operator> activation_operators();
+std::span<const Operator> cast_operators();
+std::span<const Operator> generator_operators();
+std::span<const Operator> indexing_operators();
+std::span<const Operator> normalization_operators();
+std::span<const Operator> pooling_operators();
+std::span<const Operator> reduction_operators();
+std::span<const Operator> resize_operators();
+std::span<const Operator> selection_operators();
+std::span<const Operator> shape_operators();
+std::span<const Operator> slicing_operators();
 std::span<const Operator> linear_operators();
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> convolution_operators();

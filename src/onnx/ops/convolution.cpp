@@ -1,103 +1,155 @@
 // Convolution. ONNX puts channels first and the primitive puts them last; the transposes between
 // two convolutions cancel in fusion.
-#include <array>
-
-#include "onnx/operators.h"
+#include "onnx/ops/geometry.h"
 
 namespace burnish::onnx {
 namespace {
 
-Axes take_per_axis(Node& node, std::string_view name, int64_t count, int64_t otherwise) {
-  Axes values = node.take(name, Axes(count, otherwise));
-  if (std::ssize(values) != count) {
-    throw Error(text("its attribute '{}' has {} values, but needs {}", name, values.size(), count));
+Expr add_bias_and_restore(Node& node, Expr y) {
+  if (const auto bias = optional_input(node, y.builder(), 2)) {
+    y = y + bias->to(y.element()).spread(y.shape());
   }
-  return values;
-}
-
-Conv take_geometry(Node& node, Value x, const Shape& window) {
-  const auto axes = std::ssize(window);
-  Conv conv{take_per_axis(node, "strides", axes, 1), take_per_axis(node, "dilations", axes, 1)};
-  const Axes pads = take_per_axis(node, "pads", 2 * axes, 0);
-  const auto mode = node.take_choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  for (int64_t i = 0; i < axes; ++i) {
-    Size before = mode == "NOTSET" ? pads[i] : 0;
-    Size after = mode == "NOTSET" ? pads[axes + i] : 0;
-    if (mode.starts_with("SAME")) {
-      const Size reach = (ceil_div(x.dim(i + 2), conv.strides[i]) - 1) * conv.strides[i] +
-                         (window[i] - 1) * conv.dilations[i] + 1;
-      const Size total = maximum(reach - x.dim(i + 2), 0);
-      before = floor_div(total + (mode == "SAME_LOWER" ? 1 : 0), 2);
-      after = total - before;
-    }
-    conv.pad_before.push_back(before);
-    conv.pad_after.push_back(after);
-  }
-  return conv;
+  return y.to(node.input(0).element()).moved(y.rank() - 1, 1);
 }
 
 Outputs conv(Node& node, Builder& b) {
-  const Value x = node.input(0);
-  const Value filter = node.input(1);
-  if (x.rank() < 3 || filter.rank() != x.rank()) throw Error("its input and filter differ in rank");
-  const Shape window(filter.shape().begin() + 2, filter.shape().end());
-  if (const auto declared = node.take_optional<Axes>("kernel_shape")) {
-    if (declared->size() != window.size()) throw Error("its kernel_shape does not suit its filter");
-    for (size_t i = 0; i < window.size(); ++i) {
-      b.require_equal(window[i], (*declared)[i], "the filter's size and kernel_shape");
+  return add_bias_and_restore(node, convolve(node, input(node, b, 0), input(node, b, 1)));
+}
+
+/// The part of the full transposed convolution that the node keeps.
+struct Crop {
+  Shape start;
+  Shape size;
+};
+
+Crop take_crop(Node& node, const Shape& image, const Shape& window, const Conv& geometry) {
+  const auto axes = std::ssize(image);
+  const Axes pads = take_per_axis(node, "pads", 2 * axes, 0);
+  const Axes extra = take_per_axis(node, "output_padding", axes, 0);
+  const auto mode = node.take_choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  auto wanted = node.take_optional<Axes>("output_shape");
+  if (wanted && std::ssize(*wanted) == axes + 2)
+    wanted->erase(wanted->begin(), wanted->begin() + 2);
+  if (wanted) require_count(wanted->size(), axes, "output_shape");
+  Crop crop;
+  for (int64_t i = 0; i < axes; ++i) {
+    const Size full = (image[i] - 1) * geometry.strides[i] +
+                      reach_of(window[i], geometry.dilations[i]) + extra[i];
+    if (!wanted && !mode.starts_with("SAME")) {
+      crop.start.emplace_back(pads[i]);
+      crop.size.push_back(full - pads[i] - pads[axes + i]);
+      continue;
     }
+    crop.size.push_back(wanted ? (*wanted)[i] : image[i] * geometry.strides[i]);
+    const Size total = maximum(full - crop.size[i], 0);
+    crop.start.push_back(floor_div(total + (mode == "SAME_UPPER" ? 0 : 1), 2));
   }
-  Conv op = take_geometry(node, x, window);
-  op.groups = node.take("group", int64_t{1});
-  const int64_t last = x.rank() - 1;
-  Value y = b.emit(op, {b.move_axis(x, 1, last), b.move_axis(filter, 1, last)});
-  if (const auto bias = node.optional_input(2)) {
-    y = b.add(y, b.broadcast_to(b.cast(*bias, y.element()), y.shape()));
-  }
-  return b.move_axis(b.cast(y, x.element()), last, 1);
+  return crop;
 }
 
-Outputs max_pool(Node& node, Builder& b) {
-  const Value x = node.input(0);
-  const Shape window = to_shape(node.take<Axes>("kernel_shape"));
-  if (node.take("ceil_mode", false)) throw Error("ceil_mode is not supported");
-  Conv geometry = take_geometry(node, x, window);
-  Axes axes;
-  Axes window_axes;
-  for (int64_t i = 2; i < x.rank(); ++i) {
-    axes.push_back(i);
-    window_axes.push_back(x.rank() + i - 2);
+// Puts `step` - 1 zeros after each element along `axis`.
+Expr spaced(const Expr& x, int64_t axis, int64_t step) {
+  Shape shape = x.shape();
+  shape[axis] = shape[axis] * step;
+  return x.unsqueezed(axis + 1).padded(axis + 1, 0, step - 1, 0).reshaped(shape);
+}
+
+// Output position q * stride + phase takes only the taps that are `phase` past a multiple of the
+// stride. So each phase is a plain convolution with a short filter, and no zeros are stuffed into
+// the image. One convolution computes all phases, as extra output channels.
+Outputs conv_transpose(Node& node, Builder& b) {
+  const Expr x = input_from_rank(node, b, 0, 3);
+  Expr filter = input(node, b, 1, x.rank());
+  const int64_t axes = x.rank() - 2;
+  const Shape image = dims_between(x, 2, x.rank());
+  const Shape window = take_window(node, filter);
+  const Conv given{take_per_axis(node, "strides", axes, 1),
+                   take_per_axis(node, "dilations", axes, 1)};
+  const Crop crop = take_crop(node, image, window, given);
+  Conv op{Axes(axes, 1), Axes(axes, 1), {}, {}, take_positive(node, "group", 1)};
+
+  const Size depth = floor_div(filter.dim(0), op.groups);
+  const Size outputs = filter.dim(1);
+  Shape split{op.groups, depth, outputs};
+  Shape taps;
+  Shape skipped;
+  for (int64_t i = 0; i < axes; ++i) {
+    const int64_t stride = given.strides[i];
+    op.dilations[i] = stride == 1 ? given.dilations[i] : 1;
+    const int64_t spacing = given.dilations[i] / op.dilations[i];
+    taps.push_back(ceil_div(reach_of(window[i], spacing), stride));
+    filter = spaced(filter, i + 2, spacing);
+    filter = filter.padded(i + 2, 0, taps[i] * stride - filter.dim(i + 2), 0);
+    split.insert(split.end(), {taps[i], stride});
+    const Size overhang = reach_of(taps[i], op.dilations[i]) - 1;
+    skipped.push_back(minimum(floor_div(crop.start[i], stride), overhang));
+    op.pad_before.push_back(overhang - skipped[i]);
+    op.pad_after.push_back(maximum(ceil_div(crop.start[i] + crop.size[i], stride) - image[i], 0));
   }
-  geometry.pad_before.insert(geometry.pad_before.begin(), 2, 0);
-  geometry.pad_after.insert(geometry.pad_after.begin(), 2, 0);
-  const Value lowest = b.constant(Tensor::scalar(x.element(), identity_of(Fn::max, x.element())));
-  const Value padded = b.emit(Pad{geometry.pad_before, geometry.pad_after}, {x, lowest});
-  const Value windows =
-      b.emit(Window{axes, window, geometry.strides, geometry.dilations}, {padded});
-  return b.reshape(b.reduce(Fn::max, windows, window_axes),
-                   {windows.shape().begin(), windows.shape().begin() + x.rank()});
+
+  // [group, depth, output, (tap, phase)...] becomes [(group, phase..., output), tap..., depth].
+  Axes filter_order{0};
+  for (int64_t i = 0; i < axes; ++i) filter_order.push_back(4 + (2 * i));
+  filter_order.push_back(2);
+  for (int64_t i = 0; i < axes; ++i) filter_order.push_back(3 + (2 * i));
+  filter_order.push_back(1);
+  const Shape channels = joined(joined({op.groups}, to_shape(given.strides)), {outputs});
+  filter = filter.reshaped(split)
+               .transposed(filter_order)
+               .reshaped(joined(joined({element_count(channels)}, taps), {depth}));
+  for (int64_t i = 0; i < axes; ++i) {
+    if (taps[i] != 1) filter = filter.reversed(i + 1);
+  }
+  Expr y(b, b.emit(op, {x.moved(1, axes + 1), filter}));
+
+  // [batch, q..., group, phase..., output] becomes [batch, (q, phase)..., (group, output)].
+  Axes order{0};
+  Shape merged{y.dim(0)};
+  for (int64_t i = 0; i < axes; ++i) {
+    order.insert(order.end(), {1 + i, axes + 2 + i});
+    merged.push_back(y.dim(1 + i) * given.strides[i]);
+  }
+  order.insert(order.end(), {axes + 1, (2 * axes) + 2});
+  merged.push_back(outputs * op.groups);
+  y = y.reshaped(joined(dims_between(y, 0, axes + 1), channels)).transposed(order).reshaped(merged);
+  for (int64_t i = 0; i < axes; ++i) {
+    y = y.sliced(1 + i, crop.start[i] - skipped[i] * given.strides[i], crop.size[i]);
+  }
+  return add_bias_and_restore(node, y);
 }
 
-Outputs global_average_pool(Node& node, Builder& b) {
-  const Value x = node.input(0);
-  Axes axes = identity_axes(x.rank());
-  axes.erase(axes.begin(), axes.begin() + 2);
-  return b.div(b.reduce(Fn::add, x, axes),
-               b.cast(b.size(element_count(std::span(x.shape()).subspan(2))), x.element()));
-}
-
-Outputs flatten(Node& node, Builder& b) {
-  const std::span<const Size> shape = node.input(0).shape();
-  const int64_t axis = normalize_axis(node.take("axis", int64_t{1}), std::ssize(shape));
-  return b.reshape(node.input(0),
-                   {element_count(shape.first(axis)), element_count(shape.subspan(axis))});
+// Each column is added to the pixels that its window covers.
+Outputs col2im(Node& node, Builder& b) {
+  const Expr columns = input(node, b, 0, 3);
+  const Shape image = read_list(b, node.input(1), kNatural);
+  const Shape block = read_list(b, node.input(2), kPositive);
+  const Conv geometry = take_geometry(node, image, block);
+  const auto axes = std::ssize(image);
+  const int64_t rank = 2 + (2 * axes);
+  const Shape planes{columns.dim(0), floor_div(columns.dim(1), element_count(block))};
+  Shape padded = planes;
+  Shape shape = joined(planes, block);
+  Axes from{0, 1};
+  std::vector<Value> indices;
+  for (int64_t i = 0; i < axes; ++i) {
+    padded.push_back(geometry.pad_before[i] + image[i] + geometry.pad_after[i]);
+    shape.push_back(
+        window_count(padded.back(), block[i], geometry.strides[i], geometry.dilations[i]));
+    from.push_back(kIndexed);
+    indices.push_back(positions(b, block[i], 2 + i, rank) * geometry.dilations[i] +
+                      positions(b, shape.back(), 2 + axes + i, rank) * geometry.strides[i]);
+  }
+  const Expr updates = columns.widened().reshaped(shape);
+  Expr y = scatter(literal(b, updates.element(), 0).spread(padded), from, indices, updates,
+                   updates.element() == DataType::boolean ? Fn::max : Fn::add);
+  for (int64_t i = 0; i < axes; ++i) y = y.sliced(2 + i, geometry.pad_before[i], image[i]);
+  return y.to(columns.element());
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
+    {"Col2Im", 18, col2im},
     {"Conv", 1, conv},
-    {"Flatten", 1, flatten},
-    {"GlobalAveragePool", 1, global_average_pool},
-    {"MaxPool", 1, max_pool},
+    {"ConvTranspose", 1, conv_transpose},
 });
 
 }  // namespace

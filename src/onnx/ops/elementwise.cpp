@@ -1,26 +1,163 @@
-// Operators that are one primitive function, or nearly.
-#include <array>
+// Arithmetic, comparisons and logic.
+#include <limits>
 
-#include "onnx/operators.h"
+#include "onnx/arguments.h"
 
 namespace burnish::onnx {
 namespace {
+
+template <Fn kFn>
+Outputs unary(Node& node, Builder& b) {
+  return b.map(kFn, {node.input(0)});
+}
 
 template <Fn kFn>
 Outputs binary(Node& node, Builder& b) {
   return b.map(kFn, {node.input(0), node.input(1)});
 }
 
-Outputs relu(Node& node, Builder& b) {
-  return b.max(node.input(0), b.scalar_like(node.input(0), 0));
+template <Fn kFn>
+Outputs swapped(Node& node, Builder& b) {
+  return b.map(kFn, {node.input(1), node.input(0)});
+}
+
+Expr fold_inputs(Fn fn, Node& node, Builder& b) {
+  Expr total = input(node, b, 0).widened();
+  for (size_t i = 1; i < node.input_count(); ++i) {
+    total = compute(fn, {total, input(node, b, i).widened()});
+  }
+  return total;
+}
+
+template <Fn kFn>
+Outputs variadic(Node& node, Builder& b) {
+  return fold_inputs(kFn, node, b).to(node.input(0).element());
+}
+
+Outputs mean(Node& node, Builder& b) {
+  return (fold_inputs(Fn::add, node, b) / node.input_count()).to(node.input(0).element());
+}
+
+Outputs erf(Node& node, Builder& b) {
+  const Expr x = input(node, b, 0);
+  return (is_float(x.element()) ? x : x.to(DataType::f32)).apply(Fn::erf).to(x.element());
+}
+
+Outputs reciprocal(Node& node, Builder& b) { return 1 / input(node, b, 0); }
+
+Outputs sign(Node& node, Builder& b) {
+  const Expr x = input(node, b, 0);
+  return where(x > 0, 1, where(x < 0, -1, x));
+}
+
+Outputs power(Node& node, Builder& b) {
+  const Expr base = input(node, b, 0);
+  const Expr exponent = input(node, b, 1);
+  DataType type = compute_type(base.element());
+  if (!is_float(type)) type = is_float(exponent.element()) ? DataType::f64 : DataType::i64;
+  const Expr x = base.to(type);
+  const Shape shape = b.broadcast_shape(x.shape(), exponent.shape());
+  // Norms and GELU square and cube, and a product is far cheaper than pow.
+  if (splat_of(exponent) == 2) return (x * x).to(base.element()).spread(shape);
+  if (splat_of(exponent) == 3) return (x * x * x).to(base.element()).spread(shape);
+  return compute(Fn::pow, {x, exponent.to(type)}).to(base.element());
+}
+
+Outputs mod(Node& node, Builder& b) {
+  const Expr divisor = input(node, b, 1);
+  const Expr rest = input(node, b, 0) % divisor;
+  if (node.take("fmod", false)) return rest;
+  return where(~rest.equals(0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest);
+}
+
+Outputs bit_shift(Node& node, Builder& b) {
+  node.take<std::string_view>("direction");
+  const bool left = node.take_choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return b.map(left ? Fn::shift_left : Fn::shift_right, {node.input(0), node.input(1)});
+}
+
+Outputs is_nan(Node& node, Builder& b) { return input(node, b, 0).widened().is_nan(); }
+
+Outputs is_inf(Node& node, Builder& b) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const Expr x = input(node, b, 0).widened();
+  require_float(x);
+  return (x.equals(kInfinity) & node.take("detect_positive", true)) |
+         (x.equals(-kInfinity) & node.take("detect_negative", true));
+}
+
+Outputs choose(Node& node, Builder& b) {
+  return b.select(node.input(0), node.input(1), node.input(2));
+}
+
+Outputs clip_by_attributes(Node& node, Builder& b) {
+  Expr x = input(node, b, 0);
+  if (const auto low = node.take_optional<float>("min")) x = x.at_least(*low);
+  if (const auto high = node.take_optional<float>("max")) x = x.at_most(*high);
+  return x;
+}
+
+Outputs clip(Node& node, Builder& b) {
+  Expr x = input(node, b, 0);
+  if (node.optional_input(1)) x = x.at_least(scalar_input(node, b, 1));
+  if (node.optional_input(2)) x = x.at_most(scalar_input(node, b, 2));
+  return x;
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
+    {"Abs", 6, unary<Fn::abs>},
+    {"Acos", 7, unary<Fn::acos>},
+    {"Acosh", 9, unary<Fn::acosh>},
     {"Add", 7, binary<Fn::add>},
+    {"And", 7, binary<Fn::bit_and>},
+    {"Asin", 7, unary<Fn::asin>},
+    {"Asinh", 9, unary<Fn::asinh>},
+    {"Atan", 7, unary<Fn::atan>},
+    {"Atanh", 9, unary<Fn::atanh>},
+    {"BitShift", 11, bit_shift},
+    {"BitwiseAnd", 18, binary<Fn::bit_and>},
+    {"BitwiseNot", 18, unary<Fn::bit_not>},
+    {"BitwiseOr", 18, binary<Fn::bit_or>},
+    {"BitwiseXor", 18, binary<Fn::bit_xor>},
+    {"Ceil", 6, unary<Fn::ceil>},
+    {"Clip", 6, clip_by_attributes},
+    {"Clip", 11, clip},
+    {"Cos", 7, unary<Fn::cos>},
+    {"Cosh", 9, unary<Fn::cosh>},
     {"Div", 7, binary<Fn::div>},
+    {"Equal", 7, binary<Fn::equal>},
+    {"Erf", 9, erf},
+    {"Exp", 6, unary<Fn::exp>},
+    {"Floor", 6, unary<Fn::floor>},
+    {"Greater", 7, swapped<Fn::less>},
+    {"GreaterOrEqual", 12, swapped<Fn::less_equal>},
+    {"IsInf", 10, is_inf},
+    {"IsNaN", 9, is_nan},
+    {"Less", 7, binary<Fn::less>},
+    {"LessOrEqual", 12, binary<Fn::less_equal>},
+    {"Log", 6, unary<Fn::log>},
+    {"Max", 6, variadic<Fn::max>},
+    {"Mean", 6, mean},
+    {"Min", 6, variadic<Fn::min>},
+    {"Mod", 10, mod},
     {"Mul", 7, binary<Fn::mul>},
-    {"Relu", 6, relu},
+    {"Neg", 6, unary<Fn::neg>},
+    {"Not", 1, unary<Fn::bit_not>},
+    {"Or", 7, binary<Fn::bit_or>},
+    {"Pow", 7, power},
+    {"Reciprocal", 6, reciprocal},
+    {"Round", 11, unary<Fn::round>},
+    {"Sigmoid", 6, unary<Fn::sigmoid>},
+    {"Sign", 9, sign},
+    {"Sin", 7, unary<Fn::sin>},
+    {"Sinh", 9, unary<Fn::sinh>},
+    {"Sqrt", 6, unary<Fn::sqrt>},
     {"Sub", 7, binary<Fn::sub>},
+    {"Sum", 6, variadic<Fn::add>},
+    {"Tan", 7, unary<Fn::tan>},
+    {"Tanh", 6, unary<Fn::tanh>},
+    {"Where", 9, choose},
+    {"Xor", 7, binary<Fn::bit_xor>},
 });
 
 }  // namespace

@@ -1,0 +1,117 @@
+#include "onnx/arguments.h"
+
+#include <algorithm>
+
+namespace burnish::onnx {
+
+Expr input(Node& node, Builder& b, size_t position) { return {b, node.input(position)}; }
+
+Expr input(Node& node, Builder& b, size_t position, int64_t rank) {
+  const Expr x = input(node, b, position);
+  if (x.rank() != rank) {
+    throw Error(text("its input {} has rank {}, but needs rank {}", position, x.rank(), rank));
+  }
+  return x;
+}
+
+Expr input_from_rank(Node& node, Builder& b, size_t position, int64_t rank) {
+  const Expr x = input(node, b, position);
+  if (x.rank() < rank) {
+    throw Error(text("its input {} has rank {}, but needs {} or more", position, x.rank(), rank));
+  }
+  return x;
+}
+
+std::optional<Expr> optional_input(Node& node, Builder& b, size_t position) {
+  if (const auto value = node.optional_input(position)) return Expr(b, *value);
+  return std::nullopt;
+}
+
+Expr scalar_input(Node& node, Builder& b, size_t position) {
+  const Expr x = input(node, b, position);
+  b.require_equal(element_count(x.shape()), 1,
+                  text("the element counts of its input {} and of a scalar", position));
+  return x.reshaped({});
+}
+
+Expr scalar_input(Node& node, Builder& b, size_t position, DataType type, double otherwise) {
+  return node.optional_input(position) ? scalar_input(node, b, position).to(type)
+                                       : literal(b, type, otherwise);
+}
+
+Tensor structural(Builder& b, Value value, std::string_view what) {
+  if (auto tensor = b.known(value)) return *tensor;
+  if (element_count(value.shape()) == 0) return {value.element(), {0}};
+  throw Error(text("{} would be computed from tensor data", what),
+              "export the model with this value as a constant or an input");
+}
+
+int64_t structural_length(Builder& b, Value value, std::string_view what) {
+  if (const auto count = b.canonical(element_count(value.shape())).constant()) return *count;
+  throw Error(text("the length of {} would be computed from tensor data", what),
+              "export the model with a fixed length for it");
+}
+
+Shape read_list(Builder& b, Value value, Range range) {
+  structural_length(b, value, "a list of sizes");
+  Shape sizes = b.read_sizes(value, range);
+  for (const Size& size : sizes) {
+    if (range.min == -kUnbounded) break;
+    if (size.is_constant() && size.constant_term() >= range.min) continue;
+    b.require(size - range.min, "it was given the size {}, but needs at least {}",
+              {size, range.min});
+  }
+  return sizes;
+}
+
+Size size_input(Node& node, Builder& b, size_t position, Range range) {
+  return read_list(b, scalar_input(node, b, position), range)[0];
+}
+
+int64_t take_axis(Node& node, int64_t otherwise, int64_t rank) {
+  return normalize_axis(node.take("axis", otherwise), rank);
+}
+
+Axes normalize_axes(Axes axes, int64_t rank) {
+  for (int64_t& axis : axes) axis = normalize_axis(axis, rank);
+  for (const int64_t axis : axes) {
+    if (std::ranges::count(axes, axis) > 1) throw Error(text("it names axis {} twice", axis));
+  }
+  return axes;
+}
+
+std::optional<Axes> take_axes(Node& node, Builder& b, size_t position, int64_t moved) {
+  if (node.opset() < moved) return node.take_optional<Axes>("axes");
+  const auto axes = node.optional_input(position);
+  return axes ? std::optional(structural(b, *axes, "its axes").integers()) : std::nullopt;
+}
+
+DataType take_type(Node& node, std::string_view name, DataType otherwise) {
+  const int64_t number = node.take(name, int64_t{0});
+  return number == 0 ? otherwise : element_type(number);
+}
+
+int64_t take_positive(Node& node, std::string_view name, std::optional<int64_t> otherwise) {
+  const int64_t value = otherwise ? node.take(name, *otherwise) : node.take<int64_t>(name);
+  if (value < 1) throw Error(text("its attribute '{}' is {}, but must be 1 or more", name, value));
+  return value;
+}
+
+void require_count(size_t count, int64_t needed, std::string_view what) {
+  if (static_cast<int64_t>(count) != needed) {
+    throw Error(text("it has {} values for '{}', but needs {}", count, what, needed));
+  }
+}
+
+void require_float(Value x) {
+  if (!is_float(x.element())) throw Error(text("it is not defined on {}", name_of(x.element())));
+}
+
+Expr from_start(const Expr& indices, const Size& size) {
+  if (!is_integer(indices.element())) throw Error("its indices are not integers");
+  const Expr wide = indices.to(DataType::i64);
+  if (is_any<Iota, ArgSort>(without_views(indices).op())) return wide;
+  return where(wide < 0, wide + size, wide);
+}
+
+}  // namespace burnish::onnx

@@ -1,0 +1,162 @@
+// Gathers and scatters.
+#include "onnx/arguments.h"
+#include "onnx/ops/shared.h"
+
+namespace burnish::onnx {
+namespace {
+
+Outputs gather_slices(Node& node, Builder& b) {
+  const Expr data = input(node, b, 0);
+  const int64_t axis = take_axis(node, 0, data.rank());
+  const Expr indices = from_start(input(node, b, 1), data.dim(axis));
+  const auto known = element_count(indices.shape()) == 1 ? b.known_sizes(indices) : std::nullopt;
+  if (!known) return data.taken(axis, indices);
+  const Size at = known->front();
+  b.require(minimum(at, data.dim(axis) - at - 1), "the index {} is out of range for the size {}",
+            {b.known_sizes(node.input(1)).value_or(*known).front(), data.dim(axis)});
+  return data.sliced(axis, at, 1)
+      .reshaped(joined(joined(dims_between(data, 0, axis), indices.shape()),
+                       dims_between(data, axis + 1, data.rank())));
+}
+
+Expr element_indices(Node& node, Builder& b, int64_t axis) {
+  const Value data = node.input(0);
+  const Expr indices = input(node, b, 1, data.rank());
+  for (int64_t other = 0; other < data.rank(); ++other) {
+    if (other == axis) continue;
+    b.require(data.dim(other) - indices.dim(other),
+              "its indices have the size {} where its data has only {}",
+              {indices.dim(other), data.dim(other)});
+  }
+  return from_start(indices, data.dim(axis));
+}
+
+Outputs gather_elements(Node& node, Builder& b) {
+  const int64_t axis = take_axis(node, 0, node.input(0).rank());
+  return take_along(input(node, b, 0), axis, element_indices(node, b, axis));
+}
+
+Fn take_reduction(Node& node, DataType type) {
+  const auto name = node.take_choice("reduction", {"none", "add", "mul", "min", "max"});
+  if (type == DataType::boolean && (name == "add" || name == "mul")) {
+    return name == "add" ? Fn::max : Fn::min;
+  }
+  return fn_named(name).value_or(Fn::select);
+}
+
+Outputs scatter_elements(Node& node, Builder& b) {
+  const Expr data = input(node, b, 0);
+  const int64_t axis = take_axis(node, 0, data.rank());
+  const Expr indices = element_indices(node, b, axis);
+  const Expr updates = input(node, b, 2, data.rank());
+  for (int64_t i = 0; i < data.rank(); ++i) {
+    b.require_equal(indices.dim(i), updates.dim(i), "the sizes of its indices and updates");
+  }
+  Axes from = identity_axes(data.rank());
+  from[axis] = kIndexed;
+  return scatter(data, from, {indices}, updates, take_reduction(node, data.element()));
+}
+
+/// What the index tuples of GatherND and ScatterND address.
+struct Addresses {
+  Axes from;
+  std::vector<Value> indices;
+  Shape shape;
+};
+
+Addresses read_tuples(const Expr& data, const Expr& tuples, int64_t batch) {
+  Builder& b = data.builder();
+  const int64_t outer = tuples.rank() - 1;
+  const int64_t depth = structural(b, b.size(tuples.dim(-1)), "the length of its tuples").get(0).i;
+  if (batch < 0 || batch > outer || depth < 1 || batch + depth > data.rank()) {
+    throw Error(text("tuples of {} indices after {} batch axes do not suit data of rank {}", depth,
+                     batch, data.rank()));
+  }
+  const Shape inner = dims_between(data, batch + depth, data.rank());
+  Addresses result{identity_axes(batch), {}, joined(dims_between(tuples, 0, outer), inner)};
+  for (int64_t axis = 0; axis < batch; ++axis) {
+    b.require_equal(data.dim(axis), tuples.dim(axis), "the batch sizes");
+  }
+  for (int64_t i = 0; i < depth; ++i) {
+    result.from.push_back(kIndexed);
+    result.indices.push_back(
+        from_start(tuples.sliced(outer, i, 1), data.dim(batch + i))
+            .reshaped(joined(dims_between(tuples, 0, outer), Shape(inner.size(), 1))));
+  }
+  for (int64_t i = 0; i < std::ssize(inner); ++i) result.from.push_back(outer + i);
+  return result;
+}
+
+Outputs gather_nd(Node& node, Builder& b) {
+  const Expr data = input(node, b, 0);
+  const Addresses at =
+      read_tuples(data, input_from_rank(node, b, 1, 1), node.take("batch_dims", int64_t{0}));
+  return gather(data, at.from, at.indices, at.shape);
+}
+
+Outputs scatter_nd(Node& node, Builder& b) {
+  const Expr data = input(node, b, 0);
+  const Addresses at = read_tuples(data, input_from_rank(node, b, 1, 1), 0);
+  const Expr updates = input(node, b, 2, std::ssize(at.shape));
+  for (int64_t i = 0; i < updates.rank(); ++i) {
+    b.require_equal(updates.dim(i), at.shape[i], "the sizes of its updates and what they replace");
+  }
+  return scatter(data, at.from, at.indices, updates, take_reduction(node, data.element()));
+}
+
+Outputs tensor_scatter(Node& node, Builder& b) {
+  const Expr cache = input_from_rank(node, b, 0, 2);
+  const Expr update = input(node, b, 1, cache.rank());
+  const int64_t axis = take_axis(node, -2, cache.rank());
+  if (axis == 0) throw Error("its attribute 'axis' names the batch axis");
+  for (int64_t other = 0; other < cache.rank(); ++other) {
+    if (other == axis) continue;
+    b.require_equal(cache.dim(other), update.dim(other), "the sizes of its cache and update");
+  }
+  Expr at = positions(b, update.dim(axis), axis, cache.rank());
+  if (const auto first = optional_input(node, b, 2)) {
+    at = at + first->to(DataType::i64).along(0, cache.rank());
+  }
+  if (node.take_choice("mode", {"linear", "circular"}) == "circular") at = at % cache.dim(axis);
+  Axes from = identity_axes(cache.rank());
+  from[axis] = kIndexed;
+  return scatter(cache, from, {at}, update);
+}
+
+Outputs reverse_sequence(Node& node, Builder& b) {
+  const Expr x = input_from_rank(node, b, 0, 2);
+  const int64_t time = node.take("time_axis", false) ? 1 : 0;
+  const int64_t batch = node.take("batch_axis", true) ? 1 : 0;
+  if (time == batch) throw Error("its attributes 'time_axis' and 'batch_axis' are the same");
+  const Expr length = input(node, b, 1).to(DataType::i64).along(batch, x.rank());
+  const Expr step = positions(b, x.dim(time), time, x.rank());
+  return take_along(x, time, where(step < length, length - 1 - step, step).spread(x.shape()));
+}
+
+Outputs one_hot(Node& node, Builder& b) {
+  const Expr indices = input(node, b, 0).to(DataType::i64);
+  const Size depth = read_list(b, scalar_input(node, b, 1).to(DataType::i64), kNatural)[0];
+  const Expr values = input(node, b, 2).reshaped({2});
+  const int64_t rank = indices.rank() + 1;
+  const int64_t axis = take_axis(node, -1, rank);
+  const Expr hot = (node.opset() < 11 ? indices : from_start(indices, depth)).unsqueezed(axis);
+  return where(hot.equals(positions(b, depth, axis, rank)), values.at(0, 1), values.at(0, 0));
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"Gather", 1, gather_slices},
+    {"GatherElements", 11, gather_elements},
+    {"GatherND", 11, gather_nd},
+    {"OneHot", 9, one_hot},
+    {"ReverseSequence", 10, reverse_sequence},
+    {"Scatter", 9, scatter_elements},
+    {"ScatterElements", 11, scatter_elements},
+    {"ScatterND", 11, scatter_nd},
+    {"TensorScatter", 24, tensor_scatter},
+});
+
+}  // namespace
+
+std::span<const Operator> indexing_operators() { return kOperators; }
+
+}  // namespace burnish::onnx

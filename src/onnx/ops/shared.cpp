@@ -1,0 +1,63 @@
+#include "onnx/ops/shared.h"
+
+namespace burnish::onnx {
+
+Expr log_softmax(const Expr& x, int64_t axis) {
+  const Expr shifted = x - x.reduced(Fn::max, {axis});
+  return shifted - shifted.apply(Fn::exp).sum({axis}).apply(Fn::log);
+}
+
+Expr position_of_extreme(Fn fn, const Expr& x, int64_t axis, bool last) {
+  Expr found = x.equals(x.reduced(fn, {axis}));
+  if (is_float(x.element())) found = found | x.is_nan();
+  const Expr position = positions(x.builder(), x.dim(axis), axis, x.rank());
+  return last ? where(found, position, 0).reduced(Fn::max, {axis})
+              : where(found, position, x.dim(axis) - 1).reduced(Fn::min, {axis});
+}
+
+Expr sorted_order(const Expr& x, const Size& count, bool descending) {
+  return {x.builder(), x.builder().emit(ArgSort{count, descending}, {x})};
+}
+
+Expr take_along(const Expr& data, int64_t axis, Value indices) {
+  Axes from = identity_axes(data.rank());
+  from[axis] = kIndexed;
+  return gather(data, from, {indices}, indices.shape());
+}
+
+Expr true_positions(const Expr& mask) {
+  Builder& b = mask.builder();
+  const Size length = mask.dim(0);
+  const Expr ones = mask.to(DataType::i64);
+  if (const auto known = b.known(mask)) {
+    Axes found;
+    for (int64_t i = 0; i < known->count(); ++i) {
+      if (known->get(i).i != 0) found.push_back(i);
+    }
+    return {b, b.constant(Tensor::vector(found))};
+  }
+  const Size count = b.read_sizes(ones.sum({0}), {0, length.range().max})[0];
+  // A stable partition: every element has a place of its own, so the scatter has no conflicts.
+  const Expr position = positions(b, length);
+  const Expr so_far = ones.running(Fn::add, 0);
+  const Expr place = where(mask, so_far - 1, position - so_far + count);
+  return scatter(position, {kIndexed}, {place}, position).sliced(0, 0, count);
+}
+
+Expr cubic_weight(const Expr& distance, double a) {
+  const Expr near = (distance * (a + 2) - (a + 3)) * distance * distance + 1;
+  const Expr far = (((distance - 5) * distance + 8) * distance - 4) * a;
+  return where(distance <= 1, near, where(distance < 2, far, 0));
+}
+
+Expr float_constants(Builder& b, std::span<const float> values) {
+  Tensor tensor(DataType::f32, {std::ssize(values)});
+  for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, {.f = values[i]});
+  return {b, b.constant(tensor)};
+}
+
+Expr saturate(const Expr& x, DataType type) {
+  return x.clamped(lowest_of(type), highest_of(type)).to(type);
+}
+
+}  // namespace burnish::onnx

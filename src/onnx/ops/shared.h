@@ -1,0 +1,31 @@
+// Formulas that several families of operators use.
+#pragma once
+
+#include "onnx/formula.h"
+
+namespace burnish::onnx {
+
+Expr log_softmax(const Expr& x, int64_t axis);
+
+/// Where along `axis` the first or last min or max lies. The axis stays, with size 1.
+Expr position_of_extreme(Fn fn, const Expr& x, int64_t axis, bool last);
+
+/// The order that sorts the last axis. Equal elements keep theirs.
+Expr sorted_order(const Expr& x, const Size& count, bool descending);
+
+/// NumPy's take_along_axis, with indices that are not negative.
+Expr take_along(const Expr& data, int64_t axis, Value indices);
+
+/// The positions at which a boolean vector is true. Their number is read at run time.
+Expr true_positions(const Expr& mask);
+
+/// The weight that cubic convolution gives a sample at `distance`, which is not negative.
+Expr cubic_weight(const Expr& distance, double a);
+
+/// An f32 vector.
+Expr float_constants(Builder& b, std::span<const float> values);
+
+/// Converts floats to `type` after limiting them to its finite range.
+Expr saturate(const Expr& x, DataType type);
+
+}  // namespace burnish::onnx

@@ -1,0 +1,166 @@
+// Cutting, joining and padding.
+#include <algorithm>
+#include <limits>
+
+#include "onnx/arguments.h"
+
+namespace burnish::onnx {
+namespace {
+
+// Exporters write "to the end" as a huge number. Sizes stay simple if we take it at its word.
+constexpr int64_t kHuge = 1'000'000'000;
+
+Size slice_bound(Builder& b, const Size& bound, const Size& size, const Size& low,
+                 const Size& high) {
+  const auto fixed = bound.constant();
+  if (fixed && !size.is_constant() && (*fixed >= kHuge || *fixed <= -kHuge)) {
+    if (*fixed < kHuge * kHuge && *fixed > -kHuge * kHuge) {
+      b.require(Size(std::abs(*fixed)) - size - 1, "it cannot slice an axis of size {}", {size});
+    }
+    return *fixed > 0 ? high : minimum(low, high);
+  }
+  if (fixed) return clamp(*fixed < 0 ? size + *fixed : bound, low, high);
+  return clamp(bound + less(bound, 0) * size, low, high);
+}
+
+Expr slice_axis(const Expr& x, int64_t axis, const Size& start, const Size& end, Size step) {
+  Builder& b = x.builder();
+  if (const auto fixed = step.constant()) step = std::clamp(*fixed, -kHuge * 4, kHuge * 4);
+  const Size stride = maximum(step, -step);
+  b.require(stride - 1, "a step is 0", {});
+  const Size size = b.canonical(x.dim(axis));
+  const Size backwards = less(step, 0);
+  const Size first = slice_bound(b, start, size, 0, size - backwards);
+  const Size stop = slice_bound(b, end, size, -backwards, size - backwards);
+  const Size span = maximum((stop - first) * (Size(1) - backwards * 2), 0);
+  const Size count = ceil_div(span, maximum(stride, 1));
+  return x.sliced(axis, count == 0 ? 0 : first, count, count.range().max <= 1 ? 1 : step);
+}
+
+Outputs slice(Node& node, Builder& b) {
+  Expr x = input(node, b, 0);
+  const auto list = [&](std::string_view name, size_t position) {
+    return node.opset() < 10 ? to_shape(node.take<Axes>(name))
+                             : read_list(b, node.input(position), {});
+  };
+  const Shape starts = list("starts", 1);
+  const Shape ends = list("ends", 2);
+  const auto count = std::ssize(starts);
+  const Shape steps = node.optional_input(4) ? list("steps", 4) : Shape(count, 1);
+  const Axes axes =
+      normalize_axes(take_axes(node, b, 3, 10).value_or(identity_axes(count)), x.rank());
+  require_count(ends.size(), count, "ends");
+  require_count(steps.size(), count, "steps");
+  require_count(axes.size(), count, "axes");
+  for (int64_t i = 0; i < count; ++i) x = slice_axis(x, axes[i], starts[i], ends[i], steps[i]);
+  return x;
+}
+
+Shape split_lengths(Node& node, Builder& b, const Size& total) {
+  const auto parts = static_cast<int64_t>(node.output_count());
+  if (const auto lengths = node.take_optional<Axes>("split")) return to_shape(*lengths);
+  if (const auto lengths = node.optional_input(1)) return read_list(b, *lengths, kNatural);
+  if (node.take("num_outputs", parts) != parts) {
+    throw Error(text("its attribute 'num_outputs' is not the number of its outputs, {}", parts));
+  }
+  if (node.opset() < 18) return Shape(parts, floor_div(total, parts));
+  const Size most = ceil_div(total, parts);
+  Shape lengths;
+  for (int64_t i = 0; i < parts; ++i) lengths.push_back(clamp(total - most * i, 0, most));
+  return lengths;
+}
+
+Outputs split(Node& node, Builder& b) {
+  const Expr x = input(node, b, 0);
+  const int64_t axis = take_axis(node, 0, x.rank());
+  const Shape lengths = split_lengths(node, b, b.canonical(x.dim(axis)));
+  require_count(lengths.size(), static_cast<int64_t>(node.output_count()), "split");
+  Size total = 0;
+  for (const Size& length : lengths) total = total + length;
+  b.require_equal(total, x.dim(axis), "the sum of its parts and the size that it splits");
+  Outputs parts;
+  Size start = 0;
+  for (const Size& length : lengths) {
+    parts.push_back(x.sliced(axis, start, length));
+    start = start + length;
+  }
+  return parts;
+}
+
+Outputs concat(Node& node, Builder& b) {
+  return b.concat(node.inputs(), normalize_axis(node.take<int64_t>("axis"), node.input(0).rank()));
+}
+
+Expr repeat_edges(Expr x, int64_t axis, Size before, Size after, std::string_view mode) {
+  Builder& b = x.builder();
+  // Cropping comes first, so what is repeated is the edge that remains.
+  const Size size = x.dim(axis) + minimum(before, 0) + minimum(after, 0);
+  x = x.sliced(axis, -minimum(before, 0), size);
+  before = maximum(before, 0);
+  after = maximum(after, 0);
+  if (before == 0 && after == 0) return x;
+  const Expr at = positions(b, before + size + after) - before;
+  if (mode == "edge") return x.taken(axis, at.clamped(0, size - 1));
+  if (mode == "wrap") return x.taken(axis, (at % size + size) % size);
+  Expr distance = at.apply(Fn::abs);
+  if (!provably_at_most(maximum(before, after), size - 1)) {
+    distance = distance % maximum(size * 2 - 2, 1);
+  }
+  return x.taken(axis, distance.at_most((size * 2 - 2) - distance));
+}
+
+Outputs pad(Node& node, Builder& b) {
+  Expr x = input(node, b, 0);
+  const bool old = node.opset() < 11;
+  const auto mode = node.take_choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const Shape pads = old ? to_shape(node.take<Axes>("pads")) : read_list(b, node.input(1), {});
+  const auto given = node.optional_input(2);
+  Expr fill = literal(b, x.element(), old ? node.take("value", 0.0F) : 0);
+  if (given && element_count(given->shape()) != 0) fill = scalar_input(node, b, 2);
+  const Axes axes =
+      normalize_axes(take_axes(node, b, 3, 0).value_or(identity_axes(x.rank())), x.rank());
+  require_count(pads.size(), 2 * std::ssize(axes), "pads");
+  Pad op{Shape(x.rank(), 0), Shape(x.rank(), 0)};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    op.before[axes[i]] = pads[i];
+    op.after[axes[i]] = pads[axes.size() + i];
+  }
+  if (mode == "constant") return b.emit(op, {x, fill});
+  for (const int64_t axis : axes) x = repeat_edges(x, axis, op.before[axis], op.after[axis], mode);
+  return x;
+}
+
+Outputs center_crop_pad(Node& node, Builder& b) {
+  Expr x = input(node, b, 0);
+  const Axes axes = normalize_axes(node.take("axes", identity_axes(x.rank())), x.rank());
+  const Shape sizes = read_list(b, node.input(1), kNatural);
+  require_count(sizes.size(), std::ssize(axes), "shape");
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Size growth = sizes[i] - x.dim(axes[i]);
+    const Size before = floor_div(maximum(growth, 0), 2) - floor_div(maximum(-growth, 0), 2);
+    x = x.padded(axes[i], before, growth - before, 0);
+  }
+  return x;
+}
+
+Outputs trilu(Node& node, Builder& b) {
+  const Expr x = input_from_rank(node, b, 0, 2);
+  const Expr diagonal = positions(b, x.dim(-1), 1, 2) - positions(b, x.dim(-2), 0, 2);
+  const Expr k = scalar_input(node, b, 1, DataType::i64, 0);
+  return where(node.take("upper", true) ? diagonal >= k : diagonal <= k, x, 0);
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"CenterCropPad", 18, center_crop_pad},
+    {"Concat", 4, concat},
+    {"Pad", 2, pad},
+    {"Slice", 1, slice},
+    {"Split", 2, split},
+    {"Trilu", 14, trilu},
+});
+
+}  // namespace
+
+std::span<const Operator> slicing_operators() { return kOperators; }
+
+}  // namespace burnish::onnx
