@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(burnish VERSION 0.1.0 LANGUAGES CXX)
 
+option(BURNISH_PYTHON "Build the Python package" OFF)
 option(BURNISH_TESTS "Build the C++ tests" OFF)
 option(BURNISH_WERROR "Treat warnings as errors" OFF)
 
@@ -11,6 +12,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_program(CCACHE ccache)
@@ -34,6 +36,28 @@ target_include_directories(burnish_core PUBLIC include src)
 target_link_libraries(burnish_core PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/engine/engine.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
+
+add_library(burnish SHARED)
+add_library(burnish::burnish ALIAS burnish)
+target_sources(burnish PRIVATE $<TARGET_OBJECTS:burnish_core>)
+target_link_libraries(burnish PRIVATE burnish_core)
+target_include_directories(burnish PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(burnish PUBLIC cxx_std_20)
+target_link_options(burnish PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+# The tool carries its own copy of the library, so the two can never be of different versions.
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(burnish_tool ${cli_sources})
+target_link_libraries(burnish_tool PRIVATE burnish_core Threads::Threads)
+set_target_properties(burnish_tool PROPERTIES
+  OUTPUT_NAME burnish RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+if(BURNISH_PYTHON)
+  add_subdirectory(python)
+endif()
+include(cmake/Install.cmake)
 
 if(BURNISH_TESTS)
   enable_testing()

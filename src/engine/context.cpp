@@ -43,27 +43,31 @@ void check_input(const TensorInfo& info, const TensorView& tensor) {
                      name_of(tensor.type), name_of(info.type)),
                 text("convert it to {}", name_of(info.type)));
   }
-  const ShapeRange& range = info.range;
-  bool fits = tensor.shape.size() == info.shape.size();
-  for (size_t axis = 0; fits && axis < tensor.shape.size(); ++axis) {
-    fits = tensor.shape[axis] >= range.min[axis] &&
-           (range.max[axis] < 0 || tensor.shape[axis] <= range.max[axis]);
-  }
-  if (!fits) {
-    const std::string most =
-        join(range.max, "x", [](int64_t size) { return size < 0 ? "any" : std::to_string(size); });
-    throw Error(text("input '{}' has the shape {}, outside the engine's profile: {}", info.name,
-                     format_dims(tensor.shape),
-                     range.min == range.max ? format_dims(range.min)
-                                            : text("from {} to {}", format_dims(range.min), most)),
-                "give a shape within it, or build again with other --minShapes and --maxShapes");
-  }
+  check_shape(info, tensor.shape);
   if (tensor.data == nullptr && count_of(tensor.shape) > 0) {
     throw Error(text("input '{}' has a null pointer", info.name), "give the address of its data");
   }
 }
 
 }  // namespace
+
+void check_shape(const TensorInfo& input, const Dims& shape) {
+  const ShapeRange& range = input.range;
+  bool fits = shape.size() == input.shape.size();
+  for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+    fits =
+        shape[axis] >= range.min[axis] && (range.max[axis] < 0 || shape[axis] <= range.max[axis]);
+  }
+  if (!fits) {
+    const std::string most =
+        join(range.max, "x", [](int64_t size) { return size < 0 ? "any" : std::to_string(size); });
+    throw Error(text("input '{}' has the shape {}, outside the engine's profile: {}", input.name,
+                     format_dims(shape),
+                     range.min == range.max ? format_dims(range.min)
+                                            : text("from {} to {}", format_dims(range.min), most)),
+                "give a shape within it, or build again with other --minShapes and --maxShapes");
+  }
+}
 
 struct Context::Impl {
   explicit Impl(std::shared_ptr<const Engine::Impl> shared)

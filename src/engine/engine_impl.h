@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/engine_file.h"
+#include "engine/front_end.h"
 #include "plan/plan.h"
 
 namespace burnish {
@@ -15,9 +16,6 @@ struct Engine::Impl {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
 };
-
-/// Opens a device, settling `automatic`. The reference device takes its memory from the CPU's.
-std::shared_ptr<Backend> open_device(Device& device, const TacticOptions& options);
 
 /// Fills in `inputs` and `outputs` from the module.
 void describe_tensors(Engine::Impl& engine);

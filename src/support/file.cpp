@@ -8,6 +8,8 @@
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
+#include <mutex>
+#include <set>
 #include <system_error>
 
 #include "support/error.h"
@@ -27,6 +29,48 @@ class Descriptor {
 
  private:
   int number_;
+};
+
+struct PartialFiles {
+  std::mutex mutex;
+  std::set<std::string> paths;
+};
+
+PartialFiles& partial_files() {
+  // Never destroyed, since another thread may abandon writes while the process exits.
+  static auto* const files = new PartialFiles;
+  return *files;
+}
+
+/// A new file that is deleted again unless it takes the place of another.
+class PartialFile {
+ public:
+  explicit PartialFile(std::string path) : path_(std::move(path)), file_(create(path_)) {}
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+  ~PartialFile() {
+    const std::lock_guard lock(partial_files().mutex);
+    if (!renamed_) unlink(path_.c_str());
+    partial_files().paths.erase(path_);
+  }
+
+  int descriptor() const { return file_.get(); }
+  bool replace(const std::filesystem::path& target) {
+    if (fsync(file_.get()) != 0) return false;
+    const std::lock_guard lock(partial_files().mutex);
+    return renamed_ = rename(path_.c_str(), target.c_str()) == 0;
+  }
+
+ private:
+  static int create(const std::string& path) {
+    const std::lock_guard lock(partial_files().mutex);
+    partial_files().paths.insert(path);
+    return open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  }
+
+  std::string path_;
+  Descriptor file_;
+  bool renamed_ = false;
 };
 
 std::string system_message() { return std::generic_category().message(errno); }
@@ -81,19 +125,33 @@ void write_file(const std::string& path, std::span<const std::string_view> parts
   fs::create_directories(target.parent_path(), ignored);
 
   static std::atomic<int> serial = 0;
-  const std::string temporary = text("{}.{}-{}.partial", target.string(), getpid(), serial++);
-  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!write_parts(file.get(), parts) || fsync(file.get()) != 0 ||
-      rename(temporary.c_str(), target.c_str()) != 0) {
-    const int reason = errno;
-    unlink(temporary.c_str());
-    errno = reason;
-    throw write_error(path);
-  }
+  PartialFile file(text("{}.{}-{}.partial", target.string(), getpid(), serial++));
+  if (!write_parts(file.descriptor(), parts) || !file.replace(target)) throw write_error(path);
 }
 
 void write_file(const std::string& path, std::string_view contents) {
   write_file(path, std::span(&contents, 1));
+}
+
+void check_writable(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (fs::is_other(path, ignored)) return;
+  fs::path folder = fs::weakly_canonical(fs::absolute(path, ignored), ignored).parent_path();
+  while (folder.has_relative_path() && !fs::exists(folder, ignored)) folder = folder.parent_path();
+  if (fs::is_directory(path, ignored) || path.ends_with('/')) {
+    errno = EISDIR;
+  } else if (fs::is_regular_file(folder, ignored)) {
+    errno = ENOTDIR;
+  } else if (access(folder.c_str(), W_OK) == 0) {
+    return;
+  }
+  throw write_error(path);
+}
+
+void abandon_writes() {
+  partial_files().mutex.lock();
+  for (const std::string& path : partial_files().paths) unlink(path.c_str());
 }
 
 bool file_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }

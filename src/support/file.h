@@ -16,6 +16,11 @@ Bytes map_file(const std::string& path, std::string_view role);
 void write_file(const std::string& path, std::span<const std::string_view> parts);
 void write_file(const std::string& path, std::string_view contents);
 
+/// Throws the Error that `write_file` would, if it can be foreseen. It changes nothing.
+void check_writable(const std::string& path);
+/// For a process that is about to exit: deletes half-written files, and blocks all further writes.
+void abandon_writes();
+
 bool file_exists(const std::string& path);
 
 }  // namespace burnish

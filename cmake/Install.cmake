@@ -1,0 +1,17 @@
+# A wheel holds the package, with the library and headers inside it, and the tool as a script.
+if(SKBUILD)
+  install(TARGETS burnish burnish_python LIBRARY DESTINATION burnish)
+  install(DIRECTORY include DESTINATION burnish)
+  install(TARGETS burnish_tool RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/burnish)
+install(TARGETS burnish_tool)
+install(TARGETS burnish EXPORT burnish)
+install(DIRECTORY include/burnish TYPE INCLUDE)
+install(EXPORT burnish NAMESPACE burnish:: FILE burnishConfig.cmake DESTINATION ${config_folder})
+write_basic_package_version_file(burnishConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/burnishConfigVersion.cmake DESTINATION ${config_folder})

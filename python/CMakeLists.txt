@@ -1,0 +1,23 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS native/module.cpp native/tensors.cpp)
+target_link_libraries(burnish_python PRIVATE burnish)
+
+# The build tree holds a package that can be imported where it is, or copied elsewhere.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/burnish)
+set_target_properties(burnish PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(burnish_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/burnish
+  burnish/*.py burnish/*.pyi burnish/py.typed)
+foreach(file IN LISTS files)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/burnish/${file})
+  add_custom_command(OUTPUT ${package}/${file} DEPENDS ${source}
+    COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package}/${file})
+  list(APPEND copies ${package}/${file})
+endforeach()
+add_custom_target(burnish_package ALL DEPENDS ${copies} burnish_python)

@@ -1,0 +1,20 @@
+"""Compiles ONNX models into engines, and runs them on an NVIDIA GPU or the CPU."""
+
+from burnish import _native
+from burnish._build import build, load
+from burnish._engine import Device, Engine, LayerInfo, TensorInfo
+from burnish._error import Error
+from burnish._tensors import SupportsDLPack
+
+__version__ = _native.version()
+
+__all__ = [
+    "Device",
+    "Engine",
+    "Error",
+    "LayerInfo",
+    "SupportsDLPack",
+    "TensorInfo",
+    "build",
+    "load",
+]

@@ -1,0 +1,114 @@
+"""The two ways to an engine."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from burnish import _log, _native, _tensors
+from burnish._engine import Device, Engine, Path, encode_path
+from burnish._error import Error
+
+Shape = Sequence[int]
+Progress = Callable[[str, int, int], None]
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+def _checked_device(device: Device | None) -> Device | None:
+    if device is None or device in ("cpu", "reference"):
+        return device
+    if isinstance(device, int | np.integer) and 0 <= device < 2**31:
+        return int(device)
+    raise Error(f"{device!r} is not a device", 'give a GPU\'s number, "cpu" or "reference"')
+
+
+def _shape_range(name: str, given: Any) -> list[list[int]]:
+    try:
+        is_range = len(given) == 3 and all(np.ndim(shape) == 1 for shape in given)
+        shapes = given if is_range else [given] * 3
+        return [[int(np.int64(operator.index(size))) for size in shape] for shape in shapes]
+    except (TypeError, ValueError, OverflowError):
+        cause = f"the shapes for {name!r} are {given!r}"
+        raise Error(cause, "give one shape, or three: (min, opt, max)") from None
+
+
+def _type_names(types: DTypeLike | Sequence[DTypeLike] | None) -> list[str]:
+    if types is None:
+        return []
+    several: Sequence[Any] = types if isinstance(types, list | tuple) else [types]
+    return [_tensors.type_name(each) for each in several]
+
+
+def build(
+    model: Path | bytes | ModelProto,
+    *,
+    fp16: bool = False,
+    bf16: bool = False,
+    tf32: bool = True,
+    shapes: Mapping[str, Shape | tuple[Shape, Shape, Shape]] | None = None,
+    input_types: DTypeLike | Sequence[DTypeLike] | None = None,
+    output_types: DTypeLike | Sequence[DTypeLike] | None = None,
+    workspace: int | None = None,
+    optimization_level: int = 3,
+    device: Device | None = None,
+    timing_cache: Path | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """Compiles an ONNX model: a path, a file's contents, or an `onnx.ModelProto`.
+
+    Args:
+        fp16, bf16, tf32: Permit matrix work in these types on a GPU.
+        shapes: By input name, one shape or (min, opt, max). Kernels are tuned at opt.
+        input_types, output_types: One type for every float tensor, or a list in the graph's order.
+        workspace: The most scratch memory, in bytes, that one layer may use.
+        optimization_level: From 0 (time nothing) to 5 (time every candidate).
+        device: A GPU's number, "cpu" or "reference". By default GPU 0 if usable, or else the CPU.
+        timing_cache: A file of tactic choices, read if it exists and updated after the build.
+        progress: Called with (phase, done, total). It may raise to stop the build.
+    """
+    if hasattr(model, "SerializeToString"):
+        source, is_path = model.SerializeToString(), False
+    elif isinstance(model, bytes | bytearray | memoryview):
+        source, is_path = bytes(model), False
+    else:
+        source, is_path = encode_path(model), True
+    if workspace is not None and not 0 <= workspace < 2**63:
+        raise Error(f"the workspace is {workspace} bytes", "give a size that is not negative")
+    _log.follow_level()
+    native = _native.build(
+        source,
+        is_path=is_path,
+        fp16=bool(fp16),
+        bf16=bool(bf16),
+        tf32=bool(tf32),
+        shapes={name: _shape_range(name, given) for name, given in (shapes or {}).items()},
+        input_types=_type_names(input_types),
+        output_types=_type_names(output_types),
+        workspace=None if workspace is None else int(workspace),
+        optimization_level=optimization_level,
+        device=_checked_device(device),
+        timing_cache=encode_path(timing_cache or ""),
+        progress=progress,
+    )
+    return Engine(native)
+
+
+def load(
+    path: Path,
+    *,
+    device: Device | None = None,
+    allow_replan: bool = True,
+    progress: Progress | None = None,
+) -> Engine:
+    """Opens a saved engine.
+
+    One with no plan for `device` is planned again, with a warning, unless `allow_replan` is false.
+    """
+    _log.follow_level()
+    chosen = _checked_device(device)
+    return Engine(_native.load(encode_path(path), chosen, bool(allow_replan), progress))

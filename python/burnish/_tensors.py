@@ -1,0 +1,125 @@
+"""Arrays of NumPy and of other frameworks, to and from the library's tensors."""
+
+import importlib
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from burnish import _native
+from burnish._error import Error
+
+_NUMPY_NAMES = {
+    "bool": "bool",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+}
+_ML_DTYPES_NAMES = {
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e4m3fnuz": "float8_e4m3fnuz",
+    "f8e5m2": "float8_e5m2",
+    "f8e5m2fnuz": "float8_e5m2fnuz",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn",
+    **{f"i{bits}": f"int{bits}" for bits in (2, 4)},
+    **{f"u{bits}": f"uint{bits}" for bits in (2, 4)},
+}
+_OWN_NAMES = {theirs: ours for ours, theirs in (_NUMPY_NAMES | _ML_DTYPES_NAMES).items()}
+# The library keeps these sign-extended, and ml_dtypes does not.
+_SIGNED_UNDER_ONE_BYTE = ("i2", "i4")
+
+# DLPack's kinds of device.
+_HOST_KINDS = (1, 3)
+_CUDA_KINDS = (2, 13)
+
+
+class SupportsDLPack(Protocol):
+    """A tensor of PyTorch, CuPy, JAX or any other framework that follows DLPack."""
+
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+@cache
+def numpy_type(name: str) -> np.dtype[Any]:
+    if name in _NUMPY_NAMES:
+        return np.dtype(_NUMPY_NAMES[name])
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), _ML_DTYPES_NAMES[name]))
+    except (ImportError, AttributeError):
+        raise Error(f"NumPy has no {name} type", "pip install --upgrade ml_dtypes") from None
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    if dtype.name not in _OWN_NAMES:
+        raise Error(f"burnish has no type like {dtype}", "use a boolean, integer or float type")
+    return _OWN_NAMES[dtype.name]
+
+
+def type_name(described: DTypeLike) -> str:
+    """The library's name for a type that is given by that name, or in any way NumPy knows."""
+    if isinstance(described, str):
+        if described in _OWN_NAMES.values():
+            return described
+        if described in _OWN_NAMES:
+            return _OWN_NAMES[described]
+    try:
+        return _name_of(np.dtype(described))
+    except TypeError:
+        remedy = "give a NumPy type, or a name such as f16, bf16 or i32"
+        raise Error(f"{described!r} is not a type", remedy) from None
+
+
+def _from_numpy(array: NDArray[Any]) -> _native.InputTensor:
+    name = _name_of(array.dtype)
+    if name in _SIGNED_UNDER_ONE_BYTE:
+        array = array.astype(np.int8)
+    elif not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return _native.InputTensor(np.asarray(array, order="C").view(f"u{array.itemsize}"), name)
+
+
+def _from_dlpack(tensor: SupportsDLPack, device: int | str, stream: int) -> _native.InputTensor:
+    kind, index = tensor.__dlpack_device__()
+    if kind in _HOST_KINDS:
+        return _native.InputTensor(tensor.__dlpack__(), None)
+    if kind not in _CUDA_KINDS or index != device:
+        place = f"GPU {index}" if kind in _CUDA_KINDS else "a device that burnish cannot read"
+        cause = f"it is on {place}, but the engine's device is {device!r}"
+        raise Error(cause, "move it to that device, or to host memory")
+    # The producer makes this stream wait for whatever is still computing the tensor.
+    return _native.InputTensor(tensor.__dlpack__(stream=stream), None)
+
+
+def _from_plain_values(values: object, name: str) -> _native.InputTensor:
+    """Numbers and lists have no type of their own, so they take the input's if they fit it."""
+    given = np.asarray(values)
+    if given.dtype.kind in "biuf":
+        converted = given.astype(numpy_type(name))
+        if name.startswith(("f", "bf")) or np.array_equal(converted, given):
+            return _from_numpy(converted)
+    raise Error(f"its values are not of the type {name}", f"give an array of {numpy_type(name)}")
+
+
+def to_input(value: Any, name: str, device: int | str, stream: int) -> _native.InputTensor:
+    """`name` is that of the input's type; `stream` is the one that will read it."""
+    try:
+        if isinstance(value, np.ndarray | np.generic):
+            return _from_numpy(np.asarray(value))
+        if hasattr(value, "__dlpack__"):
+            return _from_dlpack(value, device, stream)
+        if hasattr(value, "__array__"):
+            return _from_numpy(np.asarray(value))
+        return _from_plain_values(value, name)
+    except (BufferError, TypeError, ValueError) as error:
+        raise Error(str(error), "give a NumPy array, or a tensor that DLPack can export") from error
+
+
+def from_bytes(raw: NDArray[np.uint8], name: str, shape: list[int]) -> NDArray[Any]:
+    if name in _SIGNED_UNDER_ONE_BYTE:
+        return raw.view(np.int8).astype(numpy_type(name)).reshape(shape)
+    return raw.view(numpy_type(name)).reshape(shape)

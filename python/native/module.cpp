@@ -1,0 +1,225 @@
+// burnish._native: a thin layer over the C++ API. The Python API is written on top of it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+
+#include "tensors.h"
+
+namespace burnish::python {
+namespace {
+
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+// Names come from the model, and need not be UTF-8.
+nb::object to_str(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type = nb::module_::import_("burnish._error").attr("Error");
+    const nb::object value =
+        type(to_str(error.cause()), to_str(error.remedy()), to_str(error.subject()));
+    PyErr_SetObject(type.ptr(), value.ptr());
+  }
+}
+
+void log_to_python(Severity severity, std::string_view message) {
+  const nb::gil_scoped_acquire locked;
+  try {
+    nb::module_::import_("burnish._log").attr("emit")(static_cast<int>(severity), to_str(message));
+  } catch (nb::python_error& error) {
+    // A Ctrl-C that lands in a log handler is raised again at the next check for one.
+    if (error.matches(PyExc_KeyboardInterrupt)) {
+      PyErr_SetInterrupt();
+    } else {
+      error.discard_as_unraisable("a log handler");
+    }
+  }
+}
+
+void raise_pending_signals() {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+/// `callback`, which may be None, must outlive the result.
+Progress progress_to(nb::handle callback) {
+  return [callback](std::string_view phase, size_t done, size_t total) {
+    raise_pending_signals();
+    const nb::gil_scoped_acquire locked;
+    if (!callback.is_none()) callback(phase, done, total);
+  };
+}
+
+// Taking the GIL on every turn of a loop would stall it behind other Python threads.
+std::function<void()> occasional_signal_check() {
+  using Clock = std::chrono::steady_clock;
+  return [due = Clock::time_point()]() mutable {
+    if (Clock::now() < due) return;
+    raise_pending_signals();
+    due = Clock::now() + std::chrono::milliseconds(100);
+  };
+}
+
+/// None, a GPU's number, "cpu" or "reference".
+Device to_device(nb::handle device) {
+  if (device.is_none()) return {};
+  if (nb::isinstance<nb::int_>(device)) return {Device::Kind::gpu, nb::cast<int>(device)};
+  return {nb::cast<std::string>(device) == "cpu" ? Device::Kind::cpu : Device::Kind::reference};
+}
+
+nb::object from_device(Device device) {
+  if (device.kind == Device::Kind::gpu) return nb::int_(device.index);
+  return nb::str(device.kind == Device::Kind::cpu ? "cpu" : "reference");
+}
+
+std::vector<DataType> types_named(const std::vector<std::string>& names) {
+  std::vector<DataType> types;
+  types.reserve(names.size());
+  for (const std::string& name : names) types.push_back(type_named(name));
+  return types;
+}
+
+nb::list describe(const std::vector<TensorInfo>& tensors) {
+  nb::list described;
+  for (const TensorInfo& info : tensors) {
+    described.append(nb::make_tuple(to_str(info.name), name_of(info.type), info.shape,
+                                    info.range.min, info.range.opt, info.range.max));
+  }
+  return described;
+}
+
+Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf32,
+             const std::map<std::string, std::vector<Dims>>& shapes,
+             const std::vector<std::string>& input_types,
+             const std::vector<std::string>& output_types, std::optional<size_t> workspace,
+             int optimization_level, nb::handle device, const nb::bytes& timing_cache,
+             nb::handle progress) {
+  BuildOptions options{.fp16 = fp16,
+                       .bf16 = bf16,
+                       .tf32 = tf32,
+                       .input_types = types_named(input_types),
+                       .output_types = types_named(output_types),
+                       .workspace = workspace,
+                       .optimization_level = optimization_level,
+                       .device = to_device(device),
+                       .timing_cache = to_string(timing_cache),
+                       .progress = progress_to(progress)};
+  for (const auto& [name, range] : shapes) {
+    options.shapes[name] = {range.at(0), range.at(1), range.at(2)};
+  }
+  const std::string_view contents(model.c_str(), model.size());
+  const nb::gil_scoped_release unlocked;
+  return is_path ? Engine::build(std::string(contents), options)
+                 : Engine::build(std::as_bytes(std::span(contents)), options);
+}
+
+Engine load(const nb::bytes& path, nb::handle device, bool allow_replan, nb::handle progress) {
+  const LoadOptions options{to_device(device), allow_replan, progress_to(progress)};
+  const std::string file = to_string(path);
+  const nb::gil_scoped_release unlocked;
+  return Engine::load(file, options);
+}
+
+void run(Context& context) {
+  try {
+    context.enqueue();
+  } catch (...) {
+    // The caller is about to let go of inputs that the work queued so far still reads.
+    context.synchronize();
+    throw;
+  }
+  context.synchronize();
+}
+
+void define_engine(nb::module_& module) {
+  nb::class_<Engine>(module, "Engine")
+      .def("save",
+           [](const Engine& engine, const nb::bytes& path) {
+             const std::string file = to_string(path);
+             const nb::gil_scoped_release unlocked;
+             engine.save(file);
+           })
+      .def("inputs", [](const Engine& engine) { return describe(engine.inputs()); })
+      .def("outputs", [](const Engine& engine) { return describe(engine.outputs()); })
+      .def("layers",
+           [](const Engine& engine) {
+             nb::list layers;
+             for (const LayerInfo& layer : engine.layers()) {
+               layers.append(nb::make_tuple(to_str(layer.name), layer.tactic));
+             }
+             return layers;
+           })
+      .def("device", [](const Engine& engine) { return from_device(engine.device()); })
+      .def("arena_bytes", &Engine::arena_bytes)
+      .def(
+          "create_context",
+          [](const Engine& engine) {
+            Context context = engine.create_context();
+            context.set_interrupt_check(occasional_signal_check());
+            return context;
+          },
+          Unlocked());
+}
+
+void define_context(nb::module_& module) {
+  nb::class_<Context>(module, "Context")
+      .def("stream",
+           [](const Context& context) { return reinterpret_cast<uintptr_t>(context.stream()); })
+      .def("set_input",
+           [](Context& context, std::string_view name, const InputTensor& tensor) {
+             context.set_input(name, tensor.view(), tensor.location());
+           })
+      .def("run", run, Unlocked())
+      .def("profile", &Context::profile, Unlocked())
+      .def("output_shape",
+           [](const Context& context, std::string_view name) { return context.output(name).shape; })
+      .def("read_output",
+           [](Context& context, std::string_view name,
+              const nb::ndarray<uint8_t, nb::c_contig, nb::device::cpu>& bytes) {
+             const nb::gil_scoped_release unlocked;
+             context.read_output(name, bytes.data());
+           })
+      .def("keep_bytes",
+           [](Context& context, std::string_view name) {
+             return export_bytes(context.output(name), context.keep_output(name));
+           })
+      .def("keep_tensor", [](Context& context, std::string_view name, const Engine& engine) {
+        return export_tensor(context.output(name), context.keep_output(name), engine.device());
+      });
+}
+
+void define_module(nb::module_& module) {
+  using nb::literals::operator""_a;
+  // Engines in global variables are often still alive when the interpreter ends.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate_error);
+  nb::class_<InputTensor>(module, "InputTensor")
+      .def(nb::init<nb::ndarray<nb::ro>, const std::optional<std::string>&>(), "array"_a,
+           "type"_a.none());
+  define_context(module);
+  define_engine(module);
+  module.def("version", version);
+  module.def("build", build, "model"_a, "is_path"_a, "fp16"_a, "bf16"_a, "tf32"_a, "shapes"_a,
+             "input_types"_a, "output_types"_a, "workspace"_a.none(), "optimization_level"_a,
+             "device"_a.none(), "timing_cache"_a, "progress"_a.none());
+  module.def("load", load, "path"_a, "device"_a.none(), "allow_replan"_a, "progress"_a.none());
+  module.def("log_to_python",
+             [](int level) { set_log_sink(log_to_python, static_cast<Severity>(level)); });
+  module.def("log_to_stderr", [] { set_log_sink({}, Severity::warning); });
+}
+
+}  // namespace
+}  // namespace burnish::python
+
+NB_MODULE(_native, module) { burnish::python::define_module(module); }

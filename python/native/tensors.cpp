@@ -1,0 +1,136 @@
+#include "tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace burnish::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+constexpr auto kCodes = std::to_array<std::pair<DataType, Code>>({
+    {DataType::boolean, Code::Bool},
+    {DataType::i8, Code::Int},
+    {DataType::i16, Code::Int},
+    {DataType::i32, Code::Int},
+    {DataType::i64, Code::Int},
+    {DataType::u8, Code::UInt},
+    {DataType::u16, Code::UInt},
+    {DataType::u32, Code::UInt},
+    {DataType::u64, Code::UInt},
+    {DataType::f16, Code::Float},
+    {DataType::f32, Code::Float},
+    {DataType::f64, Code::Float},
+    {DataType::bf16, Code::Bfloat},
+    {DataType::f8e4m3, Code::Float8_E4M3FN},
+    {DataType::f8e4m3fnuz, Code::Float8_E4M3FNUZ},
+    {DataType::f8e5m2, Code::Float8_E5M2},
+    {DataType::f8e5m2fnuz, Code::Float8_E5M2FNUZ},
+    {DataType::f8e8m0, Code::Float8_E8M0FNU},
+});
+
+// DLPack packs these, where burnish gives each element a byte.
+constexpr std::array kUnderOneByte{DataType::u4, DataType::i4, DataType::f4e2m1, DataType::u2,
+                                   DataType::i2};
+
+nb::dlpack::dtype dlpack_type(DataType type) {
+  for (const auto& [known, code] : kCodes) {
+    if (known == type) {
+      return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(type)), 1};
+    }
+  }
+  throw Error("DLPack cannot describe the type " + std::string(name_of(type)), "use Engine.run");
+}
+
+DataType own_type(nb::dlpack::dtype type) {
+  for (const auto& entry : kCodes) {
+    if (dlpack_type(entry.first) == type) return entry.first;
+  }
+  throw Error("its element type is not one that burnish has", "convert it to the input's type");
+}
+
+bool is_row_major(const nb::ndarray<nb::ro>& array) {
+  if (array.size() == 0) return true;
+  int64_t expected = 1;
+  for (size_t axis = array.ndim(); axis-- > 0;) {
+    if (array.shape(axis) != 1 && array.stride(axis) != expected) return false;
+    expected *= static_cast<int64_t>(array.shape(axis));
+  }
+  return true;
+}
+
+std::byte* gather(const nb::ndarray<nb::ro>& array, size_t axis, const std::byte* from,
+                  std::byte* to) {
+  const auto item = static_cast<int64_t>(array.itemsize());
+  if (axis == array.ndim()) return std::copy_n(from, item, to);
+  for (int64_t i = 0; i < static_cast<int64_t>(array.shape(axis)); ++i) {
+    to = gather(array, axis + 1, from + i * array.stride(axis) * item, to);
+  }
+  return to;
+}
+
+nb::capsule owner_of(std::shared_ptr<void> memory) {
+  return {new std::shared_ptr<void>(std::move(memory)),
+          [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); }};
+}
+
+}  // namespace
+
+DataType type_named(std::string_view name) {
+  for (const auto& entry : kCodes) {
+    if (name_of(entry.first) == name) return entry.first;
+  }
+  for (const DataType type : kUnderOneByte) {
+    if (name_of(type) == name) return type;
+  }
+  throw Error("there is no type named '" + std::string(name) + "'",
+              "give a NumPy type, or a name such as f16, bf16 or i32");
+}
+
+InputTensor::InputTensor(nb::ndarray<nb::ro> array, const std::optional<std::string>& type)
+    : array_(std::move(array)), type_(type ? type_named(*type) : own_type(array_.dtype())) {
+  if (is_row_major(array_)) return;
+  if (location() == Location::device) {
+    throw Error("it is on the GPU and is not contiguous",
+                "make it row-major first, as with PyTorch's contiguous()");
+  }
+  copy_.resize(array_.nbytes());
+  gather(array_, 0, static_cast<const std::byte*>(array_.data()), copy_.data());
+}
+
+TensorView InputTensor::view() const {
+  return {type_, Dims(array_.shape_ptr(), array_.shape_ptr() + array_.ndim()),
+          copy_.empty() ? array_.data() : copy_.data()};
+}
+
+Location InputTensor::location() const {
+  const int device = array_.device_type();
+  return device == nb::device::cpu::value || device == nb::device::cuda_host::value
+             ? Location::host
+             : Location::device;
+}
+
+nb::ndarray<nb::array_api> export_tensor(const TensorView& view, std::shared_ptr<void> memory,
+                                         Device device) {
+  const std::vector<size_t> shape(view.shape.begin(), view.shape.end());
+  void* const data = memory.get();
+  const bool on_gpu = device.kind == Device::Kind::gpu;
+  return {data,
+          shape.size(),
+          shape.data(),
+          owner_of(std::move(memory)),
+          nullptr,
+          dlpack_type(view.type),
+          on_gpu ? nb::device::cuda::value : nb::device::cpu::value,
+          on_gpu ? device.index : 0};
+}
+
+nb::ndarray<nb::numpy, uint8_t> export_bytes(const TensorView& view, std::shared_ptr<void> memory) {
+  size_t bytes = size_of(view.type);
+  for (const int64_t size : view.shape) bytes *= size;
+  void* const data = memory.get();
+  return {data, {bytes}, owner_of(std::move(memory))};
+}
+
+}  // namespace burnish::python

@@ -1,0 +1,133 @@
+#include <chrono>
+#include <filesystem>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/inputs.h"
+#include "cli/report.h"
+#include "engine/front_end.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace burnish::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
+
+// A slip in a path should cost neither a long build nor the model.
+void check_destinations(const Options& options) {
+  const ReportOptions& report = options.report;
+  for (const std::string* path :
+       {&options.save_engine, &options.build.timing_cache, &report.times_file, &report.output_file,
+        &report.profile_file, &report.layers_file}) {
+    if (path->empty()) continue;
+    const auto is_same_file = [&](const std::string& other) {
+      std::error_code ignored;
+      return std::filesystem::equivalent(*path, other, ignored);
+    };
+    if (is_same_file(options.onnx) ||
+        (path != &options.save_engine && is_same_file(options.load_engine))) {
+      throw Error(text("writing '{}' would overwrite the model", *path), "choose another path");
+    }
+    if (path != &options.build.timing_cache) check_writable(*path);
+  }
+}
+
+// Opening the device first keeps CUDA's own start out of the build and load times.
+std::shared_ptr<Backend> open_and_announce(Device& device) {
+  const Clock::time_point start = Clock::now();
+  std::shared_ptr<Backend> backend = open_device(device, {});
+  say("Device: {}, opened in {:g} sec.",
+      device.kind == Device::Kind::reference ? "the reference evaluator" : backend->description(),
+      seconds_since(start));
+  return backend;
+}
+
+Engine obtain_engine(const Options& options, Device device) {
+  const Clock::time_point start = Clock::now();
+  if (!options.load_engine.empty()) {
+    Engine engine =
+        Engine::load(options.load_engine, {.device = device, .progress = progress_bar()});
+    say("Engine deserialized in {:g} sec.", seconds_since(start));
+    return engine;
+  }
+  BuildOptions build = options.build;
+  build.device = device;
+  build.progress = progress_bar();
+  Engine engine = Engine::build(options.onnx, build);
+  say("Engine built in {:g} sec.", seconds_since(start));
+  return engine;
+}
+
+void describe(const TensorInfo& info, std::string_view role) {
+  const auto show = [](const Dims& dims) {
+    if (dims.empty()) return std::string("scalar");
+    return join(dims, "x", [](int64_t size) { return size < 0 ? "?" : std::to_string(size); });
+  };
+  const ShapeRange& range = info.values ? *info.values : info.range;
+  const bool has_range = role == "Input" && (info.values || range.min != range.max);
+  say("{} {}: {} {}{}", role, info.name, name_of(info.type), show(info.shape),
+      has_range ? text(" ({}min {}, opt {}, max {})", info.values ? "values: " : "",
+                       show(range.min), show(range.opt), show(range.max))
+                : "");
+}
+
+void run(const Engine& engine, Backend& backend, const Options& options) {
+  const ReportOptions& report = options.report;
+  const bool profiles = report.dump_profile || !report.profile_file.empty();
+  const std::vector<Tensor> inputs = make_inputs(engine, options);
+  say("Starting inference");
+  const Measurements measurements = measure(engine, backend, inputs, options.timing, profiles);
+  print_summary(measurements, options);
+  if (report.dump_output) print_outputs(engine, measurements.outputs);
+  if (!report.times_file.empty()) write_file(report.times_file, times_json(measurements.times));
+  if (!report.output_file.empty()) {
+    write_file(report.output_file, outputs_json(engine, measurements.outputs));
+  }
+  if (!profiles) return;
+  const Profile profile = summarize_profile(engine, measurements);
+  if (report.dump_profile) print_profile(profile);
+  if (!report.profile_file.empty()) write_file(report.profile_file, profile_json(profile));
+}
+
+}  // namespace
+
+int build_and_run(const Options& options) {
+  for (const std::string& warning : options.warnings) print_log(Severity::warning, warning);
+  set_log_sink(print_log, options.verbose ? Severity::verbose : Severity::info);
+  check_destinations(options);
+
+  Device device = options.build.device;
+  const std::shared_ptr<Backend> backend = open_and_announce(device);
+  const Engine engine = obtain_engine(options, device);
+  for (const TensorInfo& input : engine.inputs()) describe(input, "Input");
+  for (const TensorInfo& output : engine.outputs()) describe(output, "Output");
+  say("Layers: {}; activation memory: {:g} MiB", engine.layers().size(),
+      mebibytes(engine.arena_bytes()));
+  if (!options.save_engine.empty()) {
+    engine.save(options.save_engine);
+    say("Engine saved to {}", options.save_engine);
+  }
+  const ReportOptions& report = options.report;
+  if (report.dump_layers) print_layers(engine, report.detailed_layers);
+  if (!report.layers_file.empty()) {
+    write_file(report.layers_file, layers_json(engine, report.detailed_layers));
+  }
+
+  if (!options.skip_inference) {
+    run(engine, *backend, options);
+  } else if (report.dump_output || report.dump_profile || !report.times_file.empty() ||
+             !report.output_file.empty() || !report.profile_file.empty()) {
+    print_log(Severity::warning,
+              "inference is skipped, so there are no times or outputs to report");
+  }
+  return 0;
+}
+
+}  // namespace burnish::cli

@@ -1,0 +1,216 @@
+#include "cli/flags.h"
+
+#include <array>
+
+#include "cli/values.h"
+#include "support/error.h"
+
+namespace burnish::cli {
+namespace {
+
+using Value = std::string_view;
+
+// A flag may be repeated to name more inputs; for the same input the last one wins.
+template <class Map>
+void add_entries(Map& entries, Map added) {
+  added.merge(entries);
+  entries = std::move(added);
+}
+
+void set_pools(Options& options, Value value) {
+  for (const auto& [pool, bytes] : parse_pools(value)) {
+    if (pool == "workspace") {
+      options.build.workspace = bytes;
+    } else {
+      options.warnings.push_back(text("the pool {} is ignored: only workspace exists", pool));
+    }
+  }
+}
+
+void set_verbosity(Options& options, Value value) {
+  options.report.detailed_layers = value == "detailed" || value == "verbose";
+  if (!options.report.detailed_layers && value != "layer_names_only" && value != "default" &&
+      value != "none") {
+    throw Error(text("there is no verbosity '{}'", value),
+                "choose from layer_names_only, detailed and none");
+  }
+}
+
+void set_sparsity(Options& options, Value value) {
+  if (value != "enable" && value != "disable") {
+    throw Error("burnish has no sparse kernels, and never alters weights", "leave the flag out");
+  }
+  options.warnings.emplace_back("--sparsity is ignored: all kernels are dense");
+}
+
+void permit_int8(Options& options, Value /*value*/) {
+  options.warnings.emplace_back(
+      "int8 is used only where the model has QuantizeLinear and DequantizeLinear nodes");
+}
+
+void keep_default(Options& /*options*/, Value /*value*/) {}
+
+constexpr auto kModelFlags = std::to_array<Flag>({
+    {"onnx", "FILE", "Build an engine from this ONNX model",
+     [](Options& o, Value v) { o.onnx = v; }},
+    {"loadEngine", "FILE", "Load an engine instead of building one",
+     [](Options& o, Value v) { o.load_engine = v; }},
+    {"saveEngine", "FILE", "Save the engine; an existing file is replaced only on success",
+     [](Options& o, Value v) { o.save_engine = v; }},
+    {"device", "N|cpu|reference", "Where to run (default: GPU 0 if usable, or else the CPU)",
+     [](Options& o, Value v) { o.build.device = parse_device(v); }},
+});
+
+constexpr auto kBuildFlags = std::to_array<Flag>({
+    {"minShapes", "NAME:1x3,...", "The smallest shapes that the engine takes",
+     [](Options& o, Value v) { add_entries(o.min_shapes, parse_shapes(v)); }},
+    {"optShapes", "NAME:1x3,...", "The shapes that kernels are tuned for",
+     [](Options& o, Value v) { add_entries(o.opt_shapes, parse_shapes(v)); }},
+    {"maxShapes", "NAME:1x3,...", "The largest shapes that the engine takes",
+     [](Options& o, Value v) { add_entries(o.max_shapes, parse_shapes(v)); }},
+    {"fp16", "", "Permit fp16 matrix work on a GPU",
+     [](Options& o, Value) { o.build.fp16 = true; }},
+    {"bf16", "", "Permit bf16 matrix work on a GPU",
+     [](Options& o, Value) { o.build.bf16 = true; }},
+    {"int8", "", "Accepted: the model's own Q/DQ nodes decide what is int8", permit_int8},
+    {"best", "", "The same as --fp16 --int8",
+     [](Options& o, Value v) {
+       o.build.fp16 = true;
+       permit_int8(o, v);
+     }},
+    {"noTF32", "", "Keep fp32 matrix work in full precision",
+     [](Options& o, Value) { o.build.tf32 = false; }},
+    {"stronglyTyped", "", "Follow the model's types, refusing --fp16 and --bf16",
+     [](Options& o, Value) { o.strongly_typed = true; }},
+    {"inputIOFormats", "TYPE:chw,...", "Input types, in order; a single one applies to every float",
+     [](Options& o, Value v) { o.build.input_types = parse_io_formats(v); }},
+    {"outputIOFormats", "TYPE:chw,...", "Output types, likewise",
+     [](Options& o, Value v) { o.build.output_types = parse_io_formats(v); }},
+    {"memPoolSize", "workspace:SIZE", "The most scratch memory for one layer: 256, 512K, 1.5G",
+     set_pools},
+    {"workspace", "SIZE", "The same as --memPoolSize=workspace:SIZE",
+     [](Options& o, Value v) { o.build.workspace = parse_bytes(v); }},
+    {"builderOptimizationLevel", "N", "From 0 (time nothing) to 5 (time everything); default 3",
+     [](Options& o, Value v) {
+       o.build.optimization_level = static_cast<int>(parse_integer(v, 0, 5));
+     }},
+    {"timingCacheFile", "FILE", "Reuse the tactic choices in this file, and add to it",
+     [](Options& o, Value v) { o.build.timing_cache = v; }},
+    {"sparsity", "enable|disable", "Accepted: all kernels are dense", set_sparsity},
+});
+
+constexpr auto kRunFlags = std::to_array<Flag>({
+    {"skipInference", "", "Stop once the engine is built or loaded",
+     [](Options& o, Value) { o.skip_inference = true; }},
+    {"buildOnly", "", "The same as --skipInference",
+     [](Options& o, Value) { o.skip_inference = true; }},
+    {"shapes", "NAME:1x3,...", "The shapes to run, and to build for if no range is given",
+     [](Options& o, Value v) { add_entries(o.run_shapes, parse_shapes(v)); }},
+    {"loadInputs", "NAME:FILE,...", "Read inputs from raw files (default: random values)",
+     [](Options& o, Value v) { add_entries(o.input_files, parse_input_files(v)); }},
+    {"warmUp", "MS", "Run this long before timing (default 200)",
+     [](Options& o, Value v) { o.timing.warm_up_ms = parse_number(v, 0); }},
+    {"duration", "SECONDS", "Time for at least this long (default 3; -1 never stops)",
+     [](Options& o, Value v) { o.timing.duration_s = parse_number(v, -1); }},
+    {"iterations", "N", "Time at least this many inferences (default 10)",
+     [](Options& o, Value v) { o.timing.iterations = parse_integer(v, 0); }},
+    {"idleTime", "MS", "Sleep this long between inferences",
+     [](Options& o, Value v) { o.timing.idle_ms = parse_number(v, 0); }},
+    {"infStreams", "N", "Run this many contexts side by side (default 1)",
+     [](Options& o, Value v) { o.timing.streams = parse_integer(v, 1, 256); }},
+    {"streams", "N", "The same as --infStreams",
+     [](Options& o, Value v) { o.timing.streams = parse_integer(v, 1, 256); }},
+    {"threads", "", "Drive each context from a thread of its own",
+     [](Options& o, Value) { o.timing.threads = true; }},
+    {"noDataTransfers", "", "Leave inputs and outputs on the device",
+     [](Options& o, Value) { o.timing.data_transfers = false; }},
+    {"includeDataTransfers", "", "Copy them for each inference (the default)",
+     [](Options& o, Value) { o.timing.data_transfers = true; }},
+    {"useCudaGraph", "", "Replay CUDA graphs (the default)",
+     [](Options& o, Value) { o.timing.cuda_graphs = true; }},
+    {"noCudaGraph", "", "Launch each kernel directly",
+     [](Options& o, Value) { o.timing.cuda_graphs = false; }},
+    {"separateProfileRun", "", "Profile layers after the timed run (always so)", keep_default},
+});
+
+constexpr auto kReportFlags = std::to_array<Flag>({
+    {"avgRuns", "N", "Print averages over this many inferences (default 10)",
+     [](Options& o, Value v) { o.report.average_runs = parse_integer(v, 1); }},
+    {"percentile", "P,...", "The percentiles to print (default 90,95,99)",
+     [](Options& o, Value v) { o.report.percentiles = parse_percentiles(v); }},
+    {"dumpOutput", "", "Print the outputs", [](Options& o, Value) { o.report.dump_output = true; }},
+    {"dumpProfile", "", "Print each layer's time",
+     [](Options& o, Value) { o.report.dump_profile = true; }},
+    {"dumpLayerInfo", "", "Print the layers",
+     [](Options& o, Value) { o.report.dump_layers = true; }},
+    {"profilingVerbosity", "LEVEL", "With detailed, layer information names each tactic",
+     set_verbosity},
+    {"exportTimes", "FILE", "Write each inference's times as JSON",
+     [](Options& o, Value v) { o.report.times_file = v; }},
+    {"exportOutput", "FILE", "Write the outputs as JSON",
+     [](Options& o, Value v) { o.report.output_file = v; }},
+    {"exportProfile", "FILE", "Write each layer's time as JSON",
+     [](Options& o, Value v) { o.report.profile_file = v; }},
+    {"exportLayerInfo", "FILE", "Write the layers as JSON",
+     [](Options& o, Value v) { o.report.layers_file = v; }},
+    {"verbose", "", "Log each step of the build", [](Options& o, Value) { o.verbose = true; }},
+    {"version", "", "Print the version and this tool's path",
+     [](Options& o, Value) { o.version = true; }},
+    {"help", "", "Print this text (also -h)", [](Options& o, Value) { o.help = true; }},
+});
+
+constexpr auto kGroups = std::to_array<FlagGroup>({
+    {"Model and device", kModelFlags},
+    {"Building", kBuildFlags, true},
+    {"Running", kRunFlags},
+    {"Reporting", kReportFlags},
+});
+
+using enum ForeignFlags::Treatment;
+
+constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
+    {ignored,
+     "tacticSources avgTiming minTiming maxTactics heuristic preview maxAuxStreams directIO "
+     "noCompilationCache noBuilderCache errorOnTimingCacheMiss tilingOptimizationLevel "
+     "l2LimitForTiling decomposableAttentions pluginInstanceNorm pi nativeInstanceNorm ni "
+     "monitorMemory tempdir tempfileControls",
+     "it steers TensorRT's builder"},
+    {ignored,
+     "versionCompatible vc hardwareCompatibilityLevel excludeLeanRuntime useRuntime "
+     "ignoreParsedPluginLibs",
+     "every engine opens on any device, in this release and later ones"},
+    {ignored, "allocationStrategy persistentCacheRatio useManagedMemory allowGPUFallback nvtxMode",
+     "it steers TensorRT's runtime"},
+    {ignored, "useSpinWait noSpinWait",
+     "the next inference is always queued before the last is waited for"},
+    {ignored, "explicitBatch explicitPrecision", "that is how ONNX models always are"},
+    {ignored, "minShapesCalib optShapesCalib maxShapesCalib calibProfile",
+     "there is no calibration"},
+    {refused, "calib", "there is no calibration; quantize the model with Q/DQ nodes"},
+    {refused, "fp8 int4", "low precisions come only from the model's own Q/DQ nodes"},
+    {refused, "precisionConstraints layerPrecisions layerOutputTypes",
+     "precision cannot be set by layer"},
+    {refused, "profile useProfile", "an engine has one range of shapes"},
+    {refused, "staticPlugins plugins dynamicPlugins setPluginsToSerialize",
+     "plugin libraries cannot be loaded"},
+    {refused, "useDLACore buildDLAStandalone layerDeviceTypes", "there is no DLA back end"},
+    {refused, "safe consistency restricted", "there is no safety-certified runtime"},
+    {refused, "deploy model output uff uffInput uffNHWC batch maxBatch",
+     "only ONNX models are read, and their batch size is set with --shapes"},
+    {refused,
+     "refit dumpRefit timeRefit stripWeights stripAllWeights weightless allowWeightStreaming "
+     "weightStreamingBudget",
+     "weights cannot be replaced, stripped or streamed"},
+    {refused,
+     "runtimePlatform tuneBuildRoutes setBuildRoute tuning* sleepTime exposeDMA "
+     "dumpRawBindingsToFile dumpOptimizationProfile timeDeserialize getPlanVersionOnly markDebug "
+     "saveDebugTensors loadRefOutputs refPair atol rtol accuracyAlgorithm accuracyThreshold",
+     "burnish has nothing that does its work"},
+});
+
+}  // namespace
+
+std::span<const FlagGroup> flag_groups() { return kGroups; }
+std::span<const ForeignFlags> foreign_flags() { return kForeignFlags; }
+
+}  // namespace burnish::cli

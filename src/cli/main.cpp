@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <csignal>
+#include <functional>
+#include <new>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+
+namespace burnish::cli {
+namespace {
+
+using Arguments = std::span<const std::string>;
+
+struct Command {
+  std::string_view name;
+  std::string_view help;
+  /// Takes the arguments after the command's name.
+  int (*run)(Arguments arguments);
+};
+
+int print_help(Arguments arguments);
+
+const std::vector<Command>& commands() {
+  static const std::vector<Command> all{
+      {"help", "Print this text", print_help},
+  };
+  return all;
+}
+
+int print_help(Arguments /*arguments*/) {
+  print(
+      "burnish compiles an ONNX model into an engine, and times it. Its flags are trtexec's.\n\n"
+      "  burnish --onnx=model.onnx --fp16 --saveEngine=model.engine\n"
+      "  burnish --loadEngine=model.engine --shapes=input:8x3x224x224\n"
+      "  burnish COMMAND\n\nCommands:\n");
+  for (const Command& command : commands()) print(text("  {:<32}{}\n", command.name, command.help));
+  print(describe_flags());
+  return 0;
+}
+
+int status_of(const std::function<int()>& work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    print_log(Severity::error, "out of host memory\n  remedy: use smaller shapes, or free some");
+  } catch (const std::exception& error) {
+    print_log(Severity::error, error.what());
+  }
+  return 1;
+}
+
+int run_flags(Arguments words) {
+  // Scripts look for these lines.
+  const auto banner = [&](std::string_view verdict) {
+    return text("&&&& {} burnish [burnish v{}] # {}\n", verdict, version(), join(words, " "));
+  };
+  Options options;
+  std::exception_ptr fault;
+  try {
+    options = parse_options(words.subspan(1));
+  } catch (const Error&) {
+    fault = std::current_exception();
+  }
+  if (options.help) return print_help({});
+  if (options.version) {
+    print(tool_identity() + "\n");
+    return 0;
+  }
+  exit_on_interrupt(banner("FAILED"));
+  print(banner("RUNNING"));
+  const int status = status_of([&] {
+    if (fault) std::rethrow_exception(fault);
+    return build_and_run(options);
+  });
+  print(banner(status == 0 ? "PASSED" : "FAILED"));
+  return status;
+}
+
+int dispatch(Arguments words) {
+  if (words.size() < 2) return print_help({});
+  const auto command = std::ranges::find(commands(), words[1], &Command::name);
+  if (command == commands().end()) return run_flags(words);
+  exit_on_interrupt("");
+  return command->run(words.subspan(2));
+}
+
+}  // namespace
+}  // namespace burnish::cli
+
+int main(int argc, char** argv) {
+  // A closed pipe or a file size limit is then an ordinary failure to write.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  return burnish::cli::status_of(
+      [&] { return burnish::cli::dispatch(std::vector<std::string>(argv, argv + argc)); });
+}

@@ -1,0 +1,34 @@
+// Results, in trtexec's layouts: as log lines, and as JSON.
+#pragma once
+
+#include "cli/benchmark.h"
+
+namespace burnish::cli {
+
+struct LayerTime {
+  std::string name;
+  double total = 0;
+  double average = 0;
+  double median = 0;
+  double percentage = 0;
+};
+
+struct Profile {
+  size_t runs = 0;
+  std::vector<LayerTime> layers;
+  LayerTime whole;
+};
+
+Profile summarize_profile(const Engine& engine, const Measurements& measurements);
+
+void print_summary(const Measurements& measurements, const Options& options);
+void print_outputs(const Engine& engine, std::span<const Tensor> outputs);
+void print_profile(const Profile& profile);
+void print_layers(const Engine& engine, bool detailed);
+
+std::string times_json(std::span<const InferenceTimes> times);
+std::string outputs_json(const Engine& engine, std::span<const Tensor> outputs);
+std::string profile_json(const Profile& profile);
+std::string layers_json(const Engine& engine, bool detailed);
+
+}  // namespace burnish::cli

@@ -1,0 +1,88 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/report.h"
+#include "support/format.h"
+
+namespace burnish::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Names come from the model, and need not be UTF-8.
+std::string dump(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string one_to_a_line(const std::vector<std::string>& records) {
+  return "[\n  " + join(records, ",\n  ") + "\n]\n";
+}
+
+Json element(const Tensor& tensor, int64_t index) {
+  if (is_float(tensor.type())) return tensor.number(index);
+  if (tensor.type() == DataType::u64) return static_cast<uint64_t>(tensor.get(index).i);
+  return tensor.get(index).i;
+}
+
+}  // namespace
+
+std::string times_json(std::span<const InferenceTimes> times) {
+  std::vector<std::string> records;
+  for (const InferenceTimes& one : times) {
+    records.push_back(dump({
+        {"startEnqMs", one.enqueue.start},
+        {"endEnqMs", one.enqueue.end()},
+        {"startH2dMs", one.upload.start},
+        {"endH2dMs", one.upload.end()},
+        {"startComputeMs", one.compute.start},
+        {"endComputeMs", one.compute.end()},
+        {"startD2hMs", one.download.start},
+        {"endD2hMs", one.download.end()},
+        {"h2dMs", one.upload.length},
+        {"computeMs", one.compute.length},
+        {"d2hMs", one.download.length},
+        {"latencyMs", one.latency()},
+    }));
+  }
+  return one_to_a_line(records);
+}
+
+std::string outputs_json(const Engine& engine, std::span<const Tensor> outputs) {
+  std::vector<std::string> records;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Json record{{"name", engine.outputs()[i].name},
+                {"dimensions", join(outputs[i].dims(), "x")},
+                {"values", Json::array()}};
+    Json& values = record["values"];
+    for (int64_t k = 0; k < outputs[i].count(); ++k) values.push_back(element(outputs[i], k));
+    records.push_back(dump(record));
+  }
+  return one_to_a_line(records);
+}
+
+std::string profile_json(const Profile& profile) {
+  std::vector<std::string> records{dump({{"count", profile.runs}})};
+  for (const LayerTime& layer : profile.layers) {
+    records.push_back(dump({
+        {"name", layer.name},
+        {"timeMs", layer.total},
+        {"averageMs", layer.average},
+        {"medianMs", layer.median},
+        {"percentage", layer.percentage},
+    }));
+  }
+  return one_to_a_line(records);
+}
+
+std::string layers_json(const Engine& engine, bool detailed) {
+  Json layers = Json::array();
+  for (const LayerInfo& layer : engine.layers()) {
+    layers.push_back(detailed ? Json{{"Name", layer.name}, {"TacticName", layer.tactic}}
+                              : Json(layer.name));
+  }
+  Json bindings = Json::array();
+  for (const TensorInfo& input : engine.inputs()) bindings.push_back(input.name);
+  for (const TensorInfo& output : engine.outputs()) bindings.push_back(output.name);
+  return dump({{"Layers", layers}, {"Bindings", bindings}}, 2) + "\n";
+}
+
+}  // namespace burnish::cli

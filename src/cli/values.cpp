@@ -1,0 +1,192 @@
+#include "cli/values.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "support/error.h"
+
+namespace burnish::cli {
+namespace {
+
+std::string_view trimmed(std::string_view value) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  const size_t first = value.find_first_not_of(kBlanks);
+  if (first == std::string_view::npos) return {};
+  return value.substr(first, value.find_last_not_of(kBlanks) - first + 1);
+}
+
+// A separator within a quoted name is part of the name.
+std::vector<std::string_view> split(std::string_view value, char separator) {
+  std::vector<std::string_view> parts;
+  while (true) {
+    value = trimmed(value);
+    const size_t quoted = value.starts_with('\'') ? value.find('\'', 1) : 0;
+    const size_t end = value.find(separator, quoted);
+    parts.push_back(trimmed(value.substr(0, end)));
+    if (end == std::string_view::npos) return parts;
+    value.remove_prefix(end + 1);
+  }
+}
+
+std::map<std::string, std::string> named_entries(std::string_view value, const char* example) {
+  std::map<std::string, std::string> entries;
+  for (const std::string_view entry : split(value, ',')) {
+    const bool quoted = entry.starts_with('\'');
+    const size_t end = quoted ? entry.find("':", 1) : entry.rfind(':');
+    const size_t quote = quoted ? 1 : 0;
+    if (end == std::string_view::npos || end == quote) {
+      throw Error(text("'{}' does not start with a name and a colon", entry),
+                  text("write it as {}", example));
+    }
+    const std::string_view name = entry.substr(quote, end - quote);
+    if (!entries.emplace(name, trimmed(entry.substr(end + quote + 1))).second) {
+      throw Error(text("'{}' is given twice", name), "give it once");
+    }
+  }
+  return entries;
+}
+
+template <class Number>
+std::optional<Number> read_number(std::string_view value) {
+  value = trimmed(value);
+  Number number{};
+  const auto [end, error] = std::from_chars(value.begin(), value.end(), number);
+  return error == std::errc() && end == value.end() ? std::optional(number) : std::nullopt;
+}
+
+Dims parse_dims(std::string_view value) {
+  Dims dims;
+  if (value.empty() || value == "scalar") return dims;
+  for (const std::string_view part : split(value, 'x')) {
+    const auto size = read_number<int64_t>(part);
+    if (!size) throw Error(text("'{}' is not a shape", value), "write it as 1x3x224x224 or scalar");
+    dims.push_back(*size);
+  }
+  return dims;
+}
+
+DataType parse_type(std::string_view name) {
+  using Entry = std::pair<std::string_view, DataType>;
+  constexpr auto kTypes = std::to_array<Entry>({
+      {"fp32", DataType::f32},
+      {"fp16", DataType::f16},
+      {"bf16", DataType::bf16},
+      {"fp8", DataType::f8e4m3},
+      {"int8", DataType::i8},
+      {"uint8", DataType::u8},
+      {"int32", DataType::i32},
+      {"int64", DataType::i64},
+      {"bool", DataType::boolean},
+  });
+  const auto* found = std::ranges::find(kTypes, name, &Entry::first);
+  if (found != kTypes.end()) return found->second;
+  throw Error(text("'{}' is not a type that inputs and outputs can be given", name),
+              "choose from " +
+                  join(kTypes, ", ", [](const Entry& entry) { return std::string(entry.first); }));
+}
+
+}  // namespace
+
+int64_t parse_integer(std::string_view value, int64_t least, int64_t most) {
+  const auto number = read_number<int64_t>(value);
+  if (number && *number >= least && *number <= most) return *number;
+  throw Error(text("'{}' is not a whole number from {} to {}", value, least, most),
+              "give one in that range");
+}
+
+double parse_number(std::string_view value, double least, double most) {
+  const auto number = read_number<double>(value);
+  if (number && *number >= least && *number <= most) return *number;
+  throw Error(text("'{}' is not a number from {} to {:g}", value, least, most),
+              "give one in that range");
+}
+
+std::vector<double> parse_percentiles(std::string_view value) {
+  std::vector<double> percentiles;
+  for (const std::string_view part : split(value, ',')) {
+    percentiles.push_back(parse_number(part, 0, 100));
+  }
+  return percentiles;
+}
+
+size_t parse_bytes(std::string_view value) {
+  const size_t digits = std::min(value.find_first_of("BKMGbkmg"), value.size());
+  const auto number = read_number<double>(value.substr(0, digits));
+  std::string unit(digits == value.size() ? "M" : value.substr(digits));
+  for (char& letter : unit) letter = static_cast<char>(std::toupper(letter));
+  const std::string_view tail = std::string_view(unit).substr(1);
+  if (number && (tail.empty() || (unit[0] != 'B' && (tail == "B" || tail == "IB")))) {
+    const auto thousands = static_cast<int>(std::string_view("BKMG").find(unit[0]));
+    const double bytes = std::ldexp(*number, 10 * thousands);
+    if (bytes >= 0 && bytes < 0x1p62) return static_cast<size_t>(bytes);
+  }
+  throw Error(text("'{}' is not a size", value),
+              "give a number of MiB, or a number and one of B, K, M and G");
+}
+
+std::map<std::string, size_t> parse_pools(std::string_view value) {
+  constexpr auto kPools = std::to_array<std::string_view>(
+      {"workspace", "tacticSharedMem", "dlaSRAM", "dlaLocalDRAM", "dlaGlobalDRAM"});
+  std::map<std::string, size_t> pools;
+  for (const auto& [pool, size] : named_entries(value, "workspace:256M")) {
+    if (std::ranges::find(kPools, pool) == kPools.end()) {
+      throw Error(text("there is no pool named '{}'", pool), "choose from " + join(kPools, ", "));
+    }
+    pools[pool] = parse_bytes(size);
+  }
+  return pools;
+}
+
+NamedShapes parse_shapes(std::string_view value) {
+  NamedShapes shapes;
+  for (const auto& [name, dims] : named_entries(value, "input:1x3x224x224")) {
+    if (std::ranges::count(name, '*') > 1) {
+      throw Error(text("'{}' has more than one '*'", name), "use one at most");
+    }
+    shapes[name] = parse_dims(dims);
+  }
+  return shapes;
+}
+
+std::map<std::string, std::string> parse_input_files(std::string_view value) {
+  return named_entries(value, "input:data.bin");
+}
+
+std::vector<DataType> parse_io_formats(std::string_view value) {
+  std::vector<DataType> types;
+  const std::vector<std::string_view> entries = split(value, ',');
+  for (const std::string_view entry : entries) {
+    const size_t colon = entry.find(':');
+    const bool typed = colon != std::string_view::npos;
+    // Formats joined by '+' are alternatives, so the linear one need only be among them.
+    const std::vector<std::string_view> formats = split(entry.substr(typed ? colon + 1 : 0), '+');
+    if (std::ranges::find(formats, "chw") == formats.end()) {
+      throw Error(text("'{}' does not allow the linear format, chw, which is the only one", entry),
+                  "write TYPE:chw, as in fp16:chw; layouts inside the engine are chosen for you");
+    }
+    if (typed) types.push_back(parse_type(entry.substr(0, colon)));
+  }
+  if (!types.empty() && types.size() != entries.size()) {
+    throw Error("only some entries have a type", "write each as TYPE:chw");
+  }
+  return types;
+}
+
+Device parse_device(std::string_view value) {
+  if (value == "cpu") return {Device::Kind::cpu};
+  if (value == "reference") return {Device::Kind::reference};
+  const auto index = read_number<int>(value);
+  if (index && *index >= 0) return {Device::Kind::gpu, *index};
+  throw Error(text("'{}' is not a device", value), "give a GPU's number, cpu or reference");
+}
+
+bool name_matches(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
+         name.ends_with(pattern.substr(star + 1));
+}
+
+}  // namespace burnish::cli

@@ -1,0 +1,40 @@
+// trtexec's grammar for the values of flags. Each function throws an Error on a malformed value.
+#pragma once
+
+#include <string_view>
+
+#include "cli/options.h"
+
+namespace burnish::cli {
+
+int64_t parse_integer(std::string_view value, int64_t least, int64_t most = INT32_MAX);
+double parse_number(std::string_view value, double least, double most = 1e12);
+/// "90,95,99.9"
+std::vector<double> parse_percentiles(std::string_view value);
+/// "256", "1.5G", "4096MiB": MiB unless a suffix says otherwise.
+size_t parse_bytes(std::string_view value);
+/// "workspace:1G,dlaSRAM:1", by pool.
+std::map<std::string, size_t> parse_pools(std::string_view value);
+/// "a:1x3x224x224,'in:0':4,c:scalar"
+NamedShapes parse_shapes(std::string_view value);
+/// "a:a.bin,'in:0':b.bin"
+std::map<std::string, std::string> parse_input_files(std::string_view value);
+/// "fp16:chw,int32:chw". Empty if the entries give only formats.
+std::vector<DataType> parse_io_formats(std::string_view value);
+/// "0", "cpu", "reference"
+Device parse_device(std::string_view value);
+
+/// Whether `name` fits `pattern`, in which one `*` stands for any text.
+bool name_matches(std::string_view pattern, std::string_view name);
+
+/// The entry whose key is `name`, or else the first whose key matches it; null if there is none.
+template <class Value>
+const Value* find_named(const std::map<std::string, Value>& entries, const std::string& name) {
+  if (const auto exact = entries.find(name); exact != entries.end()) return &exact->second;
+  for (const auto& [pattern, value] : entries) {
+    if (name_matches(pattern, name)) return &value;
+  }
+  return nullptr;
+}
+
+}  // namespace burnish::cli

@@ -1,0 +1,61 @@
+"""Fixtures that choose devices.
+
+BURNISH_TEST_DEVICES lists the devices to test, such as "0" or "cpu,reference"; a GPU that it names
+must be usable. Without it, tests run on the CPU, on the reference evaluator, and on GPU 0 if there
+is one.
+"""
+
+import os
+from functools import cache
+
+import numpy as np
+import pytest
+
+import burnish
+from support import model_from_text
+
+CHOSEN = os.environ.get("BURNISH_TEST_DEVICES", "")
+NAMES = (CHOSEN or "cpu,reference,0").replace(" ", "").split(",")
+DEVICES = [int(name) if name.isdigit() else name for name in NAMES]
+
+
+@cache
+def why_unusable(gpu):
+    try:
+        burnish.build(model_from_text("g (float[1] x) => (float[1] y) { y = Relu(x) }"), device=gpu)
+    except burnish.Error as error:
+        return error.cause
+    return None
+
+
+def usable(device):
+    if isinstance(device, int) and (reason := why_unusable(device)):
+        (pytest.fail if CHOSEN else pytest.skip)(f"GPU {device} is not usable: {reason}")
+    return device
+
+
+def device_id(device):
+    return f"gpu{device}" if isinstance(device, int) else device
+
+
+@pytest.fixture(params=DEVICES, ids=device_id)
+def device(request):
+    """Each device in turn, as burnish.build takes it: "cpu", "reference" or a GPU's number."""
+    return usable(request.param)
+
+
+@pytest.fixture(params=[each for each in DEVICES if each != "reference"], ids=device_id)
+def planned_device(request):
+    """Each device that has tactics and plans: all but the reference evaluator."""
+    return usable(request.param)
+
+
+@pytest.fixture(params=[each for each in DEVICES if isinstance(each, int)], ids=device_id)
+def gpu(request):
+    """A GPU's number, for tests that mean nothing elsewhere."""
+    return usable(request.param)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
