@@ -41,8 +41,7 @@ add_library(burnish SHARED)
 add_library(burnish::burnish ALIAS burnish)
 target_sources(burnish PRIVATE $<TARGET_OBJECTS:burnish_core>)
 target_link_libraries(burnish PRIVATE burnish_core)
-target_include_directories(burnish PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_include_directories(burnish PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(burnish PUBLIC cxx_std_20)
 target_link_options(burnish PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
@@ -62,4 +61,7 @@ include(cmake/Install.cmake)
 if(BURNISH_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  # The Python tests compile the example as a user would. This target shows it to the linter.
+  add_executable(run_engine EXCLUDE_FROM_ALL examples/run_engine.cpp)
+  target_link_libraries(run_engine PRIVATE burnish::burnish)
 endif()

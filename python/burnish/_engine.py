@@ -19,7 +19,7 @@ Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. In `shape`, -1 is a size that varies; in `max_shape`, one with no bound."""
+    """An input or output. -1 is a size that varies in `shape`, and has no bound in `max_shape`."""
 
     name: str
     type: str

@@ -1,5 +1,5 @@
 class Error(RuntimeError):
-    """Every failure that burnish reports: its `cause`, a `remedy`, and the `subject` that failed."""
+    """Any failure of burnish: its `cause`, a `remedy`, and the `subject` that failed."""
 
     __module__ = "burnish"
 

@@ -48,8 +48,9 @@ def numpy_type(name: str) -> np.dtype[Any]:
     if name in _NUMPY_NAMES:
         return np.dtype(_NUMPY_NAMES[name])
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), _ML_DTYPES_NAMES[name]))
-    except (ImportError, AttributeError):
+        importlib.import_module("ml_dtypes")  # It teaches NumPy these names.
+        return np.dtype(_ML_DTYPES_NAMES[name])
+    except (ImportError, TypeError):
         raise Error(f"NumPy has no {name} type", "pip install --upgrade ml_dtypes") from None
 
 

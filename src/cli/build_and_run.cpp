@@ -1,10 +1,14 @@
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <fstream>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/inputs.h"
 #include "cli/report.h"
+#include "cli/values.h"
 #include "engine/front_end.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -19,6 +23,17 @@ double seconds_since(Clock::time_point start) {
 }
 
 double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
+
+// Not getrusage, which also counts what the parent process held when it started this one.
+double peak_mebibytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  size_t kibibytes = 0;
+  status >> kibibytes;
+  return mebibytes(kibibytes << 10);
+}
 
 // A slip in a path should cost neither a long build nor the model.
 void check_destinations(const Options& options) {
@@ -78,6 +93,21 @@ void describe(const TensorInfo& info, std::string_view role) {
                 : "");
 }
 
+void write_raw_files(const std::vector<TensorInfo>& infos, std::span<const Tensor> tensors,
+                     std::string_view role) {
+  std::set<std::string> stems;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    std::string stem = infos[i].name;
+    std::ranges::replace_if(
+        stem, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
+    while (!stems.insert(stem).second) stem += '_';
+    const std::string path = text("{}.{}.{}.{}.raw", stem, role, join(tensors[i].dims(), "."),
+                                  flag_name_of(tensors[i].type()));
+    write_file(path, tensors[i].bytes().view());
+    say("Wrote {} {} to {}", role, infos[i].name, path);
+  }
+}
+
 void run(const Engine& engine, Backend& backend, const Options& options) {
   const ReportOptions& report = options.report;
   const bool profiles = report.dump_profile || !report.profile_file.empty();
@@ -86,6 +116,10 @@ void run(const Engine& engine, Backend& backend, const Options& options) {
   const Measurements measurements = measure(engine, backend, inputs, options.timing, profiles);
   print_summary(measurements, options);
   if (report.dump_output) print_outputs(engine, measurements.outputs);
+  if (report.dump_raw) {
+    write_raw_files(engine.inputs(), inputs, "input");
+    write_raw_files(engine.outputs(), measurements.outputs, "output");
+  }
   if (!report.times_file.empty()) write_file(report.times_file, times_json(measurements.times));
   if (!report.output_file.empty()) {
     write_file(report.output_file, outputs_json(engine, measurements.outputs));
@@ -114,6 +148,7 @@ int build_and_run(const Options& options) {
     engine.save(options.save_engine);
     say("Engine saved to {}", options.save_engine);
   }
+  say("Peak host memory so far: {:.0f} MiB", peak_mebibytes());
   const ReportOptions& report = options.report;
   if (report.dump_layers) print_layers(engine, report.detailed_layers);
   if (!report.layers_file.empty()) {
@@ -122,8 +157,9 @@ int build_and_run(const Options& options) {
 
   if (!options.skip_inference) {
     run(engine, *backend, options);
-  } else if (report.dump_output || report.dump_profile || !report.times_file.empty() ||
-             !report.output_file.empty() || !report.profile_file.empty()) {
+  } else if (report.dump_output || report.dump_raw || report.dump_profile ||
+             !report.times_file.empty() || !report.output_file.empty() ||
+             !report.profile_file.empty()) {
     print_log(Severity::warning,
               "inference is skipped, so there are no times or outputs to report");
   }

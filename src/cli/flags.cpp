@@ -139,6 +139,8 @@ constexpr auto kReportFlags = std::to_array<Flag>({
     {"percentile", "P,...", "The percentiles to print (default 90,95,99)",
      [](Options& o, Value v) { o.report.percentiles = parse_percentiles(v); }},
     {"dumpOutput", "", "Print the outputs", [](Options& o, Value) { o.report.dump_output = true; }},
+    {"dumpRawBindingsToFile", "", "Write each input and output to NAME.ROLE.SIZES.TYPE.raw here",
+     [](Options& o, Value) { o.report.dump_raw = true; }},
     {"dumpProfile", "", "Print each layer's time",
      [](Options& o, Value) { o.report.dump_profile = true; }},
     {"dumpLayerInfo", "", "Print the layers",
@@ -203,7 +205,7 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
      "weights cannot be replaced, stripped or streamed"},
     {refused,
      "runtimePlatform tuneBuildRoutes setBuildRoute tuning* sleepTime exposeDMA "
-     "dumpRawBindingsToFile dumpOptimizationProfile timeDeserialize getPlanVersionOnly markDebug "
+     "dumpOptimizationProfile timeDeserialize getPlanVersionOnly markDebug "
      "saveDebugTensors loadRefOutputs refPair atol rtol accuracyAlgorithm accuracyThreshold",
      "burnish has nothing that does its work"},
 });

@@ -28,6 +28,7 @@ struct ReportOptions {
   int64_t average_runs = 10;
   std::vector<double> percentiles{90, 95, 99};
   bool dump_output = false;
+  bool dump_raw = false;
   bool dump_profile = false;
   bool dump_layers = false;
   bool detailed_layers = false;

@@ -67,19 +67,20 @@ Dims parse_dims(std::string_view value) {
   return dims;
 }
 
+using Entry = std::pair<std::string_view, DataType>;
+constexpr auto kTypes = std::to_array<Entry>({
+    {"fp32", DataType::f32},
+    {"fp16", DataType::f16},
+    {"bf16", DataType::bf16},
+    {"fp8", DataType::f8e4m3},
+    {"int8", DataType::i8},
+    {"uint8", DataType::u8},
+    {"int32", DataType::i32},
+    {"int64", DataType::i64},
+    {"bool", DataType::boolean},
+});
+
 DataType parse_type(std::string_view name) {
-  using Entry = std::pair<std::string_view, DataType>;
-  constexpr auto kTypes = std::to_array<Entry>({
-      {"fp32", DataType::f32},
-      {"fp16", DataType::f16},
-      {"bf16", DataType::bf16},
-      {"fp8", DataType::f8e4m3},
-      {"int8", DataType::i8},
-      {"uint8", DataType::u8},
-      {"int32", DataType::i32},
-      {"int64", DataType::i64},
-      {"bool", DataType::boolean},
-  });
   const auto* found = std::ranges::find(kTypes, name, &Entry::first);
   if (found != kTypes.end()) return found->second;
   throw Error(text("'{}' is not a type that inputs and outputs can be given", name),
@@ -180,6 +181,11 @@ Device parse_device(std::string_view value) {
   const auto index = read_number<int>(value);
   if (index && *index >= 0) return {Device::Kind::gpu, *index};
   throw Error(text("'{}' is not a device", value), "give a GPU's number, cpu or reference");
+}
+
+std::string_view flag_name_of(DataType type) {
+  const auto* found = std::ranges::find(kTypes, type, &Entry::second);
+  return found != kTypes.end() ? found->first : name_of(type);
 }
 
 bool name_matches(std::string_view pattern, std::string_view name) {

@@ -24,6 +24,9 @@ std::vector<DataType> parse_io_formats(std::string_view value);
 /// "0", "cpu", "reference"
 Device parse_device(std::string_view value);
 
+/// trtexec's name for a type, if it has one: "fp16".
+std::string_view flag_name_of(DataType type);
+
 /// Whether `name` fits `pattern`, in which one `*` stands for any text.
 bool name_matches(std::string_view pattern, std::string_view name);
 

@@ -102,7 +102,7 @@ def assert_outputs_match(got, want, rtol=1e-4, atol=1e-5, rel_l2=None):
 
 
 def check_against_onnxruntime(model, device, *feeds, rtol=1e-4, atol=1e-5, rel_l2=None, **options):
-    """Builds `model`, with TF32 off unless asked for, and compares each feed. Returns the engine."""
+    """Builds `model`, with TF32 off by default, and compares each feed. Returns the engine."""
     assert feeds, "give at least one dict of inputs"
     engine = burnish.build(model, device=device, **{"tf32": False, **options})
     for inputs in feeds:

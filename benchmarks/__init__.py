@@ -1,0 +1,1 @@
+"""Times burnish beside its peers."""

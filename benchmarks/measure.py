@@ -1,0 +1,180 @@
+"""Measures one row: burnish through its tool, and the peers."""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.rows import Row
+
+
+class RowFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Setup:
+    tool: Path
+    device: str
+    work: Path
+    logs: Path
+    threads: int
+    duration_s: float
+    timeout_s: float
+    build_flags: list[str]
+    profile: bool
+
+    def model(self, row: Row) -> Path:
+        return self.work / row.model / "model.onnx"
+
+    def log(self, row: Row) -> Path:
+        return self.logs / f"{row.model}-{row.batch}.log"
+
+
+def _expected(row: Row, setup: Setup, kind: str) -> dict[str, NDArray[Any]]:
+    with np.load(row.folder(setup.work) / "expected.npz") as saved:
+        return {key.partition(":")[2]: saved[key] for key in saved if key.startswith(f"{kind}:")}
+
+
+def _run_tool(flags: list[str], row: Row, setup: Setup, scratch: Path) -> str:
+    """Adds the tool's output to the row's log, and returns it. Every run has empty caches."""
+    caches = tempfile.mkdtemp(dir=scratch)
+    environment = os.environ | {
+        "XDG_CACHE_HOME": caches,
+        "CUDA_CACHE_PATH": caches,
+        "OMP_NUM_THREADS": str(setup.threads),
+    }
+    command = [str(setup.tool), *flags, f"--device={setup.device}", "--verbose"]
+    with setup.log(row).open("a+", errors="replace") as log:
+        start = log.tell()
+        try:
+            done = subprocess.run(
+                command,
+                cwd=scratch,
+                env=environment,
+                stdout=log,
+                stderr=log,
+                timeout=setup.timeout_s,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise RowFailed(f"the tool took over {setup.timeout_s:g} s") from None
+        log.seek(start)
+        output = log.read()
+    if done.returncode:
+        errors = " ".join(re.findall(r"\[E\] +(.*)", output))
+        raise RowFailed(f"the tool exited with {done.returncode}: {errors[:300]}")
+    return output
+
+
+def _figure(pattern: str, output: str) -> float:
+    found = re.search(pattern.replace("#", r"([\d.e+-]+)"), output)
+    if not found:
+        raise RowFailed(f"the log has no line like {pattern!r}")
+    return float(found[1])
+
+
+def _as_float(raw: NDArray[np.uint8], precision: str) -> NDArray[Any]:
+    if precision == "bf16":
+        return (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return raw.view(np.float16 if precision == "fp16" else np.float32)
+
+
+def _largest_error(row: Row, setup: Setup, scratch: Path) -> float:
+    """Compares the first and last row of the outputs that the timed run left behind."""
+    errors = []
+    for name, want in _expected(row, setup, "ends").items():
+        (path,) = scratch.glob(f"{name}.output.*.raw")
+        rows = np.fromfile(path, np.uint8).reshape(row.batch, -1)[sorted({0, row.batch - 1})]
+        got = _as_float(rows, row.precision).astype(np.float64).reshape(want.shape)
+        errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
+    return float(np.max(errors))
+
+
+def measure_burnish(row: Row, setup: Setup) -> dict[str, float]:
+    shapes = _expected(row, setup, "shape")
+    build = [
+        f"--onnx={setup.model(row)}",
+        "--shapes=" + ",".join(f"{k}:{'x'.join(map(str, v))}" for k, v in shapes.items()),
+        "--saveEngine=model.engine",
+        "--skipInference",
+        *setup.build_flags,
+    ]
+    if row.precision != "fp32":
+        formats = [f"--{role}IOFormats={row.precision}:chw" for role in ("input", "output")]
+        build += [f"--{row.precision}", *formats]
+    run = [
+        "--loadEngine=model.engine",
+        "--loadInputs=" + ",".join(f"{name}:{name}.bin" for name in shapes),
+        "--noDataTransfers",
+        f"--duration={setup.duration_s}",
+        "--dumpRawBindingsToFile",
+    ]
+    if setup.profile:
+        run += ["--dumpProfile", "--dumpLayerInfo", "--profilingVerbosity=detailed"]
+    setup.log(row).write_text("")
+    with tempfile.TemporaryDirectory(dir=setup.work) as folder:
+        scratch = Path(folder)
+        for name in shapes:
+            (scratch / f"{name}.bin").symlink_to(row.folder(setup.work) / f"{name}.bin")
+        built = _run_tool(build, row, setup, scratch)
+        ran = _run_tool(run, row, setup, scratch)
+        return {
+            "ms": _figure(r"\] GPU Compute Time: .*median = # ms", ran),
+            "error": _largest_error(row, setup, scratch),
+            "build_s": _figure("Engine built in # sec", built),
+            "load_s": _figure("Engine deserialized in # sec", ran),
+            "peak_mib": _figure("Peak host memory so far: # MiB", built),
+            "model_mib": setup.model(row).stat().st_size / 2**20,
+        }
+
+
+def time_onnxruntime(row: Row, setup: Setup) -> float:
+    """The median in milliseconds, with all of its optimisations, timed as the tool times."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = setup.threads
+    session = onnxruntime.InferenceSession(
+        setup.model(row), options, providers=["CPUExecutionProvider"]
+    )
+    shapes = _expected(row, setup, "shape")
+    feed = {}
+    for each in session.get_inputs():
+        dtype = np.int64 if "int64" in each.type else np.float32
+        values = np.fromfile(row.folder(setup.work) / f"{each.name}.bin", dtype)
+        feed[each.name] = values.reshape(shapes[each.name])
+
+    def times(seconds: float, at_least: int) -> list[float]:
+        taken: list[float] = []
+        while len(taken) < at_least or sum(taken) < seconds:
+            start = time.perf_counter()
+            session.run(None, feed)
+            taken.append(time.perf_counter() - start)
+        return taken
+
+    times(0.2, 2)
+    return 1000 * statistics.median(times(setup.duration_s, 10))
+
+
+def time_torch(row: Row) -> float:
+    """The fastest of PyTorch's modes on this GPU, in milliseconds."""
+    dtype = {"fp16": "float16", "bf16": "bfloat16"}[row.precision]
+    command = [sys.executable, "-m", "benchmarks.torch_peer", row.model, str(row.batch)]
+    command += [f"--dtype={dtype}", "--modes=graph,frozen,compile"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    modes = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    times: list[float] = [mode["ms"] for mode in modes if "ms" in mode]
+    if not times:
+        raise RowFailed(f"PyTorch could not be timed: {done.stderr[-300:]}")
+    return min(times)

@@ -1,0 +1,42 @@
+"""What is measured, and the recorded times of the peer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+SEQUENCE_LENGTH = 128
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    batch: int
+    # As the tool's flags spell it.
+    precision: str
+    # The most that an output may differ from onnxruntime's, relative to its norm.
+    tolerance: float
+    # The fastest of PyTorch 2.11's modes on an H100, from torch_peer.py.
+    recorded_peer_ms: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}:{self.batch}"
+
+    def folder(self, work: Path) -> Path:
+        return work / self.model / f"batch{self.batch}-{self.precision}"
+
+
+GPU_ROWS = (
+    Row("resnet50", 1, "fp16", 0.01, 0.425),
+    Row("resnet50", 8, "fp16", 0.01, 0.679),
+    Row("resnet50", 128, "fp16", 0.01, 5.60),
+    Row("bert_base", 1, "fp16", 0.01, 0.539),
+    Row("bert_base", 8, "fp16", 0.01, 0.798),
+    Row("bert_base", 128, "fp16", 0.01, 7.29),
+    Row("vit_b16", 1, "fp16", 0.01, 0.572),
+    Row("vit_b16", 32, "fp16", 0.01, 3.09),
+    Row("sam_xl1_encoder", 1, "bf16", 0.08, 2.88),
+    Row("sam_xl1_encoder", 4, "bf16", 0.08, 8.56),
+)
+CPU_ROWS = tuple(
+    Row(model, batch, "fp32", 1e-4) for model in ("resnet50", "bert_base") for batch in (1, 8)
+)

@@ -1,0 +1,1 @@
+"""Whole models, with expected outputs, that burnish must get right."""

@@ -1,0 +1,118 @@
+"""The feed-forward workloads as PyTorch modules with seeded random weights."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from torch import Tensor, nn
+
+from workloads import sam_encoder, samples, weights
+
+_FITTING_SEED = 1000
+
+
+class InputMaker(Protocol):
+    """Makes a module's positional arguments. Image models ignore `seq`."""
+
+    def __call__(self, batch: int = 1, seq: int = 128, seed: int = 0) -> tuple[Tensor, ...]: ...
+
+
+def build(name: str, tiny: bool = False) -> tuple[nn.Module, InputMaker]:
+    """Returns the fp32 module in eval mode, and a function that makes inputs for it.
+
+    A tiny model has the same layers as the full one, but narrower and on smaller images.
+    """
+    if name not in _BUILDERS:
+        raise ValueError(f"unknown model {name!r}; choose from {', '.join(_BUILDERS)}")
+    return _BUILDERS[name](tiny).eval().requires_grad_(False), input_maker(name, tiny)
+
+
+def input_maker(name: str, tiny: bool = False) -> InputMaker:
+    def make(batch: int = 1, seq: int = 128, seed: int = 0) -> tuple[Tensor, ...]:
+        if name == "bert_base":
+            return samples.tokens(batch, seq, _vocabulary(tiny), pad_id=0, seed=seed)
+        return (samples.images(batch, _image_size(name, tiny), seed),)
+
+    return make
+
+
+def _vocabulary(tiny: bool) -> int:
+    return 1000 if tiny else 30522
+
+
+def _image_size(name: str, tiny: bool) -> int:
+    if name == "sam_xl1_encoder":
+        return (sam_encoder.TINY if tiny else sam_encoder.XL1).image_size
+    return {"resnet50": 160, "vit_b16": 64}[name] if tiny else 224
+
+
+def _resnet50(tiny: bool) -> nn.Module:
+    from torchvision.models import resnet50
+
+    model = resnet50(width_per_group=8, num_classes=100) if tiny else resnet50()
+    weights.randomize(model, {"*.bn3.weight": 0.3})
+    weights.fit_batch_norms(model, [samples.images(8, 128, _FITTING_SEED)])
+    return model
+
+
+def _vit_b16(tiny: bool) -> nn.Module:
+    from timm.models.vision_transformer import VisionTransformer
+
+    width, classes = (128, 100) if tiny else (768, 1000)
+    model = VisionTransformer(
+        img_size=_image_size("vit_b16", tiny),
+        patch_size=16,
+        embed_dim=width,
+        depth=12,
+        num_heads=width // 64,
+        num_classes=classes,
+        weight_init="skip",
+    )
+    gains = {"*.qkv.weight": 1.3, "*.attn.proj.weight": 0.4, "*.fc2.weight": 0.5}
+    weights.randomize(model, gains | {"pos_embed": 0.5, "cls_token": 0.2})
+    return model
+
+
+class _Bert(nn.Module):
+    """BertModel with positional arguments and a plain tuple as its result."""
+
+    def __init__(self, bert: nn.Module) -> None:
+        super().__init__()
+        self.bert = bert
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
+        result = self.bert(input_ids=input_ids, attention_mask=attention_mask)
+        return result.last_hidden_state, result.pooler_output
+
+
+def _bert_base(tiny: bool) -> nn.Module:
+    from transformers import BertConfig, BertModel
+
+    small = {
+        "hidden_size": 128,
+        "num_attention_heads": 2,
+        "intermediate_size": 512,
+    }
+    config = BertConfig(vocab_size=_vocabulary(tiny), **(small if tiny else {}))
+    model = _Bert(BertModel(config))
+    gains = {"*.query.weight": 1.4, "*.key.weight": 1.4, "*.output.dense.weight": 0.35}
+    weights.randomize(model, gains | {"*.token_type_embeddings.weight": 0.2, "*.bias": 0.5})
+    return model
+
+
+def _sam_xl1_encoder(tiny: bool) -> nn.Module:
+    config = sam_encoder.TINY if tiny else sam_encoder.XL1
+    model = sam_encoder.SamEncoder(config)
+    # Linear attention sums over every pixel before it divides; small q, k and v keep that in fp16.
+    weights.randomize(
+        model, {"*.branch_norm.weight": 0.3, "*.branch_norm.bias": 0.5, "*.qkv.weight": 0.25}
+    )
+    weights.fit_batch_norms(model, [samples.images(3, 256, _FITTING_SEED)])
+    return model
+
+
+_BUILDERS: dict[str, Callable[[bool], nn.Module]] = {
+    "resnet50": _resnet50,
+    "vit_b16": _vit_b16,
+    "bert_base": _bert_base,
+    "sam_xl1_encoder": _sam_xl1_encoder,
+}
