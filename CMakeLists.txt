@@ -37,6 +37,8 @@ target_link_libraries(burnish_core PRIVATE OpenMP::OpenMP_CXX Threads::Threads $
 set_source_files_properties(src/engine/engine.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 
+include(cmake/Cpu.cmake)
+
 add_library(burnish SHARED)
 add_library(burnish::burnish ALIAS burnish)
 target_sources(burnish PRIVATE $<TARGET_OBJECTS:burnish_core>)

@@ -3,7 +3,9 @@
 #include <chrono>
 #include <cstring>
 
-#include "reference/region.h"
+#include "cpu/tactics.h"
+#include "cpu/threads.h"
+#include "support/format.h"
 
 namespace burnish::cpu {
 namespace {
@@ -38,36 +40,15 @@ class HostStream : public Stream {
   }
 };
 
-class ScalarKernel : public Kernel {
- public:
-  explicit ScalarKernel(Region region) : region_(std::move(region)) {}
-  void launch(const Launch& launch) const override {
-    if (const auto node = reference::run_region(region_, launch.operands, launch.symbols)) {
-      *launch.fault = launch.fault_base + *node;
-    }
-  }
-
- private:
-  Region region_;
-};
-
-class ScalarTactic : public Tactic {
- public:
-  std::string_view name() const override { return "generic"; }
-  Offer offer(const Region& /*region*/) override { return {{Config{}}}; }
-  std::unique_ptr<Kernel> make(const Region& region, const Config& /*config*/) override {
-    return std::make_unique<ScalarKernel>(region);
-  }
-};
-
 class CpuBackend : public Backend {
  public:
-  CpuBackend() { tactics_.push_back(std::make_unique<ScalarTactic>()); }
+  CpuBackend(const TacticOptions& options, InstructionSet set)
+      : set_(set), tactics_(make_tactics(options, set)) {}
 
   std::string description() const override { return "the CPU"; }
-  std::string target() const override { return "cpu"; }
+  std::string target() const override { return text("cpu {}", name_of(set_)); }
   bool uses_host_memory() const override { return true; }
-  std::shared_ptr<void> allocate(size_t bytes) override { return allocate_host(bytes); }
+  std::shared_ptr<void> allocate(size_t bytes) override { return allocate_pages(bytes); }
   std::shared_ptr<void> allocate_pinned(size_t bytes) override { return allocate_host(bytes); }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<HostStream>(); }
   std::unique_ptr<Event> make_event() override { return std::make_unique<HostEvent>(); }
@@ -76,15 +57,17 @@ class CpuBackend : public Backend {
     return view.strides().has_value();
   }
   std::span<const std::unique_ptr<Tactic>> tactics() override { return tactics_; }
+  int64_t checking_budget() const override { return int64_t{1} << 20; }
 
  private:
+  InstructionSet set_;
   std::vector<std::unique_ptr<Tactic>> tactics_;
 };
 
 }  // namespace
 
-std::shared_ptr<Backend> make_backend(const TacticOptions& /*options*/) {
-  return std::make_shared<CpuBackend>();
+std::shared_ptr<Backend> make_backend(const TacticOptions& options) {
+  return std::make_shared<CpuBackend>(options, host_instruction_set());
 }
 
 }  // namespace burnish::cpu

@@ -1,0 +1,13 @@
+# The CPU back end. Only Highway's headers are used, so nothing of it is needed at run time.
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)
+target_include_directories(burnish_core SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
+
+# The inner loops are optimised in every preset: tests and tuning would crawl otherwise. Nothing
+# reads floating-point exception flags, and heeding them keeps loops with a choice in them scalar.
+set_source_files_properties(
+  src/cpu/ordered.cpp
+  src/cpu/simd/arithmetic.cpp
+  src/cpu/simd/conversion.cpp
+  src/cpu/tile/machine.cpp
+  src/cpu/tile/transfer.cpp
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math;-fno-strict-aliasing")

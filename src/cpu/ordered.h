@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cpu/simd/instruction_set.h"
+#include "plan/backend.h"
+
+namespace burnish::cpu {
+
+/// For Scatter, Scan and ArgSort, whose elements depend on one another. Their inputs have strides.
+std::unique_ptr<Kernel> make_ordered_kernel(const Region& region, InstructionSet set);
+
+}  // namespace burnish::cpu

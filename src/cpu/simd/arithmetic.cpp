@@ -1,0 +1,339 @@
+// Elementwise functions and reductions, compiled once for each of Highway's targets.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numbers>
+
+#include "cpu/simd/routines.h"
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/arithmetic.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "cpu/simd/functions-inl.h"
+#include "cpu/simd/loops-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Highway's functions hold only within a range. The C library serves vectors that leave it.
+template <Fn kFn>
+HWY_INLINE Floats limited_function(Floats x) {
+  const Tag<float> tag;
+  const Floats size = hn::Abs(x);
+  const Floats huge = splat(1e37F);
+  if (kFn == Fn::log && hn::AllTrue(tag, hn::And(hn::Gt(x, splat(1e-37F)), hn::Lt(x, huge)))) {
+    return hn::Log(tag, x);
+  }
+  if (kFn == Fn::log1p && hn::AllTrue(tag, hn::And(hn::Gt(x, splat(-1.0F)), hn::Lt(x, huge)))) {
+    return hn::Log1p(tag, x);
+  }
+  if (kFn == Fn::expm1 && hn::AllTrue(tag, hn::Lt(size, splat(80.0F)))) return hn::Expm1(tag, x);
+  if (kFn == Fn::sin && hn::AllTrue(tag, hn::Lt(size, splat(4096.0F)))) return hn::Sin(tag, x);
+  if (kFn == Fn::cos && hn::AllTrue(tag, hn::Lt(size, splat(4096.0F)))) return hn::Cos(tag, x);
+  std::array<float, kLanes> lanes{};
+  store(x, lanes.data());
+  for (float& lane : lanes) {
+    lane = static_cast<float>(apply(kFn, DataType::f32, std::array{Scalar{.f = lane}}).f);
+  }
+  return load(lanes.data());
+}
+
+template <Fn kFn, class V>
+HWY_INLINE V unary(V x) {
+  if constexpr (kFn == Fn::neg) {
+    return hn::Neg(x);
+  } else if constexpr (kFn == Fn::abs) {
+    return hn::Abs(x);
+  } else if constexpr (kFn == Fn::floor) {
+    return hn::Floor(x);
+  } else if constexpr (kFn == Fn::ceil) {
+    return hn::Ceil(x);
+  } else if constexpr (kFn == Fn::round) {
+    return hn::Round(x);
+  } else if constexpr (kFn == Fn::sqrt) {
+    return hn::Sqrt(x);
+  } else if constexpr (kFn == Fn::exp) {
+    return vector_exp(x);
+  } else if constexpr (kFn == Fn::tanh) {
+    return vector_tanh(x);
+  } else if constexpr (kFn == Fn::erf) {
+    return vector_erf(x);
+  } else if constexpr (kFn == Fn::sigmoid) {
+    return vector_sigmoid(x);
+  } else {
+    return limited_function<kFn>(x);
+  }
+}
+
+template <Fn kFn, class V>
+HWY_INLINE V binary(V a, V b) {
+  if constexpr (kFn == Fn::add) {
+    return a + b;
+  } else if constexpr (kFn == Fn::sub) {
+    return a - b;
+  } else if constexpr (kFn == Fn::mul) {
+    return a * b;
+  } else if constexpr (kFn == Fn::div) {
+    return a / b;
+  } else {
+    return kFn == Fn::min ? lesser(a, b) : greater(a, b);
+  }
+}
+
+/// Integers are computed unsigned, where overflow is defined.
+template <Fn kFn, class T>
+HWY_INLINE T scalar_binary(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    const auto x = static_cast<uint64_t>(a);
+    const auto y = static_cast<uint64_t>(b);
+    switch (kFn) {
+      case Fn::add: return x + y;
+      case Fn::sub: return x - y;
+      case Fn::mul: return x * y;
+      case Fn::bit_and: return x & y;
+      case Fn::bit_or: return x | y;
+      case Fn::bit_xor: return x ^ y;
+      case Fn::div: return b == 0 || b == -1 ? x * y : static_cast<uint64_t>(a / b);
+      case Fn::rem: return b == 0 || b == -1 ? 0 : a % b;
+      default: return kFn == Fn::min ? std::min(a, b) : std::max(a, b);
+    }
+  } else {
+    if (kFn == Fn::add || kFn == Fn::mul) return kFn == Fn::add ? a + b : a * b;
+    return (kFn == Fn::min ? a < b : a > b) || std::isnan(a) ? a : b;
+  }
+}
+
+template <Fn kFn>
+HWY_INLINE int64_t integer_unary(int64_t x) {
+  return kFn == Fn::neg || x < 0 ? scalar_binary<Fn::sub, int64_t>(0, x) : x;
+}
+
+template <Fn kFn, class T>
+HWY_INLINE int64_t comparison(T a, T b) {
+  if (kFn == Fn::equal) return a == b;
+  return kFn == Fn::less ? a < b : a <= b;
+}
+
+template <Fn kFn, class T>
+void map_vectors(const Call& call) {
+  const int64_t rest = call.columns % kLanesOf<T>;
+  const int64_t whole = call.columns - rest;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    auto* const out = call.out.row<T>(row);
+    const auto* const x = call.in[0].row<T>(row);
+    for (int64_t i = 0; i < whole; i += kLanesOf<T>) store(unary<kFn>(load(x + i)), out + i);
+    if (rest > 0) store_first(unary<kFn>(load_first<T>(x + whole, rest, 1)), out + whole, rest);
+  }
+}
+
+template <Fn kFn, class T, bool kOneLeft, bool kOneRight>
+HWY_INLINE void combine_rows(const Call call) {
+  const int64_t rest = call.columns % kLanesOf<T>;
+  const int64_t whole = call.columns - rest;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    auto* const out = call.out.row<T>(row);
+    const auto* const a = call.in[0].row<T>(row);
+    const auto* const b = call.in[1].row<T>(row);
+    const Vector<T> left = splat(*a);
+    const Vector<T> right = splat(*b);
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < whole; i += kLanesOf<T>) {
+      store(binary<kFn>(kOneLeft ? left : load(a + i), kOneRight ? right : load(b + i)), out + i);
+    }
+    if (rest == 0) continue;
+    store_first(binary<kFn>(kOneLeft ? left : load_first<T>(a + whole, rest, 1),
+                            kOneRight ? right : load_first<T>(b + whole, rest, 1)),
+                out + whole, rest);
+  }
+}
+
+template <Fn kFn, class T>
+void combine_vectors(const Call& call) {
+  if (call.in[0].broadcast) return combine_rows<kFn, T, true, false>(call);
+  if (call.in[1].broadcast) return combine_rows<kFn, T, false, true>(call);
+  combine_rows<kFn, T, false, false>(call);
+}
+
+template <class T>
+void select_elements(const Call& call) {
+  const int64_t columns = call.columns;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    auto* const out = call.out.row<T>(row);
+    const auto* const condition = call.in[0].row<int64_t>(row);
+    const auto* const a = call.in[1].row<T>(row);
+    const auto* const b = call.in[2].row<T>(row);
+    if (call.in[0].broadcast) {
+      std::memcpy(out, *condition != 0 ? a : b, columns * sizeof(T));
+      continue;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < columns; ++i) {
+      const T then = a[i];
+      const T otherwise = b[i];
+      out[i] = condition[i] != 0 ? then : otherwise;
+    }
+  }
+}
+
+template <Fn kFn, class T>
+HWY_INLINE T fold_lanes(Vector<T> values) {
+  const Tag<T> tag;
+  if constexpr (kFn == Fn::add) {
+    return hn::GetLane(hn::SumOfLanes(tag, values));
+  } else {
+    if (!hn::AllFalse(tag, hn::IsNaN(values))) return std::numeric_limits<T>::quiet_NaN();
+    return hn::GetLane(kFn == Fn::min ? hn::MinOfLanes(tag, values) : hn::MaxOfLanes(tag, values));
+  }
+}
+
+/// Each lane of a sum takes few enough terms to stay accurate in f32.
+template <Fn kFn, class T>
+HWY_INLINE T fold_row(const T* x, int64_t count) {
+  constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  constexpr T kExtreme = kFn == Fn::min ? kInfinity : -kInfinity;
+  constexpr T kIdentity = kFn == Fn::add ? 0 : kExtreme;
+  constexpr int64_t kStep = kLanesOf<T>;
+  Vector<T> first = splat(kIdentity);
+  Vector<T> second = first;
+  int64_t i = 0;
+  for (; i + (4 * kStep) <= count; i += 4 * kStep) {
+    first = binary<kFn>(first, binary<kFn>(load(x + i), load(x + i + kStep)));
+    second = binary<kFn>(second, binary<kFn>(load(x + i + (2 * kStep)), load(x + i + (3 * kStep))));
+  }
+  for (; i + kStep <= count; i += kStep) first = binary<kFn>(first, load(x + i));
+  if (i < count) second = binary<kFn>(second, load_first(x + i, count - i, kIdentity));
+  return fold_lanes<kFn, T>(binary<kFn>(first, second));
+}
+
+template <Fn kFn, class T, class Total>
+void fold(const Call& call) {
+  constexpr int64_t kRun = 64 * kLanesOf<T>;
+  const int64_t columns = call.columns;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    auto* const totals = call.out.row<Total>(row);
+    const auto* const x = call.in[0].row<T>(row);
+    if (!call.out.broadcast) {
+#pragma omp simd
+      for (int64_t i = 0; i < columns; ++i) totals[i] = scalar_binary<kFn, Total>(totals[i], x[i]);
+      continue;
+    }
+    Total total = *totals;
+    if constexpr (std::is_integral_v<T> || kFn == Fn::mul) {
+      for (int64_t i = 0; i < columns; ++i) total = scalar_binary<kFn, Total>(total, x[i]);
+    } else {
+      for (int64_t i = 0; i < columns; i += kRun) {
+        total = scalar_binary<kFn, Total>(total, fold_row<kFn>(x + i, std::min(kRun, columns - i)));
+      }
+    }
+    *totals = total;
+  }
+}
+
+template <class T>
+Routine common_routine(Fn fn) {
+  switch (fn) {
+    case Fn::equal: return combine_elements<int64_t, T, comparison<Fn::equal, T>>;
+    case Fn::less: return combine_elements<int64_t, T, comparison<Fn::less, T>>;
+    case Fn::less_equal: return combine_elements<int64_t, T, comparison<Fn::less_equal, T>>;
+    case Fn::select: return select_elements<T>;
+    default: return nullptr;
+  }
+}
+
+template <class T>
+Routine float_routine(Fn fn) {
+  switch (fn) {
+    case Fn::neg: return map_vectors<Fn::neg, T>;
+    case Fn::abs: return map_vectors<Fn::abs, T>;
+    case Fn::sqrt: return map_vectors<Fn::sqrt, T>;
+    case Fn::add: return combine_vectors<Fn::add, T>;
+    case Fn::sub: return combine_vectors<Fn::sub, T>;
+    case Fn::mul: return combine_vectors<Fn::mul, T>;
+    case Fn::div: return combine_vectors<Fn::div, T>;
+    case Fn::min: return combine_vectors<Fn::min, T>;
+    case Fn::max: return combine_vectors<Fn::max, T>;
+    default: return common_routine<T>(fn);
+  }
+}
+
+Routine f32_routine(Fn fn) {
+  switch (fn) {
+    case Fn::exp: return map_vectors<Fn::exp, float>;
+    case Fn::tanh: return map_vectors<Fn::tanh, float>;
+    case Fn::erf: return map_vectors<Fn::erf, float>;
+    case Fn::sigmoid: return map_vectors<Fn::sigmoid, float>;
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // where the C library does better
+    case Fn::floor: return map_vectors<Fn::floor, float>;
+    case Fn::ceil: return map_vectors<Fn::ceil, float>;
+    case Fn::round: return map_vectors<Fn::round, float>;
+    case Fn::expm1: return map_vectors<Fn::expm1, float>;
+    case Fn::log: return map_vectors<Fn::log, float>;
+    case Fn::log1p: return map_vectors<Fn::log1p, float>;
+    case Fn::sin: return map_vectors<Fn::sin, float>;
+    case Fn::cos: return map_vectors<Fn::cos, float>;
+#endif
+    default: return float_routine<float>(fn);
+  }
+}
+
+template <Fn kFn>
+constexpr Routine kOfIntegers = combine_elements<int64_t, int64_t, scalar_binary<kFn, int64_t>>;
+
+Routine integer_routine(Fn fn) {
+  switch (fn) {
+    case Fn::neg: return map_elements<int64_t, int64_t, integer_unary<Fn::neg>>;
+    case Fn::abs: return map_elements<int64_t, int64_t, integer_unary<Fn::abs>>;
+    case Fn::add: return kOfIntegers<Fn::add>;
+    case Fn::sub: return kOfIntegers<Fn::sub>;
+    case Fn::mul: return kOfIntegers<Fn::mul>;
+    case Fn::div: return kOfIntegers<Fn::div>;
+    case Fn::rem: return kOfIntegers<Fn::rem>;
+    case Fn::min: return kOfIntegers<Fn::min>;
+    case Fn::max: return kOfIntegers<Fn::max>;
+    case Fn::bit_and: return kOfIntegers<Fn::bit_and>;
+    case Fn::bit_or: return kOfIntegers<Fn::bit_or>;
+    case Fn::bit_xor: return kOfIntegers<Fn::bit_xor>;
+    default: return common_routine<int64_t>(fn);
+  }
+}
+
+template <class T, class Wide>
+Routine fold_of(Fn fn) {
+  if (fn == Fn::add) return fold<Fn::add, T, Wide>;
+  if (fn == Fn::mul) return fold<Fn::mul, T, Wide>;
+  return fn == Fn::min ? fold<Fn::min, T, T> : fold<Fn::max, T, T>;
+}
+
+Routine find_arithmetic(Fn fn, DataType held) {
+  if (held == DataType::f32) return f32_routine(fn);
+  return held == DataType::f64 ? float_routine<double>(fn) : integer_routine(fn);
+}
+
+Routine find_fold(Fn fn, DataType held) {
+  if (held == DataType::f32) return fold_of<float, double>(fn);
+  return held == DataType::f64 ? fold_of<double, double>(fn) : fold_of<int64_t, int64_t>(fn);
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+Routine arithmetic_routine(InstructionSet set, Fn fn, DataType held) {
+  return BURNISH_DISPATCH(set, find_arithmetic)(fn, held);
+}
+
+Routine fold_routine(InstructionSet set, Fn fn, DataType held) {
+  return BURNISH_DISPATCH(set, find_fold)(fn, held);
+}
+
+}  // namespace burnish::cpu
+#endif

@@ -1,0 +1,117 @@
+// Conversions between types, compiled once for each of Highway's targets.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/half.h"
+#include "cpu/simd/routines.h"
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/conversion.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/loops-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Out, class In>
+HWY_INLINE Out cast(In value) {
+  if constexpr (std::is_floating_point_v<In> && std::is_integral_v<Out>) {
+    constexpr In kLimit = 0x1p63;
+    const In low = value < -kLimit ? -kLimit : value;
+    const auto within = static_cast<Out>(low < kLimit ? low : 0);
+    return value >= kLimit ? std::numeric_limits<Out>::max() : within;
+  } else if constexpr (std::is_integral_v<In> && std::is_floating_point_v<Out>) {
+    return static_cast<Out>(static_cast<double>(value));
+  } else {
+    return static_cast<Out>(value);  // NOLINT(bugprone-signed-char-misuse,cert-str34-c)
+  }
+}
+
+template <class Out, class In>
+constexpr Routine kCast = map_elements<Out, In, cast<Out, In>>;
+
+HWY_INLINE int64_t is_set(uint8_t byte) { return byte != 0 ? 1 : 0; }
+
+Routine to_i64(DataType from) {
+  switch (from) {
+    case DataType::boolean: return map_elements<int64_t, uint8_t, is_set>;
+    case DataType::i8: return kCast<int64_t, int8_t>;
+    case DataType::u8: return kCast<int64_t, uint8_t>;
+    case DataType::i16: return kCast<int64_t, int16_t>;
+    case DataType::u16: return kCast<int64_t, uint16_t>;
+    case DataType::i32: return kCast<int64_t, int32_t>;
+    case DataType::u32: return kCast<int64_t, uint32_t>;
+    case DataType::f32: return kCast<int64_t, float>;
+    case DataType::f64: return kCast<int64_t, double>;
+    default: return nullptr;
+  }
+}
+
+Routine from_i64(DataType to) {
+  if (to == DataType::f32) return kCast<float, int64_t>;
+  if (to == DataType::f64) return kCast<double, int64_t>;
+  if (is_float(to)) return nullptr;
+  if (size_of(to) == 1) return kCast<uint8_t, int64_t>;
+  return size_of(to) == 2 ? kCast<uint16_t, int64_t> : kCast<uint32_t, int64_t>;
+}
+
+Routine find_conversion(DataType from, DataType to) {
+  using enum DataType;
+  if (to == i64) return to_i64(from);
+  if (from == i64) return from_i64(to);
+  if (from == f32 && to == f64) return kCast<double, float>;
+  if (from == f64 && to == f32) return kCast<float, double>;
+  if (from == f32 && to == f16) return map_elements<uint16_t, float, encode_f16>;
+  if (from == f32 && to == bf16) return map_elements<uint16_t, float, encode_bf16>;
+  if (from == f16 && to == f32) return map_elements<float, uint16_t, decode_f16>;
+  if (from == bf16 && to == f32) return map_elements<float, uint16_t, decode_bf16>;
+  return nullptr;
+}
+
+void wrap(const Call& call) {
+  const int bits = bit_width(call.operation.to);
+  const uint64_t mask = (uint64_t{1} << bits) - 1;
+  const uint64_t sign = is_signed_integer(call.operation.to) ? uint64_t{1} << (bits - 1) : 0;
+  const int64_t columns = call.columns;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    auto* const out = call.out.row<uint64_t>(row);
+    const auto* const x = call.in[0].row<uint64_t>(row);
+#pragma omp simd
+    for (int64_t i = 0; i < columns; ++i) out[i] = ((x[i] & mask) ^ sign) - sign;
+  }
+}
+
+template <class T>
+void spread(const Call& call) {
+  for (int64_t row = 0; row < call.rows; ++row) {
+    std::fill_n(call.out.row<T>(row), call.columns, *call.in[0].row<T>(row));
+  }
+}
+
+Routine find_spread(size_t element_bytes) {
+  return element_bytes == 4 ? spread<uint32_t> : spread<uint64_t>;
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+Routine conversion_routine(InstructionSet set, DataType from, DataType to) {
+  return BURNISH_DISPATCH(set, find_conversion)(from, to);
+}
+
+Routine wrap_routine(InstructionSet set) { return BURNISH_DISPATCH(set, wrap); }
+
+Routine spread_routine(InstructionSet set, size_t element_bytes) {
+  return BURNISH_DISPATCH(set, find_spread)(element_bytes);
+}
+
+}  // namespace burnish::cpu
+#endif

@@ -1,0 +1,70 @@
+// Loops that do one operation to a tile of values. Values are held as f32, f64 or i64.
+#pragma once
+
+#include <array>
+
+#include "cpu/simd/instruction_set.h"
+#include "ir/scalar.h"
+
+namespace burnish::cpu {
+
+/// The rows of a tile.
+struct Rows {
+  char* data = nullptr;
+  /// In bytes.
+  int64_t pitch = 0;
+  /// Whether a row is a single element, which stands for all columns.
+  bool broadcast = false;
+
+  template <class T>
+  T* row(int64_t index) const {
+    return reinterpret_cast<T*>(data + (index * pitch));
+  }
+  template <class T>
+  T at(int64_t index, int64_t column) const {
+    return row<T>(index)[broadcast ? 0 : column];
+  }
+};
+
+/// What a routine does, for those that serve several operations.
+struct Operation {
+  Fn fn = Fn::add;
+  DataType from = DataType::f32;
+  DataType to = DataType::f32;
+};
+
+struct Call {
+  Rows out;
+  std::array<Rows, 3> in;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  Operation operation;
+};
+
+using Routine = void (*)(const Call&);
+
+/// f32, f64 or i64: what values of `type` are held as.
+inline DataType held_type(DataType type) {
+  return is_float(type) ? compute_type(type) : DataType::i64;
+}
+
+/// `fn` of held values; integers are not wrapped. Only the operands of a binary function and the
+/// condition of a select may be broadcast. Null where there is no vector routine.
+Routine arithmetic_routine(InstructionSet set, Fn fn, DataType held);
+
+/// What a reduction of `held` values accumulates in.
+inline DataType total_type(Fn fn, DataType held) {
+  return held == DataType::f32 && (fn == Fn::add || fn == Fn::mul) ? DataType::f64 : held;
+}
+/// Combines in[0] into `out`, which may be broadcast and may have a pitch of 0.
+Routine fold_routine(InstructionSet set, Fn fn, DataType held);
+
+/// From one type as it lies in memory to another, where one of them is a held type. Integers of 32
+/// bits or fewer only meet i64, and 16-bit floats only f32. Null for other pairs.
+Routine conversion_routine(InstructionSet set, DataType from, DataType to);
+/// Wraps i64 values to the integer type `operation.to`.
+Routine wrap_routine(InstructionSet set);
+/// Copies in[0], which is broadcast, to every column. Elements are 4 or 8 bytes.
+Routine spread_routine(InstructionSet set, size_t element_bytes);
+
+}  // namespace burnish::cpu

@@ -1,0 +1,27 @@
+// Which of Highway's targets are compiled, and the choice among them. Highway's own dispatch lives
+// in its shared library, which users would then need. Include this before any of its headers.
+#pragma once
+
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#define HWY_IS_DEBUG_BUILD 0
+
+#include <type_traits>
+
+#include "cpu/simd/instruction_set.h"
+
+namespace burnish::cpu {
+
+/// A target that was not compiled is null.
+template <class Function>
+Function* choose_target(InstructionSet set, Function* baseline,
+                        std::type_identity_t<Function>* avx2,
+                        std::type_identity_t<Function>* avx512) {
+  if (set >= InstructionSet::avx512 && avx512 != nullptr) return avx512;
+  return set >= InstructionSet::avx2 && avx2 != nullptr ? avx2 : baseline;
+}
+
+}  // namespace burnish::cpu
+
+#define BURNISH_DISPATCH(set, function)                                         \
+  choose_target(set, &HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX2(function), \
+                HWY_CHOOSE_AVX3(function))

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cpu/simd/instruction_set.h"
+#include "plan/backend.h"
+
+namespace burnish::cpu {
+
+/// See Backend::tactics.
+std::vector<std::unique_ptr<Tactic>> make_tactics(const TacticOptions& options, InstructionSet set);
+
+}  // namespace burnish::cpu

@@ -1,0 +1,78 @@
+#include "cpu/threads.h"
+
+#include <omp.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+
+#include "support/bytes.h"
+
+namespace burnish::cpu {
+namespace {
+
+// OpenMP's threads do not survive a fork, and a child that waited for them would hang.
+std::atomic<bool> forked = false;
+
+}  // namespace
+
+int thread_count() {
+  [[maybe_unused]] static const int kWatching = pthread_atfork(nullptr, nullptr, [] {
+    forked = true;
+    omp_set_num_threads(1);
+  });
+  return forked || omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
+}
+
+int threads_for(double cycles) {
+  constexpr double kCyclesWorthAThread = 20000;
+  if (cycles < 2 * kCyclesWorthAThread) return 1;
+  return static_cast<int>(std::min<double>(thread_count(), cycles / kCyclesWorthAThread));
+}
+
+void run_on_threads(int64_t count, int threads, RangeTask task, const void* context) {
+  std::atomic<int64_t> next = 0;
+  std::atomic_flag failed;
+  std::exception_ptr failure;
+  std::atomic<int> joined = 0;
+  // The team is always whole, since libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel
+  if (joined++ < threads) {
+    try {
+      // Shares shrink towards the end, so that a delayed thread holds nobody up for long.
+      for (int64_t first = next; first < count;) {
+        const int64_t last = first + ceil_div(count - first, int64_t{2} * threads);
+        if (!next.compare_exchange_weak(first, last)) continue;
+        task(context, first, last);
+        first = next;
+      }
+    } catch (...) {
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+std::shared_ptr<void> allocate_pages(size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20U;
+  if (bytes < kHugePage || bytes > SIZE_MAX / 2) return allocate_host(bytes);
+  const size_t mapped = bytes + kHugePage;
+  void* address = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) return allocate_host(bytes);
+  const std::shared_ptr<void> owner(address, [mapped](void* start) { munmap(start, mapped); });
+  size_t space = mapped;
+  std::align(kHugePage, bytes, address, space);
+  // Only whole huge pages, so that the rest of the last one never becomes resident.
+  madvise(address, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return {owner, address};
+}
+
+void Workspace::grow(size_t bytes) {
+  const size_t wanted = std::max(bytes, capacity_ * 3 / 2);
+  memory_ = allocate_host(wanted);
+  capacity_ = wanted;
+}
+
+}  // namespace burnish::cpu

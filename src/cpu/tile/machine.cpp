@@ -1,0 +1,214 @@
+#include "cpu/tile/machine.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/tile/transfer.h"
+#include "support/bytes.h"
+
+namespace burnish::cpu {
+namespace {
+
+using Code = Instruction::Code;
+
+// Tiles whose rows follow one another are done as one long row.
+void join_rows(Call& call, const Instruction& instruction) {
+  if (call.out.pitch != call.columns * instruction.result.width) return;
+  for (size_t i = 0; i < call.in.size() && instruction.args[i].exists(); ++i) {
+    const int64_t dense = call.in[i].broadcast ? 0 : call.columns * instruction.args[i].width;
+    if (call.in[i].pitch != dense) return;
+  }
+  call.columns *= call.rows;
+  call.rows = 1;
+}
+
+}  // namespace
+
+TileMachine::TileMachine(const TileProgram& program, const TileJob& job)
+    : program_(program), job_(job) {
+  constexpr size_t kLine = 64;
+  int64_t capacity = 1;
+  for (const Loop& loop : job.loops) capacity *= loop.step;
+  // The odd lines keep registers out of each other's cache sets.
+  register_bytes_ = static_cast<int64_t>(align_up(capacity * sizeof(int64_t), kLine) + (5 * kLine));
+  const size_t locals = program.initial.size();
+  const size_t tables = align_up(locals * (sizeof(int64_t) + sizeof(Rows)), kLine);
+  thread_local Workspace workspace;
+  char* const memory = workspace.reserve<char>(tables + (program.registers * register_bytes_));
+  scalars_ = reinterpret_cast<int64_t*>(memory);
+  places_ = reinterpret_cast<Rows*>(scalars_ + locals);
+  registers_ = memory + tables;
+  std::ranges::copy(program.initial, scalars_);
+  for (const auto& [local, symbol] : program.symbols) scalars_[local] = job.symbols[symbol];
+}
+
+void TileMachine::run_tiles(int64_t first, int64_t last) {
+  for (int64_t loop = job_.outer_loops - 1, rest = first; rest > 0; --loop) {
+    const int64_t tiles = ceil_div(job_.loops[loop].extent, job_.loops[loop].step);
+    scalars_[loop] = rest % tiles * job_.loops[loop].step;
+    rest /= tiles;
+  }
+  measure_tile();
+  for (int64_t tile = first; tile < last; ++tile) {
+    run_tile();
+    advance(0, job_.outer_loops);
+  }
+}
+
+void TileMachine::run_epilogue(int64_t row, int64_t column, const Rows& anchor) {
+  scalars_[job_.axes.row] = row;
+  scalars_[job_.axes.column] = column;
+  anchor_ = anchor;
+  measure_tile();
+  run_tile();
+}
+
+// False once the loops have come round to their start.
+bool TileMachine::advance(int first_loop, int last_loop) {
+  int loop = last_loop - 1;
+  for (; loop >= first_loop; --loop) {
+    scalars_[loop] += job_.loops[loop].step;
+    if (scalars_[loop] < job_.loops[loop].extent) break;
+    scalars_[loop] = 0;
+  }
+  measure_tile();
+  return loop >= first_loop;
+}
+
+void TileMachine::measure_tile() {
+  const auto size = [&](int loop) {
+    return loop == kNone
+               ? 1
+               : std::min(job_.loops[loop].step, job_.loops[loop].extent - scalars_[loop]);
+  };
+  rows_ = size(job_.axes.row);
+  columns_ = size(job_.axes.column);
+}
+
+inline Rows TileMachine::read(Local local, Varies context) const {
+  if (!local.exists()) return {};
+  if (local.varies == Varies::never) {
+    return {reinterpret_cast<char*>(scalars_ + local.id), 0, context != Varies::never};
+  }
+  const Rows& place = places_[local.id];
+  if (local.varies == Varies::by_both) return place;
+  const bool down = local.varies == Varies::by_row && context == Varies::by_both;
+  return {place.data, down ? local.width : 0, down};
+}
+
+inline Call TileMachine::call_for(const Instruction& instruction) const {
+  const Varies context = instruction.result.varies;
+  const int64_t columns = context == Varies::by_row ? rows_ : columns_;
+  return {.in = {read(instruction.args[0], context), read(instruction.args[1], context),
+                 read(instruction.args[2], context)},
+          .rows = context == Varies::by_both ? rows_ : 1,
+          .columns = context == Varies::never ? 1 : columns,
+          .operation = instruction.operation};
+}
+
+inline Rows TileMachine::hold(const Instruction& instruction, int64_t columns) {
+  const Local result = instruction.result;
+  if (result.varies == Varies::never) return {reinterpret_cast<char*>(scalars_ + result.id)};
+  return places_[result.id] = {registers_ + (instruction.holder * register_bytes_),
+                               columns * result.width};
+}
+
+inline void TileMachine::compute(const Instruction& instruction) {
+  Call call = call_for(instruction);
+  if (instruction.first == kNone) {
+    call.out = hold(instruction, call.columns);
+  } else {
+    const Access& access = program_.accesses[instruction.first];
+    const int64_t width = instruction.result.width;
+    call.out = places_[instruction.result.id] = {
+        static_cast<char*>(job_.operands[access.operand]) + (scalars_[access.start.id] * width),
+        scalars_[access.row_step.id] * width};
+  }
+  if (call.rows > 1) join_rows(call, instruction);
+  instruction.routine(call);
+}
+
+void TileMachine::move(const Instruction& instruction) {
+  const Access& access = program_.accesses[instruction.first];
+  const Local result = instruction.result;
+  const Call call = call_for(instruction);
+  const Transfer transfer{.memory = static_cast<char*>(job_.operands[access.operand]),
+                          .width = result.width,
+                          .rows = call.rows,
+                          .columns = call.columns,
+                          .start = read(access.start, result.varies),
+                          .row_step = scalars_[access.row_step.id],
+                          .column_step = scalars_[access.column_step.id],
+                          .offsets = read(access.offsets, result.varies),
+                          .row_guard = read(access.row_guard, result.varies),
+                          .guard = read(access.guard, result.varies)};
+  if (instruction.code == Code::store) return store_tile(transfer, call.in[0]);
+  const Rows spare = hold(instruction, call.columns);
+  const Rows loaded = load_tile(transfer, spare);
+  if (result.varies != Varies::never) {
+    places_[result.id] = loaded;
+  } else if (loaded.data != spare.data) {
+    std::memcpy(spare.data, loaded.data, result.width);
+  }
+}
+
+void TileMachine::clamp(const Instruction& instruction) {
+  const Call call = call_for(instruction);
+  const Rows out = hold(instruction, call.columns);
+  for (int64_t row = 0; row < call.rows; ++row) {
+    for (int64_t column = 0; column < call.columns; ++column) {
+      auto index = call.in[0].at<int64_t>(row, column);
+      const auto extent = call.in[1].at<int64_t>(row, column);
+      if (index < 0 || index >= extent) {
+        if (call.in[2].at<int64_t>(row, column) >= 0) faulty_node_ = instruction.first;
+        index = std::max<int64_t>(std::min(index, extent - 1), 0);
+      }
+      out.row<int64_t>(row)[column] = index;
+    }
+  }
+}
+
+void TileMachine::run_tile() {
+  const std::span<const Instruction> instructions = program_.instructions;
+  for (size_t at = 0; at < instructions.size(); ++at) {
+    const Instruction& instruction = instructions[at];
+    switch (instruction.code) {
+      case Code::polynomial: {
+        uint64_t sum = 0;
+        for (int i = instruction.first; i < instruction.last; ++i) {
+          const Product& product = program_.products[i];
+          sum += static_cast<uint64_t>(product.coefficient) * scalars_[product.left] *
+                 scalars_[product.right];
+        }
+        scalars_[instruction.result.id] = static_cast<int64_t>(sum);
+        break;
+      }
+      case Code::iota: {
+        const int64_t count = instruction.result.varies == Varies::by_row ? rows_ : columns_;
+        auto* const out = hold(instruction, count).row<int64_t>(0);
+        const int64_t start = scalars_[instruction.args[0].id];
+        for (int64_t i = 0; i < count; ++i) out[i] = start + i;
+        break;
+      }
+      case Code::fold: {
+        Call call = call_for(instruction);
+        call.out = call.in[1];
+        instruction.routine(call);
+        break;
+      }
+      case Code::compute: compute(instruction); break;
+      case Code::load:
+      case Code::store: move(instruction); break;
+      case Code::anchor: places_[instruction.result.id] = anchor_; break;
+      case Code::subscript: clamp(instruction); break;
+      case Code::begin_loop:
+        if (std::ranges::count(job_.loops, 0, &Loop::extent) > 0) at = instruction.last;
+        break;
+      case Code::end_loop:
+        if (advance(job_.outer_loops, static_cast<int>(job_.loops.size()))) at = instruction.first;
+        break;
+    }
+  }
+}
+
+}  // namespace burnish::cpu

@@ -1,0 +1,179 @@
+#include "cpu/tile/tiling.h"
+
+#include <algorithm>
+
+namespace burnish::cpu {
+namespace {
+
+struct Split {
+  int loop = 0;
+  int64_t inner = 1;
+};
+
+std::vector<Size> offsets_of(const Region& region) {
+  std::vector<Size> offsets;
+  for (const Node& node : region.nodes) {
+    if (node.kind == Node::Kind::load) offsets.push_back(node.expression);
+  }
+  for (const Store& store : region.stores) offsets.push_back(store.offset);
+  return offsets;
+}
+
+std::optional<Split> find_split(const Size& size) {
+  for (const Term& term : size.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (atom->is_leaf()) continue;
+      const Atom* variable = atom->lhs.as_atom();
+      const int64_t divisor = atom->rhs.constant().value_or(0);
+      if (atom->kind == AtomKind::div && divisor > 1 && variable != nullptr &&
+          variable->kind == AtomKind::index && variable->lhs.divisible_by(divisor)) {
+        return Split{variable->id, divisor};
+      }
+      if (const auto inner = find_split(atom->lhs)) return inner;
+    }
+  }
+  return std::nullopt;
+}
+
+Region split_loop(const Region& region, Split split) {
+  Region result{.operands = region.operands, .outer = region.outer, .reduced = region.reduced};
+  const int64_t outer = std::ssize(region.outer);
+  Shape& loops = split.loop < outer ? result.outer : result.reduced;
+  const auto place = loops.begin() + (split.loop < outer ? split.loop : split.loop - outer);
+  *place = floor_div(*place, split.inner);
+  loops.insert(place + 1, split.inner);
+  Index index = result.index_variables();
+  index[split.loop] = index[split.loop] * split.inner + index[split.loop + 1];
+  index.erase(index.begin() + split.loop + 1);
+  RegionBuilder(result).inline_program(region, index);
+  return result;
+}
+
+enum class Stride : uint8_t { zero, unit, far, irregular };
+
+/// How each load and store moves with each loop, and what that makes a tiling cost.
+class CostModel {
+ public:
+  explicit CostModel(const Region& region) : region_(region), offsets_(offsets_of(region)) {
+    for (const Size& extent : region.outer) extents_.push_back(extent.usual());
+    for (const Size& extent : region.reduced) extents_.push_back(extent.usual());
+    for (const Size& offset : offsets_) {
+      std::vector<Stride>& strides = strides_.emplace_back();
+      for (int loop = 0; loop < loops(); ++loop) strides.push_back(stride_of(offset, loop));
+    }
+    const auto reductions = std::ranges::count(region.nodes, Node::Kind::reduce, &Node::kind);
+    const bool last_pass = std::ranges::any_of(region.stores, &Store::per_element);
+    reductions_ = static_cast<double>(reductions);
+    passes_ = std::max(reductions_ + (last_pass ? 1 : 0), 1.0);
+  }
+
+  int loops() const { return static_cast<int>(extents_.size()); }
+
+  Tiling judge(TileAxes axes) const {
+    constexpr int64_t kTransposedColumns = 64;
+    constexpr int64_t kGatheredColumns = 256;
+    Tiling tiling{axes};
+    const auto steps = static_cast<double>(region_.nodes.size() + region_.stores.size());
+    double cycles = steps * kPerElement;
+    double per_row = steps * kPerRow;
+    for (const std::vector<Stride>& strides : strides_) {
+      const Stride across = axes.column == kNone ? Stride::zero : strides[axes.column];
+      const Stride down = axes.row == kNone ? Stride::zero : strides[axes.row];
+      if (across == Stride::unit && down >= Stride::far) per_row += kPerRow;
+      if (across <= Stride::unit) continue;
+      cycles += (down == Stride::unit ? 1 : 2) + (across == Stride::irregular ? 1 : 0);
+      if (axes.row == kNone || extent(axes.row) < kTileElements / kGatheredColumns) continue;
+      const int64_t most = down == Stride::unit ? kTransposedColumns : kGatheredColumns;
+      tiling.most_columns = std::min(tiling.most_columns, most);
+    }
+    if (axes.column >= std::ssize(region_.outer)) per_row += reductions_ * kPerRowFold;
+    const int64_t columns = std::min(extent(axes.column), tiling.most_columns);
+    const int64_t rows = std::min(extent(axes.row), kTileElements / columns);
+    cycles += per_row / static_cast<double>(columns);
+    cycles += steps * kPerTile / static_cast<double>(rows * columns);
+    tiling.cycles_per_element = covers_reduction(region_, axes) ? cycles : cycles * passes_;
+    return tiling;
+  }
+
+ private:
+  static constexpr double kPerElement = 0.1;
+  static constexpr double kPerRow = 2;
+  static constexpr double kPerRowFold = 12;
+  static constexpr double kPerTile = 30;
+
+  int64_t extent(int loop) const {
+    return loop == kNone ? 1 : std::max<int64_t>(extents_[loop], 1);
+  }
+
+  bool depends(const Size& size, int loop) const {
+    bool found = false;
+    size.for_each_leaf([&](const AtomPtr& atom) {
+      found = found || atom->is(AtomKind::index, loop) ||
+              (atom->kind == AtomKind::subscript && node_depends(atom->id)[loop]);
+    });
+    return found;
+  }
+
+  const std::vector<bool>& node_depends(int id) const {
+    while (std::ssize(dependence_) <= id) {
+      const Node& node = region_.nodes[dependence_.size()];
+      std::vector<bool> row(loops());
+      for (int loop = 0; loop < loops(); ++loop) {
+        row[loop] = depends(node.expression, loop) ||
+                    std::ranges::any_of(node.args, [&](int arg) { return dependence_[arg][loop]; });
+      }
+      dependence_.push_back(std::move(row));
+    }
+    return dependence_[id];
+  }
+
+  Stride stride_of(const Size& offset, int loop) const {
+    const auto step = offset.stride_of(AtomKind::index, loop);
+    if (!step) return Stride::irregular;
+    if (*step == 0) return depends(offset, loop) ? Stride::irregular : Stride::zero;
+    return step->usual() == 1 ? Stride::unit : Stride::far;
+  }
+
+  const Region& region_;
+  std::vector<Size> offsets_;
+  Dims extents_;
+  std::vector<std::vector<Stride>> strides_;
+  /// Whether each node changes with each loop, as far as that has been asked.
+  mutable std::vector<std::vector<bool>> dependence_;
+  double reductions_ = 0;
+  double passes_ = 1;
+};
+
+}  // namespace
+
+Region prepare_loops(const Region& region) {
+  constexpr int kMostSplits = 4;
+  Region result = coalesce_loops(region);
+  for (int splits = 0; splits < kMostSplits; ++splits) {
+    std::optional<Split> split;
+    for (const Size& offset : offsets_of(result)) split = split ? split : find_split(offset);
+    if (!split) break;
+    result = coalesce_loops(split_loop(result, *split));
+  }
+  return result;
+}
+
+std::vector<Tiling> rank_tilings(const Region& region) {
+  const CostModel model(region);
+  if (model.loops() < 2) return {model.judge({kNone, model.loops() - 1})};
+  std::vector<Tiling> tilings;
+  for (int column = model.loops() - 1; column >= 0; --column) {
+    for (int row = model.loops() - 1; row >= 0; --row) {
+      if (row != column) tilings.push_back(model.judge({row, column}));
+    }
+  }
+  std::ranges::stable_sort(tilings, {}, &Tiling::cycles_per_element);
+  return tilings;
+}
+
+bool covers_reduction(const Region& region, TileAxes axes) {
+  const int64_t outer = std::ssize(region.outer);
+  return (axes.row >= outer ? 1 : 0) + (axes.column >= outer ? 1 : 0) == std::ssize(region.reduced);
+}
+
+}  // namespace burnish::cpu

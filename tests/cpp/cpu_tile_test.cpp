@@ -1,0 +1,269 @@
+// The generic tactic against the reference.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "cpu/ordered.h"
+#include "cpu/tile/kernel.h"
+#include "cpu_regions.h"
+
+namespace burnish::cpu {
+namespace {
+
+using Kind = Node::Kind;
+
+int load_new(Region& region, RegionBuilder& builder, DataType type) {
+  return builder.load(add_operand(region, type, region.outer[0]), region.index_variables()[0]);
+}
+
+void expect_on_all_sets(const Region& region, const Comparison& how) {
+  for (const InstructionSet set : instruction_sets()) {
+    SCOPED_TRACE(name_of(set));
+    Dice dice(1);
+    expect_as_reference(region, *make_tile_kernel(region, set), dice, how);
+  }
+}
+
+TEST(CpuTiles, ComputeEveryFunctionOfEveryType) {
+  for (const DataType type : all_types()) {
+    for (int number = 0; number <= static_cast<int>(Fn::select); ++number) {
+      const auto fn = static_cast<Fn>(number);
+      if (!accepts(fn, type)) continue;
+      Region region{.outer = {203}};
+      RegionBuilder builder(region);
+      std::vector<int> args;
+      for (int i = 0; i < arity(fn); ++i) {
+        const bool condition = fn == Fn::select && i == 0;
+        args.push_back(load_new(region, builder, condition ? DataType::boolean : type));
+      }
+      const int result = builder.apply(fn, args);
+      add_result(region, result, region.nodes[result].type);
+      const bool rounded = fn >= Fn::exp && fn <= Fn::sigmoid;
+      expect_on_all_sets(region, {Values::wild, {}, rounded ? 5e-7 : 0, rounded ? 3e-45 : 0});
+    }
+  }
+}
+
+TEST(CpuTiles, ConvertBetweenAllTypes) {
+  for (const DataType from : all_types()) {
+    Region region{.outer = {301}};
+    RegionBuilder builder(region);
+    const int x = load_new(region, builder, from);
+    for (const DataType to : all_types()) {
+      add_result(region, x, to);
+      add_result(region, builder.cast(x, to), compute_type(to));
+      const bool same_width = bit_width(from) == bit_width(to) && bit_width(to) >= 8;
+      if (same_width && is_integer(from) && to != DataType::boolean) {
+        add_result(region, builder.add({.kind = Kind::bitcast, .type = to, .args = {x}}), to);
+      }
+    }
+    expect_on_all_sets(region, {Values::wild});
+  }
+}
+
+TEST(CpuTiles, ReduceEveryTypeAlongEitherAxis) {
+  for (const DataType type : all_types()) {
+    for (const Fn fn : {Fn::add, Fn::mul, Fn::min, Fn::max}) {
+      if (!accepts(fn, type)) continue;
+      const bool inexact = is_float(type) && (fn == Fn::add || fn == Fn::mul);
+      for (const int64_t depth : {0, 5, 83}) {
+        Region region{.outer = {19}, .reduced = {depth}};
+        RegionBuilder builder(region);
+        const Index index = region.index_variables();
+        const int x = add_operand(region, type, 19 * depth);
+        const int total = builder.reduce(fn, builder.load(x, index[0] * depth + index[1]));
+        add_result(region, total, compute_type(type));
+        Dice dice(2);
+        for (const InstructionSet set : instruction_sets()) {
+          for (const size_t choice : {0, 1}) {
+            expect_as_reference(region, *make_tile_kernel(region, set, choice), dice,
+                                {inexact ? Values::tame : Values::wild, {}, inexact ? 1e-6 : 0});
+          }
+        }
+      }
+    }
+  }
+}
+
+/// Regions of exact arithmetic over every kind of access.
+class RandomRegion {
+ public:
+  explicit RandomRegion(Dice& dice) : dice_(dice) {
+    int64_t room = dice.one_in(12) ? 40000 : 1500;
+    for (int64_t i = dice.between(0, 2); i > 0; --i) region.reduced.push_back(extent(room, 0));
+    for (int64_t i = dice.between(0, 3); i > 0; --i) region.outer.push_back(extent(room, 1));
+    loops_ = region.index_variables();
+    int value = expression(2);
+    for (int64_t i = region.reduced.empty() ? 0 : dice.between(1, 2); i > 0; --i) {
+      const int total = builder_.reduce(dice.pick<Fn>({Fn::add, Fn::min, Fn::max}), value);
+      store(total, false);
+      // Bounded, so that the next sum is exact too.
+      const int sign = builder_.cast(builder_.apply(Fn::less, {total, value}), DataType::f32);
+      value = builder_.apply(Fn::add, {value, sign});
+    }
+    if (region.reduced.empty() || dice.one_in(2)) store(value, !region.reduced.empty());
+  }
+
+  Region region;
+  std::vector<int64_t> symbols;
+
+ private:
+  Size extent(int64_t& room, int64_t least) {
+    const int64_t wanted =
+        dice_.pick<int64_t>({least, 1, 2, 3, 4, 6, 16, 17, 64, 131, 2100, 17000});
+    const int64_t size = std::min(wanted, room);
+    room /= std::max<int64_t>(size, 1);
+    if (!dice_.one_in(3)) return size;
+    symbols.push_back(size);
+    return Size::symbol(static_cast<int>(symbols.size()) - 1, {least, 20000}, dice_.between(1, 99));
+  }
+
+  std::vector<Size> guards() {
+    std::vector<Size> result;
+    while (!loops_.empty() && dice_.one_in(3)) {
+      const Size position = dice_.pick(loops_) + (dice_.one_in(3) ? dice_.pick(loops_) : 0);
+      result.push_back(
+          dice_.pick<Size>({position - 1, Size(4) - position, floor_mod(position, 3) - 1}));
+    }
+    return result;
+  }
+
+  int load(DataType type, bool gathers) {
+    Index index;
+    Shape shape;
+    const std::vector<Size> inside = guards();
+    for (size_t loop = 0; loop < loops_.size(); ++loop) {
+      const size_t outer = region.outer.size();
+      const Size& size = loop < outer ? region.outer[loop] : region.reduced[loop - outer];
+      const Size& at = loops_[loop];
+      switch (dice_.between(0, 9)) {
+        case 0:
+        case 1: continue;
+        case 2: index.push_back(size - 1 - at); break;
+        case 3: index.push_back(floor_div(at, 2)); break;
+        case 4: index.push_back(floor_mod(at + dice_.pick(loops_), maximum(size, 1))); break;
+        case 5: index.push_back(gathers ? subscript(size, inside) : at); break;
+        default: index.push_back(at);
+      }
+      shape.push_back(size + 1);
+    }
+    const View view = scattered_view(region, type, shape, dice_);
+    return builder_.load(view.operand, view.at(index), inside);
+  }
+
+  Size subscript(const Size& size, const std::vector<Size>& inside) {
+    const int position = builder_.apply(Fn::abs, {load(DataType::i64, false)});
+    const int id = builder_.add({.kind = Kind::subscript,
+                                 .type = DataType::i64,
+                                 .args = {position},
+                                 .expression = size + 1,
+                                 .guards = inside});
+    return Size::variable(AtomKind::subscript, id, size + 1);
+  }
+
+  int expression(int depth) {
+    using enum DataType;
+    if (depth == 0 || dice_.one_in(5)) {
+      if (dice_.one_in(8)) return builder_.constant(f32, {.f = 0.5});
+      if (dice_.one_in(8) && !loops_.empty()) {
+        return builder_.cast(builder_.index(floor_mod(dice_.pick(loops_) * 3 - 2, 5)), f32);
+      }
+      return builder_.cast(load(dice_.pick<DataType>({f32, f32, f32, f16, i8, i64}), true), f32);
+    }
+    const int a = expression(depth - 1);
+    const int b = expression(depth - 1);
+    if (!dice_.one_in(4)) {
+      return builder_.apply(dice_.pick<Fn>({Fn::add, Fn::sub, Fn::mul, Fn::max}), {a, b});
+    }
+    const int condition =
+        dice_.one_in(2) ? load(boolean, false)
+                        : builder_.add({.kind = Kind::within, .type = boolean, .guards = guards()});
+    return builder_.apply(Fn::select, {condition, a, b});
+  }
+
+  void store(int node, bool per_element) {
+    Shape shape = region.outer;
+    if (per_element) shape.insert(shape.end(), region.reduced.begin(), region.reduced.end());
+    Index index(loops_.begin(), loops_.begin() + std::ssize(shape));
+    if (!shape.empty() && dice_.one_in(4)) {
+      const Size last = index.back();
+      shape.back() = ceil_div(shape.back(), 4);
+      index.back() = floor_div(last, 4);
+      shape.emplace_back(4);
+      index.push_back(floor_mod(last, 4));
+    }
+    const DataType type = dice_.one_in(4) ? DataType::f64 : DataType::f32;
+    const View view = scattered_view(region, type, shape, dice_);
+    region.operands[view.operand].written = true;
+    region.stores.push_back({node, view.operand, view.at(index), per_element});
+  }
+
+  Dice& dice_;
+  RegionBuilder builder_{region};
+  Index loops_;
+};
+
+TEST(CpuTiles, RunRandomRegionsInAnyTiling) {
+  for (int seed = 0; seed < 600 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const RandomRegion random(dice);
+    for (const int64_t choice : {int64_t{0}, dice.between(1, 40)}) {
+      const auto kernel = make_tile_kernel(random.region, dice.pick(instruction_sets()), choice);
+      expect_as_reference(random.region, *kernel, dice, {Values::tame, random.symbols, 1e-6});
+    }
+  }
+}
+
+void expect_anchor(Region& region, Anchor anchor, Dice& dice, const Comparison& how) {
+  const DataType type = anchor.result_type;
+  region.anchor = std::move(anchor);
+  add_result(region, RegionBuilder(region).add({.kind = Kind::anchor, .type = type}), type);
+  expect_as_reference(region, *make_ordered_kernel(region, host_instruction_set()), dice, how);
+}
+
+TEST(CpuOrdered, SortsAndSelectsStably) {
+  Dice dice(3);
+  for (int round = 0; round < 150; ++round) {
+    const DataType type = dice.one_in(2) ? DataType::f32 : dice.pick(all_types());
+    const int64_t length = dice.pick<int64_t>({1, 7, 64, 300, 1500});
+    const int64_t count = std::min(length, dice.pick<int64_t>({1, 8, 100, length}));
+    Region region{.outer = {2, count}};
+    const View x = scattered_view(region, type, {2, length}, dice);
+    expect_anchor(region, {ArgSort{count, dice.one_in(2)}, {x}, DataType::i64}, dice,
+                  {dice.one_in(2) ? Values::wild : Values::tame});
+  }
+}
+
+TEST(CpuOrdered, Scans) {
+  Dice dice(4);
+  for (const DataType type : all_types()) {
+    for (const Fn fn : {Fn::add, Fn::mul}) {
+      if (!accepts(fn, type)) continue;
+      Region region{.outer = {3, 2, 21}};
+      const View x = scattered_view(region, type, region.outer, dice);
+      expect_anchor(region, {Scan{fn}, {x}, type}, dice,
+                    {dice.one_in(2) ? Values::wild : Values::tame});
+    }
+  }
+}
+
+TEST(CpuOrdered, ScattersInOrderAndReportsBadIndices) {
+  Dice dice(5);
+  for (int round = 0; round < 200; ++round) {
+    const auto type = dice.pick<DataType>({DataType::f32, DataType::f16, DataType::u8});
+    const auto from = dice.pick<Axes>({{kIndexed, 1, 2}, {0, kIndexed, 2}, {1, 0, kIndexed}});
+    Region region{.outer = {5, 6, 7}};
+    const Shape updated{dice.between(0, 2), 2, dice.between(1, 7)};
+    Anchor anchor{Scatter{from, dice.pick<Fn>({Fn::select, Fn::add, Fn::mul, Fn::max})}, {}, type};
+    anchor.inputs = {scattered_view(region, type, region.outer, dice),
+                     scattered_view(region, type, updated, dice)};
+    // Made-up indices may be negative; when they are few, some rounds have none that is.
+    const Size place = floor_mod(variables(AtomKind::axis, updated)[1], 2);
+    anchor.inputs.push_back({add_operand(region, DataType::i64, 2), DataType::i64, updated, place});
+    expect_anchor(region, anchor, dice, {});
+  }
+}
+
+}  // namespace
+}  // namespace burnish::cpu
