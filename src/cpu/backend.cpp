@@ -52,8 +52,10 @@ class CpuBackend : public Backend {
   std::shared_ptr<void> allocate_pinned(size_t bytes) override { return allocate_host(bytes); }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<HostStream>(); }
   std::unique_ptr<Event> make_event() override { return std::make_unique<HostEvent>(); }
-  bool accepts(const Op& /*op*/, size_t /*position*/, const View& view,
-               bool /*constant*/) const override {
+  bool accepts(const Op& op, size_t position, const View& view, bool /*constant*/) const override {
+    // A convolution reads each pixel many times, so its channels had better be together.
+    if (is_any<Conv>(op) && position == 0 && view.dim(-1) != 1 && view.stride(-1) != 1)
+      return false;
     return view.strides().has_value();
   }
   std::span<const std::unique_ptr<Tactic>> tactics() override { return tactics_; }

@@ -1,10 +1,20 @@
 #include "cpu/tactics.h"
 
+#include "cpu/matrix/kernel.h"
+#include "cpu/matrix/problem.h"
 #include "cpu/ordered.h"
 #include "cpu/tile/kernel.h"
 
 namespace burnish::cpu {
 namespace {
+
+// Transposing the right operand into panels costs more than so few rows save by it.
+bool suits_dot_products(const Region& region) {
+  constexpr int64_t kFewRows = 3;
+  const Problem problem = at_usual_sizes(describe_problem(region));
+  return region.anchored_by<MatMul>() != nullptr && !owns_weights(region) &&
+         problem.rows() <= kFewRows && problem.right_depth_stride == 1;
+}
 
 class GenericTactic : public Tactic {
  public:
@@ -16,7 +26,10 @@ class GenericTactic : public Tactic {
   std::unique_ptr<Kernel> make(const Region& region, const Config& /*config*/) override {
     if (!region.anchor) return make_tile_kernel(region, set_);
     if (is_any<MatMul, Conv>(region.anchor->op)) {
-      return make_tile_kernel(expand_anchor(region), set_);
+      const bool panels =
+          region.anchor->result_type == DataType::f32 && !suits_dot_products(region);
+      return panels ? make_matrix_kernel(region, set_)
+                    : make_tile_kernel(expand_anchor(region), set_);
     }
     return make_ordered_kernel(region, set_);
   }

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cpu/simd/instruction_set.h"
+#include "plan/backend.h"
+
+namespace burnish::cpu {
+
+/// For a region anchored by a MatMul or a Conv with an f32 result, whose inputs have strides.
+std::unique_ptr<Kernel> make_matrix_kernel(const Region& region, InstructionSet set);
+
+/// Whether the anchor's second input is a constant that nothing else in the region reads.
+bool owns_weights(const Region& region);
+
+}  // namespace burnish::cpu

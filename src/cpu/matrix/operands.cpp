@@ -1,0 +1,197 @@
+#include "cpu/matrix/operands.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "cpu/half.h"
+
+namespace burnish::cpu {
+namespace {
+
+int64_t tap_offset(const Problem& problem, int64_t tap) {
+  int64_t offset = 0;
+  for (auto axis = problem.axes.rbegin(); tap > 0; ++axis) {
+    offset += tap % axis->window * axis->window_stride;
+    tap /= axis->window;
+  }
+  return offset;
+}
+
+// Square blocks keep both sides within a few cache lines.
+void transpose(const float* from, int64_t from_pitch, int64_t columns, int64_t terms, float* to,
+               int64_t to_pitch) {
+  constexpr int64_t kBlock = 4;
+  const int64_t whole_terms = terms - (terms % kBlock);
+  const int64_t whole_columns = columns - (columns % kBlock);
+  constexpr int64_t kStrip = 64;
+  for (int64_t strip = 0; strip < whole_terms; strip += kStrip) {
+    for (int64_t column = 0; column < whole_columns; column += kBlock) {
+      for (int64_t term = strip; term < std::min(strip + kStrip, whole_terms); term += kBlock) {
+        std::array<std::array<float, kBlock>, kBlock> block{};
+        for (int64_t i = 0; i < kBlock; ++i) {
+          for (int64_t j = 0; j < kBlock; ++j)
+            block[j][i] = from[((column + i) * from_pitch) + term + j];
+        }
+        for (int64_t j = 0; j < kBlock; ++j) {
+          for (int64_t i = 0; i < kBlock; ++i)
+            to[((term + j) * to_pitch) + column + i] = block[j][i];
+        }
+      }
+    }
+  }
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int64_t term = column < whole_columns ? whole_terms : 0; term < terms; ++term) {
+      to[(term * to_pitch) + column] = from[(column * from_pitch) + term];
+    }
+  }
+}
+
+}  // namespace
+
+void FloatArray::read(int64_t offset, int64_t stride, int64_t count, float* out) const {
+  const auto* const halves = static_cast<const uint16_t*>(data);
+  if (const float* const values = floats(); values != nullptr) {
+    for (int64_t i = 0; i < count; ++i) out[i] = values[offset + (i * stride)];
+  } else if (type == DataType::f16) {
+    for (int64_t i = 0; i < count; ++i) out[i] = decode_f16(halves[offset + (i * stride)]);
+  } else if (type == DataType::bf16) {
+    for (int64_t i = 0; i < count; ++i) out[i] = decode_bf16(halves[offset + (i * stride)]);
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      out[i] = static_cast<float>(load_scalar(type, data, offset + (i * stride)).f);
+    }
+  }
+}
+
+void LeftRows::begin(const Problem& problem, FloatArray array) {
+  constexpr int64_t kShortSegment = 16;
+  problem_ = &problem;
+  array_ = array;
+  in_place_ = array.type == DataType::f32 && problem.left_depth_stride == 1;
+  const Problem::Axis& last = problem.axes.back();
+  const bool joins = problem.channels() == problem.depth && problem.depth < kShortSegment &&
+                     last.dilation == 1 && last.stride == problem.depth;
+  span_ = joins ? std::max<int64_t>(last.window, 1) : 1;
+  length_ = span_ * problem.channels();
+  const size_t rank = problem.axes.size();
+  offsets_.assign(problem.taps() / span_, 0);
+  reaches_.resize(offsets_.size() * rank);
+  for (int64_t segment = 0; segment < segments(); ++segment) {
+    int64_t tap = segment * span_;
+    for (size_t i = rank; i-- > 0;) {
+      const Problem::Axis& axis = problem.axes[i];
+      const int64_t reach = tap == 0 ? 0 : tap % axis.window * axis.dilation;
+      reaches_[(segment * rank) + i] = reach;
+      offsets_[segment] += reach * axis.stride;
+      tap /= axis.window;
+    }
+  }
+  index_.resize(rank);
+  corner_.resize(rank);
+}
+
+// For a segment that may be partly or wholly padding, or that needs converting.
+const float* LeftRows::locate(int64_t start, int64_t segment) {
+  const std::vector<Problem::Axis>& axes = problem_->axes;
+  int64_t first = 0;
+  int64_t last = span_;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t position = corner_[i] + reaches_[(segment * axes.size()) + i];
+    if (i + 1 == axes.size()) {
+      first = std::max(first, -position);
+      last = std::min(last, axes[i].input_extent - position);
+    } else if (position < 0 || position >= axes[i].input_extent) {
+      last = 0;
+    }
+  }
+  if (first >= last) return zeros_.data();
+  const int64_t offset = start + offsets_[segment];
+  if (in_place_ && last - first == span_) return array_.floats() + offset;
+  float* const copy = copies_;
+  copies_ += length_;
+  const int64_t channels = problem_->channels();
+  if (last - first < span_) std::fill_n(copy, length_, 0.0F);
+  for (int64_t tap = first; tap < last; ++tap) {
+    array_.read(offset + (tap * axes.back().stride), problem_->left_depth_stride, channels,
+                copy + (tap * channels));
+  }
+  return copy;
+}
+
+void LeftRows::gather(int64_t batch, int64_t first_row, int64_t rows) {
+  const std::vector<Problem::Axis>& axes = problem_->axes;
+  const int64_t count = segments();
+  table_ = table_memory_.reserve<const float*>((rows + kProductRows) * count);
+  if (!in_place_ || span_ > 1) copies_ = copy_memory_.reserve<float>(rows * count * length_);
+  if (axes.size() > 1 && std::ssize(zeros_) < length_) zeros_.resize(length_);
+  int64_t batch_start = problem_->left_start;
+  for (auto outer = problem_->batches.rbegin(); batch > 0; ++outer) {
+    batch_start += batch % outer->extent * outer->left_stride;
+    batch /= outer->extent;
+  }
+  for (size_t i = axes.size(); i-- > 0;) {
+    index_[i] = first_row % axes[i].extent;
+    first_row /= axes[i].extent;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    int64_t start = batch_start;
+    bool plain = in_place_;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const Problem::Axis& axis = axes[i];
+      const int64_t corner = corner_[i] = (index_[i] * axis.step) - axis.pad;
+      start += corner * axis.stride;
+      plain &= corner >= 0 && corner + ((axis.window - 1) * axis.dilation) < axis.input_extent;
+    }
+    const float** entry = table_ + ((row - (row % kProductRows)) * count) + (row % kProductRows);
+    for (int64_t segment = 0; segment < count; ++segment, entry += kProductRows) {
+      *entry = plain ? array_.floats() + (start + offsets_[segment]) : locate(start, segment);
+    }
+    for (size_t i = axes.size(); i-- > 0 && ++index_[i] == axes[i].extent;) index_[i] = 0;
+  }
+}
+
+Panels::Panels(const Problem& problem, const ProductRoutines& routines)
+    : lanes(routines.lanes),
+      width(routines.panel),
+      columns(problem.columns),
+      groups(problem.groups),
+      per_group(std::max<int64_t>(ceil_div(columns, width), 1)),
+      terms(problem.terms()) {}
+
+void pack_panel(const Problem& problem, const Panels& panels, FloatArray array, int64_t start,
+                int64_t panel, float* out) {
+  const int64_t columns = panels.columns_of(panel);
+  const int64_t pitch = panels.padded(columns);
+  if (pitch > columns) std::fill_n(out, pitch * panels.terms, 0.0F);
+  start += panels.first_column(panel) * problem.column_stride;
+  for (int64_t tap = 0; tap < problem.taps(); ++tap, out += problem.depth * pitch) {
+    const int64_t offset = start + tap_offset(problem, tap);
+    if (array.floats() != nullptr && problem.right_depth_stride == 1) {
+      transpose(array.floats() + offset, problem.column_stride, columns, problem.depth, out, pitch);
+      continue;
+    }
+    for (int64_t term = 0; term < problem.depth; ++term) {
+      array.read(offset + (term * problem.right_depth_stride), problem.column_stride, columns,
+                 out + (term * pitch));
+    }
+  }
+}
+
+std::shared_ptr<void> share_packed(std::string_view contents, const std::string& layout,
+                                   const std::function<std::shared_ptr<void>()>& make) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<void>> made;
+  const std::string key = digest(contents) + layout;
+  {
+    const std::lock_guard lock(mutex);
+    std::erase_if(made, [](const auto& entry) { return entry.second.expired(); });
+    if (std::shared_ptr<void> earlier = made[key].lock()) return earlier;
+  }
+  std::shared_ptr<void> packed = make();
+  const std::lock_guard lock(mutex);
+  made[key] = packed;
+  return packed;
+}
+
+}  // namespace burnish::cpu

@@ -1,0 +1,166 @@
+// Compiled once for each of Highway's targets.
+#include "cpu/simd/products.h"
+
+#include <utility>
+
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/products.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/vectors-inl.h"
+
+// Sums stay in registers only if every loop over them is unrolled.
+#define BURNISH_UNROLL _Pragma("GCC unroll 8")
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+// 24 sums suit 32 registers, and 12 suit 16.
+constexpr int kVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+
+template <int kRows, int kWidth>
+class Sums {
+ public:
+  HWY_INLINE explicit Sums(const ProductTile& tile) {
+    BURNISH_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      BURNISH_UNROLL
+      for (int i = 0; i < kWidth; ++i) {
+        sums_[row][i] = splat(0.0F);
+        __builtin_prefetch(tile.out + (row * tile.out_pitch) + (i * kLanes), 1);
+      }
+    }
+  }
+
+  HWY_INLINE void add_product(const std::array<const float*, kRows>& left, int64_t term,
+                              const float* right) {
+    std::array<Floats, kWidth> factors;
+    BURNISH_UNROLL
+    for (int i = 0; i < kWidth; ++i) factors[i] = load(right + (i * kLanes));
+    BURNISH_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Floats x = splat(left[row][term]);
+      BURNISH_UNROLL
+      for (int i = 0; i < kWidth; ++i) sums_[row][i] = hn::MulAdd(x, factors[i], sums_[row][i]);
+    }
+  }
+
+  HWY_INLINE void add_columnwise(const float* const* left, int64_t first, int64_t columns,
+                                 const float* right) {
+    BURNISH_UNROLL
+    for (int i = 0; i < kWidth; ++i) {
+      const Floats factor = load(right + (i * kLanes));
+      const int64_t rest = columns - (i * kLanes);
+      BURNISH_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const float* const from = left[row] + first + (i * kLanes);
+        const Floats x =
+            i + 1 < kWidth || rest == kLanes ? load(from) : load_first(from, rest, 0.0F);
+        sums_[row][i] = hn::MulAdd(x, factor, sums_[row][i]);
+      }
+    }
+  }
+
+  HWY_INLINE void finish(const ProductTile& tile) {
+    for (const auto [data, pitch] : tile.addends) {
+      if (data == nullptr) continue;
+      BURNISH_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        BURNISH_UNROLL
+        for (int i = 0; i < kWidth; ++i) sums_[row][i] += load(data + (row * pitch) + (i * kLanes));
+      }
+    }
+    if (tile.bounded) bound(splat(tile.low), splat(tile.high));
+    float* const out = tile.out;
+    const int64_t pitch = tile.out_pitch;
+    BURNISH_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      BURNISH_UNROLL
+      for (int i = 0; i < kWidth; ++i) store(sums_[row][i], out + (row * pitch) + (i * kLanes));
+    }
+  }
+
+ private:
+  HWY_INLINE void bound(Floats low, Floats high) {
+    BURNISH_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      BURNISH_UNROLL
+      for (int i = 0; i < kWidth; ++i) {
+        const Floats raised = hn::IfThenElse(hn::Le(sums_[row][i], low), low, sums_[row][i]);
+        sums_[row][i] = hn::IfThenElse(hn::Ge(raised, high), high, raised);
+      }
+    }
+  }
+
+  std::array<std::array<Floats, kWidth>, kRows> sums_;
+};
+
+template <int kRows, int kWidth>
+void dense(const ProductTile& tile) {
+  Sums<kRows, kWidth> sums(tile);
+  if (const auto [data, pitch] = tile.addends.back(); data != nullptr) {
+    for (int row = 0; row < kRows; ++row) {
+      for (int i = 0; i < kWidth; ++i) __builtin_prefetch(data + (row * pitch) + (i * kLanes));
+    }
+  }
+  const float* right = tile.right;
+  const char* upcoming = tile.upcoming;
+  const int64_t last = tile.first + tile.depth;
+  for (int64_t segment = 0; segment < tile.segments; ++segment) {
+    std::array<const float*, kRows> left;
+    BURNISH_UNROLL
+    for (int row = 0; row < kRows; ++row) left[row] = tile.left[(segment * kProductRows) + row];
+    for (int64_t term = tile.first; term < last; ++term) {
+      sums.add_product(left, term, right);
+      right += tile.right_pitch;
+      __builtin_prefetch(upcoming, 0, 2);
+      upcoming += tile.upcoming_step;
+    }
+  }
+  sums.finish(tile);
+}
+
+template <int kRows, int kWidth>
+void depthwise(const ProductTile& tile) {
+  Sums<kRows, kWidth> sums(tile);
+  for (int64_t segment = 0; segment < tile.segments; ++segment) {
+    sums.add_columnwise(tile.left + (segment * kProductRows), tile.first, tile.depth,
+                        tile.right + (segment * tile.right_pitch));
+  }
+  sums.finish(tile);
+}
+
+template <int... kShapes>
+constexpr ProductRoutines tabulate(std::integer_sequence<int, kShapes...> /*shapes*/) {
+  ProductRoutines routines{kLanes, kLanes * kVectors};
+  ((routines.dense[kShapes / kVectors][kShapes % kVectors] =
+        dense<(kShapes / kVectors) + 1, (kShapes % kVectors) + 1>),
+   ...);
+  ((routines.depthwise[kShapes / kVectors][kShapes % kVectors] =
+        depthwise<(kShapes / kVectors) + 1, (kShapes % kVectors) + 1>),
+   ...);
+  return routines;
+}
+
+const ProductRoutines& routines() {
+  static constexpr ProductRoutines kRoutines =
+      tabulate(std::make_integer_sequence<int, kProductRows * kVectors>());
+  return kRoutines;
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+const ProductRoutines& product_routines(InstructionSet set) {
+  return BURNISH_DISPATCH(set, routines)();
+}
+
+}  // namespace burnish::cpu
+#endif

@@ -1,0 +1,55 @@
+// The innermost loops of matrix work: a few rows by a few vectors, summed in registers.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "cpu/simd/instruction_set.h"
+
+namespace burnish::cpu {
+
+constexpr int64_t kProductRows = 6;
+
+/// Pitches are in elements. Only whole vectors of `right`, `out` and the addends are touched.
+struct ProductTile {
+  /// For each segment, where each of kProductRows rows of the left operand starts.
+  const float* const* left = nullptr;
+  int64_t segments = 0;
+  /// Which part of each segment is summed over. A depthwise tile takes columns from it instead.
+  int64_t first = 0;
+  int64_t depth = 0;
+  const float* right = nullptr;
+  int64_t right_pitch = 0;
+  /// Memory that later tiles will want, fetched at so many bytes for each term.
+  const char* upcoming = nullptr;
+  int64_t upcoming_step = 0;
+
+  struct Addend {
+    const float* data = nullptr;
+    int64_t pitch = 0;
+  };
+  /// Those with data are added to the sums, in order. Then come the bounds, which NaN passes.
+  std::array<Addend, 3> addends;
+  bool bounded = false;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  float* out = nullptr;
+  int64_t out_pitch = 0;
+};
+
+struct ProductRoutines {
+  using Routine = void (*)(const ProductTile&);
+  static constexpr int64_t kMostVectors = 4;
+  /// By the number of rows, then of vectors, each less one.
+  using Table = std::array<std::array<Routine, kMostVectors>, kProductRows>;
+
+  int64_t lanes = 1;
+  /// How many columns the widest tile has.
+  int64_t panel = 1;
+  Table dense{};
+  Table depthwise{};
+};
+
+const ProductRoutines& product_routines(InstructionSet set);
+
+}  // namespace burnish::cpu

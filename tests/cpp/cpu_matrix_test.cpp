@@ -1,0 +1,148 @@
+// Matrix products and convolutions against the reference. The values are tame, so sums are exact.
+#include <gtest/gtest.h>
+
+#include "cpu/tactics.h"
+#include "cpu_regions.h"
+
+namespace burnish::cpu {
+namespace {
+
+using Kind = Node::Kind;
+
+class RandomProduct {
+ public:
+  RandomProduct(Dice& dice, bool convolves) : dice_(dice) {
+    using enum DataType;
+    type_ = dice.one_in(4) ? dice.pick<DataType>({f16, bf16, f8e4m3, f64, i8, u8, i64}) : f32;
+    dynamic_ = dice.one_in(2);
+    Anchor anchor = convolves ? convolution() : matmul();
+    anchor.result_type = accumulator_type(type_);
+    region.operands[anchor.inputs[1].operand].constant = !dice.one_in(3);
+    region.anchor = anchor;
+    add_epilogue(anchor.result_type);
+  }
+
+  Region region;
+  std::vector<int64_t> symbols;
+
+ private:
+  Size maybe_symbolic(int64_t size) {
+    if (!dynamic_ || dice_.one_in(2)) return size;
+    symbols.push_back(size);
+    return Size::symbol(static_cast<int>(symbols.size()) - 1, {0, 4000}, dice_.between(20, 40));
+  }
+
+  View view_of(const Shape& shape) {
+    if (dice_.one_in(3)) return scattered_view(region, type_, shape, dice_);
+    return {add_operand(region, type_, element_count(shape)), type_, shape,
+            row_major_offset(shape)};
+  }
+
+  Anchor matmul() {
+    const int64_t depth = dice_.pick<int64_t>({0, 1, 5, 32, 67, 2100});
+    const int64_t most = depth > 100 ? 70 : 300;
+    const Size k = dice_.one_in(4) ? maybe_symbolic(depth) : depth;
+    const Size m = maybe_symbolic(dice_.one_in(6) ? most : dice_.between(1, 14));
+    const int64_t columns = dice_.pick<int64_t>({1, 9, 16, 48, 64, 70, 144});
+    const Size n = dice_.one_in(4) ? maybe_symbolic(columns) : columns;
+    Shape left;
+    Shape right;
+    for (int64_t i = depth > 100 ? 0 : dice_.between(0, 2); i > 0; --i) {
+      left.push_back(maybe_symbolic(dice_.between(1, 3)));
+      right.push_back(dice_.one_in(2) ? 1 : left.back());
+    }
+    region.outer = left;
+    region.outer.insert(region.outer.end(), {m, n});
+    left.insert(left.end(), {m, k});
+    right.insert(right.end(), {k, n});
+    Anchor anchor{MatMul{}, {view_of(left), view_of(right)}};
+    std::copy(left.begin(), left.end() - 2, anchor.inputs[1].shape.begin());
+    return anchor;
+  }
+
+  Anchor convolution() {
+    Conv conv{.groups = dice_.pick<int64_t>({1, 1, 1, 3, 16, 21, 70})};
+    const bool many = conv.groups > 3;
+    const int64_t depth = many ? 1 : dice_.pick<int64_t>({1, 3, 16, 35, 200});
+    const int64_t outputs =
+        many ? dice_.pick<int64_t>({1, 1, 2}) : dice_.pick<int64_t>({5, 16, 80});
+    Shape x{maybe_symbolic(dice_.between(1, 2))};
+    Shape filter{outputs * conv.groups};
+    region.outer = x;
+    for (int64_t i = depth > 16 ? 2 : dice_.between(1, 3); i > 0; --i) {
+      const int64_t window = dice_.pick<int64_t>({1, 2, 3, 3});
+      conv.strides.push_back(dice_.pick<int64_t>({1, 1, 2}));
+      conv.dilations.push_back(dice_.pick<int64_t>({1, 1, 1, 2}));
+      conv.pad_before.emplace_back(dice_.between(0, 2));
+      conv.pad_after.emplace_back(dice_.between(0, 2));
+      const int64_t reach = ((window - 1) * conv.dilations.back()) + 1;
+      x.push_back(maybe_symbolic(reach + dice_.between(0, 4)));
+      filter.emplace_back(window);
+      const Size room = x.back() + conv.pad_before.back() + conv.pad_after.back() - reach;
+      region.outer.push_back(floor_div(room, conv.strides.back()) + 1);
+    }
+    x.emplace_back(depth * conv.groups);
+    filter.emplace_back(depth);
+    region.outer.push_back(filter[0]);
+    return {conv, {view_of(x), view_of(filter)}};
+  }
+
+  void add_epilogue(DataType type) {
+    RegionBuilder builder(region);
+    const Index index = region.index_variables();
+    const auto constant = [&](double value) {
+      return builder.constant(type, make_scalar(type, value));
+    };
+    int value = builder.add({.kind = Kind::anchor, .type = type});
+    if (dice_.one_in(2)) {
+      const int bias =
+          builder.load(add_operand(region, type, region.outer.back(), true), index.back());
+      value = builder.apply(Fn::add, {value, bias});
+    }
+    if (dice_.one_in(2)) {
+      const int residual = add_operand(region, type, element_count(region.outer));
+      value =
+          builder.apply(Fn::add, {builder.load(residual, linearize(index, region.outer)), value});
+    }
+    if (dice_.one_in(2)) value = builder.apply(Fn::max, {value, constant(0)});
+    if (dice_.one_in(4)) value = builder.apply(Fn::min, {value, constant(2)});
+    if (!dice_.one_in(3)) return add_result(region, value, type);
+    if (dice_.one_in(2)) add_result(region, value, DataType::f16);
+    const View out = scattered_view(region, type, region.outer, dice_);
+    region.operands[out.operand].written = true;
+    region.stores.push_back(
+        {builder.apply(Fn::mul, {value, constant(3)}), out.operand, out.at(index)});
+  }
+
+  Dice& dice_;
+  DataType type_ = DataType::f32;
+  bool dynamic_ = false;
+};
+
+void expect_all_tactics(const Region& region, Dice& dice, const Comparison& how) {
+  const InstructionSet set =
+      dice.one_in(2) ? host_instruction_set() : dice.pick(instruction_sets());
+  for (const auto& tactic : make_tactics({}, set)) {
+    SCOPED_TRACE(tactic->name());
+    for (const Config& config : tactic->offer(region).configs) {
+      const auto kernel = tactic->make(region, config);
+      kernel->load();
+      expect_as_reference(region, *kernel, dice, how);
+    }
+  }
+}
+
+void expect_random_products(bool convolves) {
+  for (int seed = 0; seed < 300 && !testing::Test::HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const RandomProduct random(dice, convolves);
+    expect_all_tactics(random.region, dice, {Values::tame, random.symbols});
+  }
+}
+
+TEST(CpuMatrix, MultipliesRandomOperands) { expect_random_products(false); }
+TEST(CpuMatrix, ConvolvesRandomOperands) { expect_random_products(true); }
+
+}  // namespace
+}  // namespace burnish::cpu
