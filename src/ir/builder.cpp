@@ -41,6 +41,44 @@ bool occurs(const Atom& atom, const Size& size) {
   return found;
 }
 
+void collect_maximands(const Size& size, Shape& found) {
+  const Atom* atom = size.as_atom();
+  if (atom == nullptr || atom->kind != AtomKind::max) return found.push_back(size);
+  collect_maximands(atom->lhs, found);
+  collect_maximands(atom->rhs, found);
+}
+
+// The sizes that `broadcast_size` made this one from.
+Shape broadcast_sources(const Size& size) {
+  if (const Atom* atom = size.as_atom(); atom != nullptr && atom->kind == AtomKind::min) {
+    for (const bool first : {true, false}) {
+      Shape sources;
+      collect_maximands(first ? atom->lhs : atom->rhs, sources);
+      if (element_count(sources) == (first ? atom->rhs : atom->lhs)) return sources;
+    }
+  }
+  return {size};
+}
+
+// Where either size may be the 1, the result is the largest, or 0 if any is 0. Repeated broadcasts
+// of the same few sizes must give the same expression, or it would double with each.
+Size broadcast_size(const Size& a, const Size& b) {
+  const auto covers = [](const Size& wide, const Size& narrow) {
+    return provably_at_most(narrow, wide) && provably_at_most(minimum(wide, 1), narrow);
+  };
+  Shape sources = broadcast_sources(a);
+  for (const Size& added : broadcast_sources(b)) {
+    if (std::ranges::any_of(sources, [&](const Size& old) { return covers(old, added); })) continue;
+    std::erase_if(sources, [&](const Size& old) { return covers(added, old); });
+    sources.push_back(added);
+  }
+  std::ranges::sort(sources, [](const Size& x, const Size& y) { return compare(x, y) < 0; });
+  Size largest = sources[0];
+  for (const Size& source : sources) largest = maximum(largest, source);
+  const Size product = element_count(sources);
+  return product.range().min > 0 ? largest : minimum(largest, product);
+}
+
 constexpr int kDeepestTrace = 8;
 
 Value trace_element(Builder& b, Value value, int64_t position, int depth) {
@@ -263,8 +301,8 @@ Value Builder::broadcast_to(Value x, const Shape& shape) {
     const Size to = canonical(shape[axis]);
     if (from == 1 || from == to) continue;
     if (from.range().contains(1)) {
-      require(burnish::equal(from, 1) + burnish::equal(from, to) - 1,
-              "the size {} cannot broadcast to {}", {from, to});
+      const Size misfit = (from - 1) * (from - to);
+      require(minimum(misfit, -misfit), "the size {} cannot broadcast to {}", {from, to});
     } else {
       require_equal(from, to, "sizes that must broadcast");
     }
@@ -285,8 +323,7 @@ Shape Builder::broadcast_shape(const Shape& a, const Shape& b) {
     } else if (x == 1 || !y.range().contains(1)) {
       size = y;
     } else {
-      // Either may be the 1. An empty axis wins over it.
-      size = maximum(x, y) * minimum(minimum(x, 1), minimum(y, 1));
+      size = broadcast_size(x, y);
     }
   }
   return shape;

@@ -195,6 +195,7 @@ Size Size::substitute(const std::function<std::optional<Size>(const Atom&)>& rep
     if (atom->is_leaf()) return Size(atom);
     const Size a = atom->lhs.substitute(replacement);
     const Size b = atom->rhs.substitute(replacement);
+    if (a == atom->lhs && b == atom->rhs) return Size(atom);
     if (atom->kind == AtomKind::div) return floor_div(a, b);
     return atom->kind == AtomKind::min ? minimum(a, b) : maximum(a, b);
   };

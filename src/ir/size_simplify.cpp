@@ -122,9 +122,8 @@ bool nonnegative_by_cases(const Linear& line, int depth) {
 
 bool has_huge_numbers(const Size& size) {
   constexpr int64_t kHuge = int64_t{1} << 40;
-  return std::ranges::any_of(all_terms(size), [](const Term& term) {
-    return term.coefficient > kHuge || term.coefficient < -kHuge;
-  });
+  const auto huge = [](int64_t number) { return number > kHuge || number < -kHuge; };
+  return huge(size.constant_term()) || std::ranges::any_of(size.terms(), huge, &Term::coefficient);
 }
 
 bool nonnegative(const Size& size, int depth) {
@@ -134,6 +133,15 @@ bool nonnegative(const Size& size, int depth) {
   if (size.has_variables()) {
     const auto least = bound_variables(size, false, depth);
     return least && nonnegative(*least, depth);
+  }
+  // Splitting where both cases must hold loses nothing, so that comes first.
+  for (const Term& term : size.terms()) {
+    const AtomPtr& atom = term.factors[0];
+    if (term.factors.size() == 1 &&
+        atom->kind == (term.coefficient > 0 ? AtomKind::min : AtomKind::max)) {
+      const auto is_it = [&](const AtomPtr& other) { return compare(*other, *atom) == 0; };
+      if (const auto line = split_on(size, is_it)) return nonnegative_by_cases(*line, depth);
+    }
   }
   if (const auto line = split_on(size, [](const AtomPtr& atom) { return !atom->is_leaf(); })) {
     return nonnegative_by_cases(*line, depth);
