@@ -7,6 +7,7 @@
 #include "onnx/import.h"
 #include "passes/fuse.h"
 #include "passes/passes.h"
+#include "passes/usual_sizes.h"
 #include "support/debug.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -57,15 +58,21 @@ void compile(Engine::Impl& engine, const onnx::ExternalData& missing, TuningRequ
   if (request.progress) request.progress("Importing", 0, 1);
   engine.module = onnx::import_model({source.model, external}, source.options);
   optimize(engine.module, pass_options(source.options, engine.device));
+  warn_if_usual_shapes_fail(engine.module);
   describe_tensors(engine);
   if (request.progress) request.progress("Importing", 1, 1);
   if (engine.device.kind == Device::Kind::reference) return;
 
   Backend& backend = *engine.backend;
+  std::shared_ptr<Backend> host;
+  if (!backend.uses_host_memory()) {
+    host = cpu::make_backend({.optimization_level = 0});
+    place_on_host(engine.module);
+  }
   Program program = fuse(engine.module, std::bind_front(&Backend::accepts, &backend));
   if (debug::dumping()) debug::dump("fused.txt", program.str());
   request.options = tactic_options(source.options);
-  engine.plan = make_plan(std::move(program), engine.backend, request);
+  engine.plan = make_plan(std::move(program), engine.backend, request, std::move(host));
   engine.file.plans[plan_key(backend)] = {Bytes(engine.plan->tuning.choices.serialize()),
                                           Bytes(backend.save_binaries())};
 }

@@ -158,22 +158,24 @@ Value Builder::emit(Op op, std::vector<Value> operands) {
   if (const auto dims = static_dims(type.shape)) count_of(*dims);
 
   std::optional<Value> result = fold(op, operands, type);
-  if (!result) result = Value(&append(std::move(op), std::move(operands), {std::move(type)}));
+  if (!result) {
+    Builder& home = home_of(op, operands, type);
+    const bool constant = home.parent_ == nullptr && !uses_symbols(op) &&
+                          std::ranges::all_of(operands, [&](Value operand) {
+                            return home.constants_.contains(operand);
+                          });
+    Instruction& added = home.append(std::move(op), std::move(operands), {std::move(type)});
+    added.origin = origin_;
+    if (constant) home.constants_.emplace(&added);
+    return home.shared_.emplace(std::move(key), &added).first->second;
+  }
   shared_.emplace(std::move(key), *result);
   return *result;
 }
 
 Size Builder::canonical(const Size& size) const {
   if (size.is_constant()) return size;
-  Size result = parent_ != nullptr ? parent_->canonical(size) : size;
-  for (const Fact& fact : block_.facts) {
-    const Atom& known = *fact.atom.as_atom();
-    if (!result.uses(known.kind)) continue;
-    result = result.substitute([&](const Atom& atom) {
-      return compare(atom, known) == 0 ? std::optional(fact.value) : std::nullopt;
-    });
-  }
-  return result;
+  return apply_facts(parent_ != nullptr ? parent_->canonical(size) : size, block_.facts);
 }
 
 Shape Builder::canonical(Shape shape) const {
@@ -189,7 +191,9 @@ void Builder::require(const Size& holds, std::string message, Shape shown) {
     run_check(check, origin_, {});
   }
   std::string key = "check " + check.holds.str();
-  if (!find_shared(key)) shared_.emplace(std::move(key), &append(std::move(check), {}, {}));
+  if (find_shared(key)) return;
+  learn_ranges(check.holds);
+  shared_.emplace(std::move(key), &append(std::move(check), {}, {}));
 }
 
 void Builder::require_equal(const Size& a, const Size& b, std::string_view what) {
@@ -234,6 +238,19 @@ Value Builder::element(Value value, int64_t position) {
 
 Shape Builder::read_sizes(Value value, Range range) {
   if (auto sizes = known_sizes(value)) return *sizes;
+  if (const auto sizes = sizes_from_inputs(value)) {
+    for (const Size& size : *sizes) {
+      if (range.min != -kUnbounded) {
+        require(size - range.min, "it was given the size {}, but needs at least {}",
+                {size, range.min});
+      }
+      if (range.max != kUnbounded) {
+        require(Size(range.max) - size, "it was given the size {}, but needs at most {}",
+                {size, range.max});
+      }
+    }
+    return canonical(*sizes);
+  }
   const auto count = canonical(element_count(value.shape())).constant();
   if (!count || is_float(value.element())) {
     throw Error("a list of sizes is not made of integers, or its length is not fixed");

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/graph.h"
@@ -62,6 +63,8 @@ class Builder {
   Size canonical(const Size& size) const;
   Shape canonical(Shape shape) const;
   bool same(const Size& a, const Size& b) const { return a == b || canonical(a) == canonical(b); }
+  /// `size`, without the narrower ranges that hold only in this block.
+  Size seen_outside(Size size) const;
   /// Requires `holds` >= 0. In `message`, each {} is one of `shown`.
   void require(const Size& holds, std::string message, Shape shown);
   /// `what` is plural: "the batch sizes".
@@ -113,14 +116,21 @@ class Builder {
   std::optional<Value> fold_sizes(const Op& op, std::span<const Value> operands, const Type& type);
   std::optional<Value> find_shared(const std::string& key) const;
   void learn_equal(const Size& difference);
+  void learn_ranges(const Size& nonnegative);
+  /// The builder of the block that an instruction belongs in: the outermost, if it is constant.
+  Builder& home_of(const Op& op, std::span<const Value> operands, const Type& type);
+  /// The elements of a value that is worked out from sizes and from the `values` of inputs.
+  std::optional<Shape> sizes_from_inputs(Value value);
 
   Module& module_;
   Block& block_;
   Evaluator evaluator_;
-  const Builder* parent_ = nullptr;
+  Builder* parent_ = nullptr;
   Origin origin_;
   std::unordered_map<std::string, Value> shared_;
   std::unordered_map<Value, std::optional<Tensor>> known_;
+  /// In the outermost builder: the values that depend only on constants.
+  std::unordered_set<Value> constants_;
 };
 
 /// The element of a value that is one constant throughout.

@@ -21,12 +21,6 @@ bool holds_sizes(DataType type) {
   return type == DataType::i64 || type == DataType::i32 || type == DataType::boolean;
 }
 
-bool has_symbols(Op op) {
-  bool found = false;
-  for_each_size(op, [&](const Size& size) { found = found || !size.is_constant(); });
-  return found;
-}
-
 std::optional<Size> apply_to_sizes(Fn fn, const Shape& x, bool boolean) {
   const Size& a = x.front();
   const Size& b = x.back();
@@ -204,7 +198,7 @@ std::optional<Value> Builder::fold(const Op& op, const std::vector<Value>& opera
 
 std::optional<Value> Builder::fold_constants(const Op& op, std::span<const Value> operands,
                                              const Type& type) {
-  if (!at_most_elements(type.shape, kMostFolded) || has_symbols(op)) return std::nullopt;
+  if (!at_most_elements(type.shape, kMostFolded) || uses_symbols(op)) return std::nullopt;
   std::vector<Tensor> tensors;
   for (const Value operand : operands) {
     const Value source = operand.as<Broadcast>() != nullptr ? operand.operand(0) : operand;
@@ -223,7 +217,7 @@ std::optional<Value> Builder::fold_constants(const Op& op, std::span<const Value
 
 std::optional<Value> Builder::fold_sizes(const Op& op, std::span<const Value> operands,
                                          const Type& type) {
-  if (!holds_sizes(type.element) || !at_most_elements(type.shape, kMostSizes) || has_symbols(op)) {
+  if (!holds_sizes(type.element) || !at_most_elements(type.shape, kMostSizes) || uses_symbols(op)) {
     return std::nullopt;
   }
   std::vector<Shape> elements;
@@ -271,7 +265,7 @@ std::optional<Tensor> Builder::known(Value value) {
   if (const auto* constant = value.as<Constant>()) return constant->value;
   const Instruction& instruction = value.instruction();
   if (is_any<Parameter, Sizes>(value.op()) || !instruction.blocks.empty() ||
-      !at_most_elements(value.shape(), kMostKnown) || has_symbols(value.op())) {
+      !at_most_elements(value.shape(), kMostKnown) || uses_symbols(value.op())) {
     return std::nullopt;
   }
   // Deep chains are all but certain to end at an input.

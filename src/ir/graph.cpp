@@ -1,7 +1,6 @@
 #include "ir/graph.h"
 
 #include <algorithm>
-#include <map>
 
 #include "support/error.h"
 
@@ -10,46 +9,11 @@ namespace {
 
 constexpr const char* kCheckInputs = "check the inputs against what the model expects";
 
-void remove_dead(Block& block, std::vector<bool>& live) {
-  for (const Value result : block.results) live[result.instruction().id] = true;
-  for (size_t i = block.instructions.size(); i-- > 0;) {
-    Instruction& instruction = *block.instructions[i];
-    if (is_any<Parameter, ReadSize, Check>(instruction.op)) live[instruction.id] = true;
-    if (!live[instruction.id]) continue;
-    for (const Value operand : instruction.operands) live[operand.instruction().id] = true;
-    for (const auto& body : instruction.blocks) remove_dead(*body, live);
-  }
-  std::erase_if(block.instructions,
-                [&](const auto& instruction) { return !live[instruction->id]; });
-}
-
-// A fact holds throughout its block, so its check must run before anything that relies on it.
-void hoist_checks(Block& block) {
-  std::map<int, size_t> defined_at;
-  std::map<const Instruction*, size_t> rank;
-  size_t position = 0;
-  for (const auto& instruction : block.instructions) {
-    position += 2;
-    rank[instruction.get()] = position;
-    for (const auto& body : instruction->blocks) hoist_checks(*body);
-    if (const auto* read = std::get_if<ReadSize>(&instruction->op)) {
-      defined_at[read->symbol.as_atom()->id] = position;
-    }
-    if (!is_any<Check>(instruction->op)) continue;
-    size_t earliest = 0;
-    for_each_size(instruction->op, [&](const Size& size) {
-      size.for_each_leaf(
-          [&](const AtomPtr& atom) { earliest = std::max(earliest, defined_at[atom->id]); });
-    });
-    rank[instruction.get()] = earliest + 1;
-  }
-  std::ranges::stable_sort(block.instructions, {},
-                           [&](const auto& instruction) { return rank[instruction.get()]; });
-}
-
 }  // namespace
 
-std::string Type::str() const { return std::string(name_of(element)) + format_shape(shape); }
+std::string Type::str() const {
+  return text("{}{}{}", name_of(element), format_shape(shape), on_host ? " on host" : "");
+}
 
 std::string describe(const Origin& origin) {
   return origin ? text("node '{}' ({})", origin->name, origin->op_type) : "the graph";
@@ -83,10 +47,30 @@ Error index_error(const Origin& origin) {
                describe(origin) + " cannot run");
 }
 
-void tidy(Module& module) {
-  std::vector<bool> live(module.instruction_count);
-  remove_dead(module.body, live);
-  hoist_checks(module.body);
+std::vector<Value> results_of(const Instruction& instruction) {
+  std::vector<Value> results;
+  results.reserve(instruction.types.size());
+  for (int i = 0; i < std::ssize(instruction.types); ++i) results.emplace_back(&instruction, i);
+  return results;
+}
+
+void for_each_instruction(const Block& block,
+                          const std::function<void(const Instruction&)>& visit) {
+  for (const auto& instruction : block.instructions) {
+    for (const auto& body : instruction->blocks) for_each_instruction(*body, visit);
+    visit(*instruction);
+  }
+}
+
+Size apply_facts(Size size, std::span<const Fact> facts) {
+  for (const Fact& fact : facts) {
+    const Atom& known = *fact.atom.as_atom();
+    if (known.is_leaf() ? !size.uses(known.kind, known.id) : !size.uses(known.kind)) continue;
+    size = size.substitute([&](const Atom& atom) {
+      return compare(atom, known) == 0 ? std::optional(fact.value) : std::nullopt;
+    });
+  }
+  return size;
 }
 
 }  // namespace burnish

@@ -16,6 +16,8 @@ namespace burnish {
 struct Type {
   DataType element = DataType::f32;
   Shape shape;
+  /// Whether the host holds it, rather than the device. Only the last pass sets this.
+  bool on_host = false;
 
   friend bool operator==(const Type&, const Type&) = default;
   std::string str() const;
@@ -81,7 +83,8 @@ struct Instruction {
   std::optional<DataType> storage;
 };
 
-/// An atom that equals a simpler size throughout a block. A Check at run time makes it true.
+/// An atom that equals a simpler size, or itself with a narrower range, throughout a block. A Check
+/// at run time makes it true.
 struct Fact {
   Size atom;
   Size value;
@@ -91,6 +94,8 @@ struct Block {
   std::vector<Value> parameters;
   std::vector<std::unique_ptr<Instruction>> instructions;
   std::vector<Value> results;
+  /// What a body gives back to its If or Loop besides tensors.
+  Shape sizes;
   std::vector<Fact> facts;
 };
 
@@ -98,6 +103,10 @@ struct Input {
   std::string name;
   /// Constants, and symbols that a run binds. The parameter's own type may name equal ones instead.
   Shape shape;
+  /// Of a few integers: each as a size. They are read only if the input `steers`.
+  Shape values;
+  /// Whether sizes or control flow depend on its values.
+  bool steers = false;
 };
 
 struct Module {
@@ -114,6 +123,12 @@ const Type& Value::type() const { return instruction_->types[index_]; }
 const Op& Value::op() const { return instruction_->op; }
 Value Value::operand(size_t position) const { return instruction_->operands[position]; }
 bool Value::is(Fn fn) const { return as<Map>() != nullptr && as<Map>()->fn == fn; }
+
+std::vector<Value> results_of(const Instruction& instruction);
+/// In order, with an If or a Loop after the instructions within it.
+void for_each_instruction(const Block& block, const std::function<void(const Instruction&)>& visit);
+/// `size` with each fact applied in turn.
+Size apply_facts(Size size, std::span<const Fact> facts);
 
 /// The result types of `op`, or an Error that says why the operands do not suit it. Sizes that must
 /// be equal are passed to `require_equal`, with what they are.

@@ -63,6 +63,23 @@ void for_each_size(Op& op, const std::function<void(Size&)>& visit) {
   visit_fields(op, visitor);
 }
 
+bool uses_symbols(const Op& op) {
+  bool found = false;
+  for_each_size(const_cast<Op&>(op),
+                [&](const Size& size) { found = found || !size.is_constant(); });
+  return found;
+}
+
+Shape bound_symbols(const Op& op) {
+  if (const auto* read = std::get_if<ReadSize>(&op)) return {read->symbol};
+  if (const auto* branch = std::get_if<If>(&op)) return branch->symbols;
+  const auto* loop = std::get_if<Loop>(&op);
+  if (loop == nullptr) return {};
+  Shape symbols = loop->symbols;
+  symbols.insert(symbols.end(), loop->finals.begin(), loop->finals.end());
+  return symbols;
+}
+
 std::string format_op(const Op& op) {
   Printer printer;
   visit_fields(const_cast<Op&>(op), printer);

@@ -241,7 +241,8 @@ struct Attention {
   }
 };
 
-/// Its operand, stored row-major. Passes use it to fix what a kernel reads; fusion stops at it.
+/// Its operand, stored row-major. Passes use it to fix what a kernel reads, and to move a value
+/// between the host and the device. Fusion stops at it.
 struct Stored {
   static constexpr std::string_view kName = "stored";
   void fields(FieldVisitor& /*visit*/) {}
@@ -267,9 +268,52 @@ struct Check {
   }
 };
 
+/// Runs the first of its two blocks if `condition` is not 0, and else the second. It has that
+/// block's results, and binds `symbols` to that block's sizes.
+struct If {
+  static constexpr std::string_view kName = "if";
+  Size condition;
+  Shape symbols;
+  void fields(FieldVisitor& visit) {
+    visit("condition", &condition);
+    visit("symbols", &symbols);
+  }
+};
+
+/// Unless `enters` is 0, runs its block until the last of the block's sizes is 0. The block's
+/// parameters start as the operands and `symbols` as `initial`; each turn replaces them by the
+/// block's results and other sizes. What they end as is the results, and is bound to `finals`.
+struct Loop {
+  static constexpr std::string_view kName = "loop";
+  Size enters;
+  Shape symbols;
+  Shape initial;
+  Shape finals;
+  void fields(FieldVisitor& visit) {
+    visit("enters", &enters);
+    visit("symbols", &symbols);
+    visit("initial", &initial);
+    visit("finals", &finals);
+  }
+};
+
+/// Stands for an ONNX sequence or optional, whose tensors are its operands. Every user takes it
+/// apart, so none outlasts the import. See onnx/ops/sequence_forms.h.
+struct Bundle {
+  static constexpr std::string_view kName = "bundle";
+  int64_t form = 0;
+  Size present;
+  std::string refusal;
+  void fields(FieldVisitor& visit) {
+    visit("form", &form);
+    visit("present", &present);
+    visit("refusal", &refusal);
+  }
+};
+
 using Op = std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Bitcast, Reshape, Transpose,
                         Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce, Scan,
-                        ArgSort, MatMul, Conv, Softmax, Attention, Stored, ReadSize, Check>;
+                        ArgSort, MatMul, Conv, Softmax, Attention, Stored, ReadSize, Check, If, Loop, Bundle>;
 
 template <class... Ts>
 bool is_any(const Op& op) {
@@ -282,11 +326,16 @@ inline bool is_view(const Op& op) {
 }
 inline bool is_elementwise(const Op& op) { return is_any<Map, Cast, Bitcast>(op); }
 inline bool is_matrix_work(const Op& op) { return is_any<MatMul, Conv, Attention>(op); }
+inline bool is_control_flow(const Op& op) { return is_any<If, Loop>(op); }
 
 std::string_view name_of(const Op& op);
 void visit_fields(Op& op, FieldVisitor& visitor);
 /// Calls `visit` on each size among the attributes.
 void for_each_size(Op& op, const std::function<void(Size&)>& visit);
+/// Whether any size among the attributes is not a constant.
+bool uses_symbols(const Op& op);
+/// The symbols that a ReadSize, an If or a Loop gives values to.
+Shape bound_symbols(const Op& op);
 /// The name and the attributes, as in the text form. Large constants show a stand-in.
 std::string format_op(const Op& op);
 

@@ -15,7 +15,8 @@ class Printer {
     for (const auto& instruction : block.instructions) {
       if (!is_any<Parameter>(instruction->op)) out += inner + line(*instruction, inner) + "\n";
     }
-    return out + inner + "return " + uses(block.results) + "\n" + indent + "}";
+    const std::string sizes = block.sizes.empty() ? "" : " sizes=" + format_shape(block.sizes);
+    return out + inner + "return " + uses(block.results) + sizes + "\n" + indent + "}";
   }
 
  private:
@@ -31,8 +32,7 @@ class Printer {
   }
 
   std::string line(const Instruction& instruction, const std::string& indent) {
-    std::vector<Value> results;
-    for (int i = 0; i < std::ssize(instruction.types); ++i) results.emplace_back(&instruction, i);
+    const std::vector<Value> results = results_of(instruction);
     std::string out = results.empty() ? "" : definitions(results) + " = ";
     out += format_op(instruction.op);
     if (!instruction.operands.empty()) out += " " + uses(instruction.operands);

@@ -6,7 +6,7 @@ namespace burnish {
 namespace {
 
 std::string format_step(const ComputeStep& step) {
-  return text("# {}\nbuffers {}\n{}\n", step.name(), join(step.buffers, " "), step.region.str());
+  return text("# {}{}\nbuffers {}\n{}\n", step.name(), step.on_host ? " (on the host)" : "", join(step.buffers, " "), step.region.str());
 }
 
 std::string format_step(const ReadSizeStep& step) {
@@ -14,6 +14,18 @@ std::string format_step(const ReadSizeStep& step) {
 }
 
 std::string format_step(const CheckStep& step) { return format_op(step.check) + "\n\n"; }
+
+std::string format_step(const ExtendStep& step) {
+  return text("extend buffer {} as {}\n\n", step.from, step.to);
+}
+
+std::string format_step(const BranchStep& step) {
+  const std::string edges = join(step.edges, "", [](const Edge& edge) {
+    return text("  to {}: buffers [{}] = [{}], {} = {}\n", edge.target, join(edge.to, ","),
+                join(edge.from, ","), format_shape(edge.symbols), format_shape(edge.values));
+  });
+  return text("branch on {}\n{}\n", step.condition.str(), edges);
+}
 
 }  // namespace
 
@@ -34,8 +46,8 @@ std::string Program::str() const {
   std::string out = "== preparation ==\n";
   for (const ComputeStep& step : preparation) out += format_step(step);
   out += "== run ==\n";
-  for (const Step& step : steps) {
-    out += std::visit([](const auto& kind) { return format_step(kind); }, step);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    out += text("{}: ", i) + std::visit([](const auto& kind) { return format_step(kind); }, steps[i]);
   }
   return out;
 }

@@ -19,6 +19,8 @@ struct Buffer {
   DataType type = DataType::f32;
   Size elements;
   Tensor weight;
+  /// In the plan of a device with memory of its own: whether it lies in pinned host memory.
+  bool on_host = false;
 
   bool is_constant() const { return kind == Kind::weight || kind == Kind::prepared; }
   Size bytes() const { return elements * static_cast<int64_t>(size_of(type)); }
@@ -32,6 +34,10 @@ struct ComputeStep {
   std::vector<int> buffers;
   /// The ONNX nodes that it computes.
   std::vector<Origin> origins;
+  /// Whether all its buffers are `on_host`, so that the host runs it.
+  bool on_host = false;
+  /// False if the usual values of its symbols fail a check, so that it cannot be tried on them.
+  bool usual_sizes_hold = true;
 
   std::string name() const;
 };
@@ -48,7 +54,30 @@ struct CheckStep {
   Origin origin;
 };
 
-using Step = std::variant<ComputeStep, ReadSizeStep, CheckStep>;
+/// Makes buffer `to` start with the contents of `from`, in the same memory if there is room.
+struct ExtendStep {
+  int from = 0;
+  int to = 0;
+};
+
+/// A jump. All at once, each of `to` comes to name the memory of its `from`, and each symbol takes
+/// its value.
+struct Edge {
+  /// The position of the next step, which follows a BranchStep.
+  int target = 0;
+  std::vector<int> from;
+  std::vector<int> to;
+  Shape symbols;
+  Shape values;
+};
+
+/// Takes the first edge if `condition` is not 0, and else the second.
+struct BranchStep {
+  Size condition;
+  std::vector<Edge> edges;
+};
+
+using Step = std::variant<ComputeStep, ReadSizeStep, CheckStep, ExtendStep, BranchStep>;
 
 struct Program {
   std::vector<Buffer> buffers;
@@ -59,7 +88,7 @@ struct Program {
   std::vector<int> inputs;
   std::vector<int> outputs;
 
-  /// The compute steps of a run, in order.
+  /// The compute steps, in the order that they are listed. A run may skip or repeat some.
   std::vector<const ComputeStep*> layers() const;
   std::string str() const;
 };

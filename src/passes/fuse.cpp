@@ -4,17 +4,14 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "passes/fusion_branches.h"
 #include "passes/fusion_groups.h"
 #include "passes/fusion_lowering.h"
+#include "passes/usual_sizes.h"
 #include "support/error.h"
 
 namespace burnish {
 namespace {
-
-/// The layout of `shape` whose axes run in `order`, slowest first.
-Size ordered_layout(const Shape& shape, const Axes& order) {
-  return linearize(permuted(variables(AtomKind::axis, shape), order), permuted(shape, order));
-}
 
 /// The layout of `value` under which `wish`, a chain of transparent values over it, is row-major.
 Size wished_layout(Value value, Value wish) {
@@ -59,6 +56,7 @@ class Fuser {
         emit_pointwise(result, identity_axes(result.rank()), program_.outputs[i]);
       }
     }
+    mark_unusual_steps(block_, program_);
     return std::move(program_);
   }
 
@@ -68,13 +66,13 @@ class Fuser {
   // Each stored floating value follows the last group that it needs.
   void emit_all(bool constants) {
     std::vector<std::vector<Value>> after(grouping_.groups.size() + 1);
-    for (const auto& instruction : block_.instructions) {
-      if (instruction->types.empty() || is_any<Parameter, Constant>(instruction->op)) continue;
-      const Role& its = role(Value(instruction.get()));
+    for_each_instruction(block_, [&](const Instruction& instruction) {
+      if (is_any<Parameter, Constant, ReadSize, Check, If, Loop>(instruction.op)) return;
+      const Role& its = role(Value(&instruction));
       if (its.stored && its.group == Role::kNone && its.constant == constants) {
-        after[its.level + 1].emplace_back(instruction.get());
+        after[its.level + 1].emplace_back(&instruction);
       }
-    }
+    });
     for (size_t level = 0; level < after.size(); ++level) {
       if (level > 0) {
         const Group& group = grouping_.groups[level - 1];
@@ -86,12 +84,12 @@ class Fuser {
   }
 
   int new_buffer(Buffer::Kind kind, DataType type, Value value) {
-    return memory_.add({kind, type, element_count(value.shape())});
+    return memory_.add({kind, type, element_count(value.shape()), {}, value.type().on_host});
   }
 
   int private_buffer(Value value, DataType type) {
-    return new_buffer(role(value).constant ? Buffer::Kind::prepared : Buffer::Kind::temporary, type,
-                      value);
+    const bool prepared = role(value).constant && !value.type().on_host;
+    return new_buffer(prepared ? Buffer::Kind::prepared : Buffer::Kind::temporary, type, value);
   }
 
   bool becomes_result(Value value) const {
@@ -148,16 +146,29 @@ class Fuser {
     return order;
   }
 
-  /// Writes `value` to `buffer` with its axes in `order`.
-  void emit_pointwise(Value value, const Axes& order, int buffer) {
+  /// Writes `value` to `buffer`, from `start` on, with its axes in `order`.
+  void emit_pointwise(Value value, const Axes& order, int buffer, const Size& start = 0) {
     Lowering lowering(memory_, permuted(value.shape(), order));
     const Index loops = lowering.region().index_variables();
     const int node = lowering.lower(value, permuted(loops, inverse(order)));
-    lowering.store(node, buffer, linearize(loops, lowering.region().outer), false);
+    lowering.store(node, buffer, start + linearize(loops, lowering.region().outer), false);
     append(lowering, buffer);
   }
 
+  void emit_append(Value concat) {
+    const Axes order = appending_order(concat);
+    const int buffer = private_buffer(concat, concat.element());
+    program_.steps.emplace_back(ExtendStep{memory_.placements.at(concat.operand(0)).buffer, buffer});
+    Size start = element_count(concat.operand(0).shape());
+    for (const Value part : std::span(concat.instruction().operands).subspan(1)) {
+      emit_pointwise(part, order, buffer, start);
+      start = start + element_count(part.shape());
+    }
+    memory_.placements[concat] = {buffer, ordered_layout(concat.shape(), order)};
+  }
+
   void emit_floating(Value value) {
+    if (role(value).appends) return emit_append(value);
     const Value wish = role(value).wish;
     const Value written = wish ? wish : value;
     const Axes order = wish ? identity_axes(wish.rank()) : natural_order(value);
@@ -186,14 +197,47 @@ class Fuser {
     if (found != copies.end()) return *found;
     const int buffer = private_buffer(value, value.element());
     emit_pointwise(value, order, buffer);
+    if (!program_.buffers[buffer].is_constant()) copied_in_block_.back().push_back(value);
     return copies.emplace_back(Placement{buffer, layout});
+  }
+
+  /// Where `value` lies with its axes in `order`, from the start of a buffer.
+  Placement whole(Value value, const Axes& order) {
+    const auto found = find(value);
+    return found && found->layout == ordered_layout(value.shape(), order) ? *found
+                                                                          : copy(value, order);
+  }
+
+  void emit_stored(Value value) {
+    const Value source = value.operand(0);
+    const Axes order = identity_axes(value.rank());
+    if (source.type().on_host == value.type().on_host) {
+      memory_.placements[value] = whole(source, order);
+      return;
+    }
+    // A kernel of the device's crosses over, either way. The host first does its own arithmetic.
+    if (source.type().on_host) memory_.placements[value] = whole(source, order);
+    const int buffer = private_buffer(value, value.element());
+    emit_pointwise(value, order, buffer);
+    memory_.placements[value] = {buffer, row_major_offset(value.shape())};
+  }
+
+  // A copy made within a body cannot be relied on outside it.
+  void emit_branches(const Group& group) {
+    branches_.emit(*group.head, group.part);
+    if (group.part > 0) {
+      for (const Value value : copied_in_block_.back()) copies_[value].pop_back();
+      copied_in_block_.pop_back();
+    }
+    if (group.part < group.head->blocks.size()) copied_in_block_.emplace_back();
   }
 
   Placement anchor_input(const Instruction& anchor, size_t position) {
     const Value value = anchor.operands[position];
     const auto suits = [&](const Placement& at) {
-      return accepts_(anchor.op, position, {0, value.element(), value.shape(), at.layout},
-                      program_.buffers[at.buffer].is_constant());
+      const View view{0, value.element(), value.shape(), at.layout};
+      if (value.type().on_host) return view.is_row_major();
+      return accepts_(anchor.op, position, view, program_.buffers[at.buffer].is_constant());
     };
     if (const auto found = find(value); found && suits(*found)) return *found;
     const auto order_for = [&](Value copied) {
@@ -223,10 +267,9 @@ class Fuser {
       const Placement at = found ? *found : copy(head.operands[0], {});
       program_.steps.emplace_back(ReadSizeStep{*read, at.buffer, at.layout, head.origin});
     } else if (value.as<Stored>() != nullptr) {
-      const auto found = find(head.operands[0]);
-      const bool in_place = found && found->layout == row_major_offset(value.shape());
-      memory_.placements[value] =
-          in_place ? *found : copy(head.operands[0], identity_axes(value.rank()));
+      emit_stored(value);
+    } else if (is_control_flow(head.op)) {
+      emit_branches(group);
     } else if (value.as<Reduce>() != nullptr) {
       emit_reduction(group);
     } else {
@@ -332,6 +375,10 @@ class Fuser {
   Program program_;
   Memory memory_{program_.buffers};
   std::unordered_map<Value, std::vector<Placement>> copies_;
+  std::vector<std::vector<Value>> copied_in_block_{1};
+  BranchEmitter branches_{program_, memory_, [this](Value value, const Axes& order) {
+                            return whole(value, order).buffer;
+                          }};
   /// Results whose buffer no step has taken, and the buffers that have been.
   std::unordered_map<Value, int> unwritten_;
   std::vector<int> written_;

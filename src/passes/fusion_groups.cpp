@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "passes/fusion_branches.h"
+
 namespace burnish {
 namespace {
 
@@ -22,6 +24,8 @@ struct Floating {
   int weight = 1;
   bool reads_memory = false;
   Reader reader;
+  const Block* block = nullptr;
+  int barrier = Role::kNone;
 };
 
 bool heads_group(const Op& op) {
@@ -30,13 +34,6 @@ bool heads_group(const Op& op) {
 
 bool is_leaf(const Op& op) { return is_any<Parameter, Constant>(op); }
 
-bool uses_symbols(const Instruction& instruction) {
-  Op op = instruction.op;
-  bool found = false;
-  for_each_size(op, [&](const Size& size) { found = found || !size.is_constant(); });
-  return found;
-}
-
 Index reduced_index(Index index, const Axes& axes) {
   for (const int64_t axis : axes) index[axis] = 0;
   return index;
@@ -44,16 +41,64 @@ Index reduced_index(Index index, const Axes& axes) {
 
 class Grouper {
  public:
-  explicit Grouper(const Block& block) : block_(block) {}
+  explicit Grouper(const Block& graph) : graph_(graph) {}
 
   Grouping run() {
-    for (const auto& instruction : block_.instructions) place(*instruction);
-    for (const Value result : block_.results) want_whole(result, true);
-    for (size_t i = block_.instructions.size(); i-- > 0;) decide(*block_.instructions[i]);
+    place_block(graph_);
+    decide_block(graph_);
     return {std::move(groups_), std::move(roles_)};
   }
 
  private:
+  void place_block(const Block& block) {
+    for (const auto& instruction : block.instructions) {
+      block_ = &block;
+      is_control_flow(instruction->op) ? place_control_flow(*instruction) : place(*instruction);
+    }
+  }
+
+  void place_control_flow(const Instruction& flow) {
+    const Block* outer = block_;
+    for (size_t part = 0; part <= flow.blocks.size(); ++part) {
+      barrier_ = static_cast<int>(groups_.size());
+      groups_.push_back({.head = &flow, .part = part});
+      if (part < flow.blocks.size()) place_block(*flow.blocks[part]);
+    }
+    for (const Value result : results_of(flow)) {
+      roles_[result] = {.level = barrier_, .stored = true};
+      floating_[result] = {1, true, {}, outer, barrier_};
+      if (is_any<Loop>(flow.op) && grows_by_appending(*flow.blocks[0], result.index())) {
+        Role& grown = roles_[flow.blocks[0]->results[result.index()]];
+        grown.stored = grown.appends = true;
+      }
+    }
+  }
+
+  void decide_block(const Block& block) {
+    block_ = &block;
+    for (const Value result : block.results) want_whole(result, &block == &graph_);
+    for (size_t i = block.instructions.size(); i-- > 0;) {
+      const Instruction& instruction = *block.instructions[i];
+      if (!is_control_flow(instruction.op)) {
+        decide(instruction);
+        continue;
+      }
+      for (const auto& body : instruction.blocks) decide_block(*body);
+      block_ = &block;
+      for (const Value operand : instruction.operands) want_whole(operand, false);
+    }
+  }
+
+  // The host prepares nothing, and a bad index in a body is a fault only if the body runs.
+  bool may_be_prepared(Value value) const {
+    constexpr int64_t kMostFolded = 256;
+    const Op& op = value.op();
+    if (is_any<Parameter, ReadSize, Check>(op) || uses_symbols(op)) return false;
+    if (value.type().on_host) return is_any<Constant>(op);
+    return block_ == &graph_ || !is_any<Gather, Scatter>(op) ||
+           element_count(value.shape()).usual() > kMostFolded;
+  }
+
   bool floats(Value value) const {
     const Role& role = roles_.at(value);
     return role.group == Role::kNone && !role.stored;
@@ -76,7 +121,7 @@ class Grouper {
     const Op& op = instruction.op;
     const Value value(&instruction);
     Role role;
-    role.constant = !is_any<Parameter, ReadSize, Check>(op) && !uses_symbols(instruction) &&
+    role.constant = may_be_prepared(value) &&
                     std::ranges::all_of(instruction.operands,
                                         [&](Value operand) { return roles_[operand].constant; });
     if (!role.constant) role.level = barrier_;
@@ -107,7 +152,7 @@ class Grouper {
         (is_leaf(op) && !(role.constant && element_count(value.shape()) == 1)) ||
         std::ranges::any_of(instruction.operands,
                             [&](Value v) { return floating_[v].reads_memory; });
-    floating_[value] = {weight, reads_memory};
+    floating_[value] = {weight, reads_memory, {}, block_, barrier_};
     roles_[value] = std::move(role);
   }
 
@@ -169,12 +214,17 @@ class Grouper {
       }
       value = value.operand(0);
     }
+    if (floating_[value].block != block_) reader = kMany;
     Reader& current = floating_[value].reader;
     current = current.kind == Reader::Kind::nobody || current == reader ? reader : kMany;
   }
 
   void wish(Value value, Value wanted, bool as_result) {
     Role& role = roles_[value];
+    // The wish's sizes must be known when the value is written.
+    const bool in_time = role.constant ? roles_[wanted].constant
+                                       : floating_[value].barrier == floating_[wanted].barrier;
+    if (!in_time || role.appends) return;
     if (!role.wish || (as_result && !role.wished_as_result)) {
       role.wish = wanted;
       role.wished_as_result = as_result;
@@ -189,7 +239,7 @@ class Grouper {
   bool is_cheap(Value value) {
     const Op& op = value.op();
     if (is_view(op) || is_any<Cast, Iota, Sizes>(op)) return true;
-    if (roles_[value].constant) return false;
+    if (roles_[value].constant || roles_[value].wished_as_result) return false;
     if (is_any<Pad, Concat>(op)) return value.instruction().operands.size() <= kMostRepeatedParts;
     return !floating_[value].reads_memory && element_count(value.shape()) == 1;
   }
@@ -224,11 +274,13 @@ class Grouper {
     }
   }
 
-  const Block& block_;
+  const Block& graph_;
+  /// The block being visited.
+  const Block* block_ = nullptr;
   std::vector<Group> groups_;
   std::unordered_map<Value, Role> roles_;
   std::unordered_map<Value, Floating> floating_;
-  /// The last group that binds or checks symbols. Nothing later may move before it.
+  /// The last group that jumps, or binds or checks symbols. Nothing later may move before it.
   int barrier_ = Role::kNone;
 };
 

@@ -18,6 +18,8 @@ struct Group {
   /// In graph order, starting with the head's result.
   std::vector<Value> members;
   int weight = 0;
+  /// An If or a Loop heads a group before each of its blocks, and one after the last.
+  size_t part = 0;
 };
 
 struct Role {
@@ -34,6 +36,8 @@ struct Role {
   /// In a reduction's group: whether it has an element for each one reduced.
   bool per_element = false;
   bool stored = false;
+  /// Whether it is a Concat that writes after the end of its first operand.
+  bool appends = false;
   /// A view of this value that is wanted in row-major order, as a result or by an anchor.
   Value wish;
   bool wished_as_result = false;

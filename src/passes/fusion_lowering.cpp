@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/builder.h"
 #include "support/error.h"
 
 namespace burnish {
@@ -56,6 +57,10 @@ void remove_dead_nodes(Region& region) {
 
 }  // namespace
 
+Size ordered_layout(const Shape& shape, const Axes& order) {
+  return linearize(permuted(variables(AtomKind::axis, shape), order), permuted(shape, order));
+}
+
 int Memory::add(Buffer buffer) {
   buffers.push_back(std::move(buffer));
   return static_cast<int>(buffers.size()) - 1;
@@ -84,6 +89,8 @@ void Lowering::store(int node, int buffer, const Size& offset, bool per_element)
 
 ComputeStep Lowering::finish() {
   remove_dead_nodes(region());
+  step_.on_host = std::ranges::all_of(step_.buffers,
+                                      [&](int buffer) { return memory_.buffers[buffer].on_host; });
   for (const auto& [id, origin] : origins_) {
     if (std::ranges::find(step_.origins, origin) == step_.origins.end()) {
       step_.origins.push_back(origin);
@@ -108,7 +115,7 @@ int Lowering::lower(Value value, const Index& index, const std::vector<Size>& gu
     if (constant != nullptr && !memory_.placements.contains(value)) {
       const Tensor& tensor = constant->value;
       memory_.placements[value] = {
-          memory_.add({Buffer::Kind::weight, tensor.type(), tensor.count(), tensor}),
+          memory_.add({Buffer::Kind::weight, tensor.type(), tensor.count(), tensor, value.type().on_host}),
           row_major_offset(value.shape())};
     }
     const auto placed = memory_.placements.find(value);

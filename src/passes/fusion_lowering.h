@@ -15,6 +15,9 @@ struct Placement {
   Size layout;
 };
 
+/// The layout of `shape` whose axes run in `order`, slowest first.
+Size ordered_layout(const Shape& shape, const Axes& order);
+
 /// The buffers of a program, and the values that have been written to them so far.
 struct Memory {
   std::vector<Buffer>& buffers;

@@ -23,5 +23,8 @@ void optimize(Module& module, const PassOptions& options);
 void simplify(Module& module);
 /// Spells out each Softmax. Fusion needs this.
 void decompose(Module& module);
+/// For a device with memory of its own, after `optimize`: moves to the host what decides sizes and
+/// control flow, with the small work that leads to it. No rewrite may follow.
+void place_on_host(Module& module);
 
 }  // namespace burnish

@@ -5,40 +5,53 @@
 
 namespace burnish {
 
-Rewriter::Rewriter(Module& target, const Block& source, const Rule& rule)
-    : Builder(target, reference::evaluate), source_(source), rule_(rule) {
-  for (const auto& instruction : source.instructions) {
-    for (const Value operand : instruction->operands) ++old_uses_[operand];
-  }
-  for (const Value result : source.results) ++old_uses_[result];
-}
+Rewriter::Rewriter(Module& target, State& state)
+    : Builder(target, reference::evaluate), state_(state) {}
+
+Rewriter::Rewriter(Rewriter& parent, Block& body) : Builder(parent, body), state_(parent.state_) {}
 
 int Rewriter::uses(Value value) const {
-  const auto found = new_uses_.find(value);
-  return found == new_uses_.end() ? 1 : found->second;
+  const auto found = state_.new_uses.find(value);
+  return found == state_.new_uses.end() ? 1 : found->second;
 }
 
 std::vector<Value> Rewriter::copies_of(std::span<const Value> old) {
   std::vector<Value> copies;
+  copies.reserve(old.size());
   for (const Value value : old) copies.push_back(copy_of(value));
   return copies;
 }
 
 Value Rewriter::copy_of(Value old) {
-  if (const auto found = copies_.find(old); found != copies_.end()) return found->second;
+  if (const auto found = state_.copies.find(old); found != state_.copies.end()) {
+    return found->second;
+  }
+  ensure(!is_control_flow(old.op()), "a rule needs the result of control flow that is to come");
   return emit(old.op(), copies_of(old.instruction().operands));
 }
 
 void Rewriter::define(Value old, Value copy) {
-  copies_[old] = copy;
-  new_uses_[copy] += old_uses_[old];
+  state_.copies[old] = copy;
+  state_.new_uses[copy] += state_.old_uses[old];
 }
 
-bool Rewriter::copy_block() {
-  block().facts = source_.facts;
-  bool changed = false;
-  for (const Value old : source_.parameters) define(old, parameter(old.type()));
-  for (const auto& instruction : source_.instructions) {
+void Rewriter::copy_control_flow(const Instruction& instruction) {
+  std::vector<std::unique_ptr<Block>> bodies;
+  for (const auto& source : instruction.blocks) {
+    Rewriter(*this, *bodies.emplace_back(std::make_unique<Block>())).copy_block(*source);
+  }
+  std::vector<Type> types = instruction.types;
+  for (Type& type : types) type.shape = canonical(std::move(type.shape));
+  Instruction& copy = append(instruction.op, copies_of(instruction.operands), std::move(types));
+  copy.blocks = std::move(bodies);
+  for (const Value old : results_of(instruction)) define(old, Value(&copy, old.index()));
+}
+
+void Rewriter::copy_block(const Block& source) {
+  block().facts = source.facts;
+  block().sizes = source.sizes;
+  for (const Value old : source.parameters) define(old, parameter(old.type()));
+  for (const auto& instruction : source.instructions) {
     if (is_any<Parameter>(instruction->op)) continue;
     set_origin(instruction->origin);
     if (is_any<Check, ReadSize>(instruction->op)) {
@@ -46,28 +59,42 @@ bool Rewriter::copy_block() {
       append(instruction->op, copies_of(instruction->operands), {});
       continue;
     }
+    if (is_control_flow(instruction->op)) {
+      copy_control_flow(*instruction);
+      continue;
+    }
     original_ = Value(instruction.get());
     Value copy = copy_of(original_);
-    if (const auto replacement = rule_(copy, *this); replacement && *replacement != copy) {
+    if (const auto replacement = state_.rule(copy, *this); replacement && *replacement != copy) {
       ensure(replacement->element() == copy.element() && replacement->rank() == copy.rank(),
              "a rewrite changed a value's type");
       copy = *replacement;
-      changed = true;
+      state_.changed = true;
     }
     define(original_, copy);
   }
-  block().results = copies_of(source_.results);
-  return changed || block().facts.size() > source_.facts.size();
+  block().results = copies_of(source.results);
+  state_.changed = state_.changed || block().facts.size() > source.facts.size();
 }
 
 bool rewrite(Module& module, const Rule& rule) {
+  Rewriter::State state{rule};
+  const auto count = [&](std::span<const Value> used) {
+    for (const Value value : used) ++state.old_uses[value];
+  };
+  for_each_instruction(module.body, [&](const Instruction& instruction) {
+    count(instruction.operands);
+    for (const auto& body : instruction.blocks) count(body->results);
+  });
+  count(module.body.results);
+
   Module target{.inputs = module.inputs,
                 .output_names = module.output_names,
                 .symbol_count = module.symbol_count};
-  const bool changed = Rewriter(target, module.body, rule).copy_block();
+  Rewriter(target, state).copy_block(module.body);
   tidy(target);
   module = std::move(target);
-  return changed;
+  return state.changed;
 }
 
 }  // namespace burnish

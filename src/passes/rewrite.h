@@ -25,20 +25,27 @@ class Rewriter : public Builder {
 
  private:
   friend bool rewrite(Module& module, const Rule& rule);
-  Rewriter(Module& target, const Block& source, const Rule& rule);
-  bool copy_block();
+  /// What the rewriters of all blocks share.
+  struct State {
+    const Rule& rule;
+    std::unordered_map<Value, Value> copies;
+    std::unordered_map<Value, int> old_uses;
+    std::unordered_map<Value, int> new_uses;
+    bool changed = false;
+  };
+
+  Rewriter(Module& target, State& state);
+  Rewriter(Rewriter& parent, Block& body);
+  void copy_block(const Block& source);
+  void copy_control_flow(const Instruction& instruction);
   void define(Value old, Value copy);
   std::vector<Value> copies_of(std::span<const Value> old);
 
-  const Block& source_;
-  const Rule& rule_;
+  State& state_;
   Value original_;
-  std::unordered_map<Value, Value> copies_;
-  std::unordered_map<Value, int> old_uses_;
-  std::unordered_map<Value, int> new_uses_;
 };
 
-/// Applies `rule` throughout, once. Returns whether another round might find more.
+/// Applies `rule` throughout, bodies included, once. Returns whether another round might find more.
 bool rewrite(Module& module, const Rule& rule);
 
 }  // namespace burnish

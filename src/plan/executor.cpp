@@ -1,17 +1,13 @@
 #include "plan/executor.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <utility>
 
+#include "support/interrupt.h"
+
 namespace burnish {
-namespace {
-
-void add_unique(std::vector<int>& items, int item) {
-  if (std::ranges::find(items, item) == items.end()) items.push_back(item);
-}
-
-}  // namespace
-
 void* GrowingBuffer::reserve(size_t bytes, Backend& backend, Stream& stream) {
   if (!memory_ || bytes > capacity_) {
     if (memory_) stream.synchronize();
@@ -26,116 +22,264 @@ void* GrowingBuffer::reserve(size_t bytes, Backend& backend, Stream& stream) {
 Executor::Executor(const Plan& plan, Stream& stream)
     : plan_(plan),
       stream_(stream),
+      host_stream_(plan.host ? plan.host->make_stream() : nullptr),
+      tasks_(make_schedule(plan)),
       arena_(plan.backend->allocate(plan.arena_bytes)),
       fault_(std::static_pointer_cast<int64_t>(plan.backend->allocate_pinned(sizeof(int64_t)))),
+      device_pool_(*plan.backend, false),
+      host_pool_(*plan.backend, true),
       addresses_(plan.program.buffers.size()),
-      pool_(addresses_.size()) {
+      blocks_(addresses_.size()) {
   *fault_ = 0;
   for (size_t buffer = 0; buffer < addresses_.size(); ++buffer) {
     const auto offset = plan.arena_offsets[buffer];
     addresses_[buffer] = offset ? static_cast<char*>(arena_.get()) + *offset
                                 : const_cast<void*>(plan.constants[buffer].get());
   }
-  for (const Step& step : plan.program.steps) {
-    if (const auto* compute = std::get_if<ComputeStep>(&step)) add_to_segment(*compute);
-    if (const auto* read = std::get_if<ReadSizeStep>(&step)) schedule_.emplace_back(read);
-    if (const auto* check = std::get_if<CheckStep>(&step)) schedule_.emplace_back(check);
-  }
-}
-
-void Executor::add_to_segment(const ComputeStep& step) {
-  if (schedule_.empty() || !std::holds_alternative<Segment>(schedule_.back())) {
-    schedule_.emplace_back(Segment{});
-  }
-  auto& segment = std::get<Segment>(schedule_.back());
-  segment.steps.push_back(&step);
-  for (const Size& symbol : step.region.symbols())
-    add_unique(segment.symbols, symbol.as_atom()->id);
-  std::vector<int> buffers = step.buffers;
-  if (const auto scratch = plan_.scratch[step.id]) buffers.push_back(*scratch);
-  for (const int buffer : buffers) {
-    if (!plan_.arena_offsets[buffer] && !plan_.program.buffers[buffer].is_constant()) {
-      add_unique(segment.moving_buffers, buffer);
-    }
-  }
+  noted_addresses_ = addresses_;
 }
 
 void Executor::run(const RunArguments& arguments) {
   const Program& program = plan_.program;
+  if (!lent_.empty()) synchronize();
+  arguments_ = &arguments;
+  launched_ = false;
+  device_pool_.reset();
+  host_pool_.reset();
+  std::ranges::fill(blocks_, nullptr);
+  noted_symbols_.resize(arguments.symbols.size());
+  if (arguments.milliseconds != nullptr) arguments.milliseconds->assign(program.layers().size(), 0);
   for (size_t i = 0; i < program.inputs.size(); ++i) {
     addresses_[program.inputs[i]] = const_cast<void*>(arguments.inputs[i]);
   }
   for (const int output : program.outputs) addresses_[output] = nullptr;
-  for (const auto& item : schedule_) {
-    if (const auto* segment = std::get_if<Segment>(&item)) {
-      run_segment(*segment, arguments);
-    } else if (const auto* read = std::get_if<const ReadSizeStep*>(&item)) {
-      read_size(**read, arguments.symbols);
+  try {
+    follow_schedule();
+  } catch (...) {
+    abandon_run();
+    throw;
+  }
+}
+
+void Executor::follow_schedule() {
+  for (size_t next = 0; next < tasks_.size();) {
+    const size_t current = next++;
+    const Task& task = tasks_[current];
+    if (task.step == nullptr) {
+      run_segment(current);
+      continue;
+    }
+    if (const auto* branch = std::get_if<BranchStep>(task.step)) {
+      next = jump(*branch, current);
+      continue;
+    }
+    if (const auto* check = std::get_if<CheckStep>(task.step)) {
+      run_check(check->check, check->origin, arguments_->symbols);
+    } else if (const auto* read = std::get_if<ReadSizeStep>(task.step)) {
+      read_size(*read);
     } else {
-      const CheckStep& check = *std::get<const CheckStep*>(item);
-      run_check(check.check, check.origin, arguments.symbols);
+      extend(std::get<ExtendStep>(*task.step));
+    }
+    for (const int buffer : task.released[0]) release(buffer);
+  }
+  flush();
+}
+
+// A run that failed, perhaps for want of memory or by growing without end, keeps none of it.
+void Executor::abandon_run() {
+  noted_.clear();
+  noted_steps_ = 0;
+  if (!launched_) return;
+  lent_.clear();
+  stream_.synchronize();
+  device_pool_.clear();
+  host_pool_.clear();
+  raise_faults();
+}
+
+size_t Executor::jump(const BranchStep& step, size_t task) {
+  const std::span<int64_t> symbols = arguments_->symbols;
+  const size_t choice = step.condition.evaluate(symbols) != 0 ? 0 : 1;
+  const Edge& edge = step.edges[choice];
+  sizes_.clear();
+  for (const Size& value : edge.values) sizes_.push_back(value.evaluate(symbols));
+  for (size_t i = 0; i < sizes_.size(); ++i) symbols[edge.symbols[i].as_atom()->id] = sizes_[i];
+
+  handed_on_.clear();
+  for (const int buffer : edge.from) {
+    handed_on_.emplace_back(addresses_[buffer], blocks_[buffer]);
+    if (blocks_[buffer] != nullptr) ++blocks_[buffer]->holders;
+  }
+  for (const int buffer : tasks_[task].released[choice]) release(buffer);
+  for (size_t i = 0; i < edge.to.size(); ++i) {
+    std::tie(addresses_[edge.to[i]], blocks_[edge.to[i]]) = handed_on_[i];
+  }
+
+  const size_t target = tasks_[task].targets[choice];
+  if (target <= task) {
+    // A loop that never needs a result must still feed the device, and get its memory back.
+    constexpr size_t kMostNoted = 256;
+    constexpr size_t kMostLent = 1024;
+    if (noted_steps_ >= kMostNoted) flush();
+    if (lent_.size() >= kMostLent) synchronize();
+    if (*fault_ != 0) raise_faults();
+    poll_interrupt();
+  }
+  return target;
+}
+
+void Executor::run_segment(size_t task) {
+  const Segment& segment = tasks_[task].segment;
+  const bool on_host = segment.steps[0]->on_host;
+  const bool lends = !on_host && plan_.host;
+  if (on_host) {
+    for (const int buffer : segment.host_reads) await(buffer);
+  }
+  const auto lend = [&](int buffer) {
+    if (blocks_[buffer] != nullptr) ++lent_.emplace_back(blocks_[buffer])->holders;
+  };
+  if (lends) std::ranges::for_each(segment.host_reads, lend);
+  for (const auto [buffer, releases] : segment.changes) {
+    releases ? release(buffer) : place(buffer);
+    if (lends && !releases && plan_.program.buffers[buffer].on_host) {
+      lend(buffer);
+      blocks_[buffer]->awaited = true;
     }
   }
+
+  const std::span<const int64_t> symbols = arguments_->symbols;
+  if (arguments_->milliseconds != nullptr) return time_segment(segment);
+  if (on_host || !use_graphs || plan_.backend->uses_host_memory()) {
+    for (const ComputeStep* step : segment.steps) launch(*step, symbols, addresses_);
+    return;
+  }
+  noted_steps_ += segment.steps.size();
+  noted_.push_back(static_cast<int64_t>(task));
+  for (const int symbol : segment.symbols) noted_.push_back(symbols[symbol]);
+  for (const int buffer : segment.moving_buffers) {
+    noted_.push_back(std::bit_cast<int64_t>(addresses_[buffer]));
+  }
 }
 
-void Executor::place(int buffer, const RunArguments& arguments) {
+void Executor::time_segment(const Segment& segment) {
+  const bool on_host = segment.steps[0]->on_host;
+  Stream& stream = on_host ? *host_stream_ : stream_;
+  std::vector<std::unique_ptr<Event>> marks(segment.steps.size() + 1);
+  for (auto& mark : marks) mark = (on_host ? plan_.host : plan_.backend)->make_event();
+  marks[0]->record(stream);
+  for (size_t i = 0; i < segment.steps.size(); ++i) {
+    launch(*segment.steps[i], arguments_->symbols, addresses_);
+    marks[i + 1]->record(stream);
+  }
+  stream.synchronize();
+  for (size_t i = 0; i < segment.steps.size(); ++i) {
+    (*arguments_->milliseconds)[segment.first_layer + i] +=
+        marks[i + 1]->milliseconds_since(*marks[i]);
+  }
+}
+
+void Executor::read_size(const ReadSizeStep& step) {
+  await(step.buffer);
+  if (*fault_ != 0) raise_faults();
+  const std::span<int64_t> symbols = arguments_->symbols;
+  const auto* values = static_cast<const int64_t*>(addresses_[step.buffer]);
+  bind_size(step.read, values[step.offset.evaluate(symbols)], step.origin, symbols);
+}
+
+// Whoever else holds the old value sees no change, since only what lies after it is written.
+void Executor::extend(const ExtendStep& step) {
+  const size_t kept = bytes_of(step.from);
+  const size_t bytes = bytes_of(step.to);
+  Pool::Block* block = blocks_[step.from];
+  if (block != nullptr && block->used == kept && bytes <= block->capacity()) {
+    ++block->holders;
+    block->used = bytes;
+    blocks_[step.to] = block;
+    addresses_[step.to] = block->data;
+    return;
+  }
+  place(step.to);
+  if (kept == 0) return;
+  if (plan_.program.buffers[step.to].on_host) {
+    await(step.from);
+    std::memcpy(addresses_[step.to], addresses_[step.from], kept);
+  } else {
+    flush();
+    launched_ = true;
+    stream_.copy(addresses_[step.to], addresses_[step.from], kept);
+  }
+}
+
+Pool& Executor::pool_of(int buffer) {
+  return plan_.program.buffers[buffer].on_host ? host_pool_ : device_pool_;
+}
+
+size_t Executor::bytes_of(int buffer) const {
+  const Buffer& described = plan_.program.buffers[buffer];
+  const int64_t elements = described.elements.evaluate(arguments_->symbols);
+  return count_of({&elements, 1}) * size_of(described.type);
+}
+
+void Executor::place(int buffer) {
   const Program& program = plan_.program;
-  const Buffer& described = program.buffers[buffer];
-  if (described.kind == Buffer::Kind::input) return;
-  const size_t bytes = described.elements.evaluate(arguments.symbols) * size_of(described.type);
-  if (described.kind == Buffer::Kind::temporary) {
-    addresses_[buffer] = pool_[buffer].reserve(bytes, *plan_.backend, stream_);
+  if (program.buffers[buffer].kind == Buffer::Kind::temporary) {
+    blocks_[buffer] = pool_of(buffer).acquire(bytes_of(buffer));
+    addresses_[buffer] = blocks_[buffer]->data;
   } else if (addresses_[buffer] == nullptr) {
     const size_t output = std::ranges::find(program.outputs, buffer) - program.outputs.begin();
-    addresses_[buffer] = arguments.place_output(output, bytes);
+    addresses_[buffer] = arguments_->place_output(output, bytes_of(buffer));
   }
 }
 
-void Executor::run_segment(const Segment& segment, const RunArguments& arguments) {
-  key_.assign({segment.steps[0]->id});
-  for (const int symbol : segment.symbols) key_.push_back(arguments.symbols[symbol]);
-  for (const int buffer : segment.moving_buffers) {
-    place(buffer, arguments);
-    key_.push_back(reinterpret_cast<intptr_t>(addresses_[buffer]));
-  }
-  const auto launch_all = [&] {
-    for (const ComputeStep* step : segment.steps) launch(*step, arguments.symbols);
-  };
-  if (arguments.milliseconds == nullptr)
-    return use_graphs ? stream_.replay(key_, launch_all) : launch_all();
-
-  std::vector<std::unique_ptr<Event>> marks(segment.steps.size() + 1);
-  for (auto& mark : marks) mark = plan_.backend->make_event();
-  marks[0]->record(stream_);
-  for (size_t i = 0; i < segment.steps.size(); ++i) {
-    launch(*segment.steps[i], arguments.symbols);
-    marks[i + 1]->record(stream_);
-  }
-  stream_.synchronize();
-  for (size_t i = 1; i < marks.size(); ++i) {
-    arguments.milliseconds->push_back(marks[i]->milliseconds_since(*marks[i - 1]));
-  }
+void Executor::release(int buffer) {
+  if (Pool::Block* block = std::exchange(blocks_[buffer], nullptr)) pool_of(buffer).release(block);
 }
 
-void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols) {
+void Executor::await(int buffer) {
+  if (blocks_[buffer] != nullptr && blocks_[buffer]->awaited) synchronize();
+}
+
+void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
+                      std::span<void* const> addresses) {
   for (const Size& extent : step.region.outer) {
     if (extent.evaluate(symbols) == 0) return;
   }
+  launched_ = true;
   operands_.clear();
-  for (const int buffer : step.buffers) operands_.push_back(addresses_[buffer]);
+  for (const int buffer : step.buffers) operands_.push_back(addresses[buffer]);
   const auto scratch = plan_.scratch[step.id];
-  plan_.tuning.steps[step.id].kernel->launch({stream_, operands_, symbols,
-                                              scratch ? addresses_[*scratch] : nullptr,
+  plan_.tuning.steps[step.id].kernel->launch({step.on_host ? *host_stream_ : stream_, operands_,
+                                              symbols, scratch ? addresses[*scratch] : nullptr,
                                               fault_.get(), fault_base(step.id)});
 }
 
-void Executor::read_size(const ReadSizeStep& step, std::span<int64_t> symbols) {
-  int64_t value = 0;
-  stream_.copy(&value,
-               static_cast<const int64_t*>(addresses_[step.buffer]) + step.offset.evaluate(symbols),
-               sizeof value);
-  raise_faults();
-  bind_size(step.read, value, step.origin, symbols);
+void Executor::launch_noted() {
+  for (auto word = noted_.begin(); word != noted_.end();) {
+    const Segment& segment = tasks_[*word++].segment;
+    for (const int symbol : segment.symbols) noted_symbols_[symbol] = *word++;
+    for (const int buffer : segment.moving_buffers) {
+      noted_addresses_[buffer] = std::bit_cast<void*>(*word++);
+    }
+    for (const ComputeStep* step : segment.steps) launch(*step, noted_symbols_, noted_addresses_);
+  }
+}
+
+void Executor::flush() {
+  if (noted_.empty()) return;
+  launched_ = true;
+  stream_.replay(noted_, [this] { launch_noted(); });
+  noted_.clear();
+  noted_steps_ = 0;
+}
+
+void Executor::synchronize() {
+  flush();
+  stream_.synchronize();
+  for (Pool::Block* block : lent_) {
+    block->awaited = false;
+    host_pool_.release(block);
+  }
+  lent_.clear();
 }
 
 void Executor::raise_faults() { raise_fault(plan_, std::exchange(*fault_, 0)); }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/pool.h"
+#include "plan/schedule.h"
 
 namespace burnish {
 
@@ -21,11 +22,14 @@ struct RunArguments {
   std::span<const void* const> inputs;
   /// Asked once for each output, as soon as its size is known.
   std::function<void*(size_t output, size_t bytes)> place_output;
-  /// If given, receives each layer's time, and layers run one at a time.
+  /// If given, receives the time that each layer took in all, and layers run one at a time.
   std::vector<double>* milliseconds = nullptr;
 };
 
 /// Runs a plan. It owns the memory that changes during a run.
+///
+/// The host runs ahead of the device. It follows jumps and does its own steps at once, but only
+/// notes the device's, until it needs a result. What it has noted is then replayed as one.
 class Executor {
  public:
   Executor(const Plan& plan, Stream& stream);
@@ -37,29 +41,53 @@ class Executor {
   bool use_graphs = true;
 
  private:
-  /// Consecutive compute steps: they need nothing from the host, so they can be replayed as one.
-  struct Segment {
-    std::vector<const ComputeStep*> steps;
-    /// What may differ from one run to the next.
-    std::vector<int> symbols;
-    std::vector<int> moving_buffers;
-  };
+  void follow_schedule();
+  void abandon_run();
+  void run_segment(size_t task);
+  void time_segment(const Segment& segment);
+  void read_size(const ReadSizeStep& step);
+  void extend(const ExtendStep& step);
+  size_t jump(const BranchStep& step, size_t task);
 
-  void add_to_segment(const ComputeStep& step);
-  void run_segment(const Segment& segment, const RunArguments& arguments);
-  void place(int buffer, const RunArguments& arguments);
-  void launch(const ComputeStep& step, std::span<const int64_t> symbols);
-  void read_size(const ReadSizeStep& step, std::span<int64_t> symbols);
+  Pool& pool_of(int buffer);
+  size_t bytes_of(int buffer) const;
+  void place(int buffer);
+  void release(int buffer);
+  void await(int buffer);
+
+  void launch(const ComputeStep& step, std::span<const int64_t> symbols,
+              std::span<void* const> addresses);
+  void launch_noted();
+  void flush();
+  void synchronize();
 
   const Plan& plan_;
   Stream& stream_;
-  std::vector<std::variant<Segment, const ReadSizeStep*, const CheckStep*>> schedule_;
+  std::unique_ptr<Stream> host_stream_;
+  const std::vector<Task> tasks_;
   std::shared_ptr<void> arena_;
   std::shared_ptr<int64_t> fault_;
+  Pool device_pool_;
+  Pool host_pool_;
+  const RunArguments* arguments_ = nullptr;
+
+  /// By buffer. A buffer has no block if its memory is not a pool's.
   std::vector<void*> addresses_;
-  std::vector<GrowingBuffer> pool_;
+  std::vector<Pool::Block*> blocks_;
+  /// Blocks of the host's that the device may still be using.
+  std::vector<Pool::Block*> lent_;
+  bool launched_ = false;
+
+  /// For each noted segment: its task, the values of its symbols, and its moving addresses.
+  std::vector<int64_t> noted_;
+  size_t noted_steps_ = 0;
+  std::vector<int64_t> noted_symbols_;
+  std::vector<void*> noted_addresses_;
+
+  // Kept so that a run allocates nothing.
   std::vector<void*> operands_;
-  std::vector<int64_t> key_;
+  std::vector<int64_t> sizes_;
+  std::vector<std::pair<void*, Pool::Block*>> handed_on_;
 };
 
 }  // namespace burnish

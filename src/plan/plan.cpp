@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/arena.h"
 #include "support/error.h"
-#include "support/log.h"
 
 namespace burnish {
 namespace {
@@ -23,46 +21,44 @@ void add_scratch_buffers(Plan& plan) {
     const Size bytes = plan.tuning.steps[step->id].kernel->scratch_bytes();
     if (bytes == 0) continue;
     plan.scratch[step->id] = static_cast<int>(buffers.size());
-    buffers.push_back({Buffer::Kind::temporary, DataType::u8, bytes});
+    buffers.push_back({Buffer::Kind::temporary, DataType::u8, bytes, {}, step->on_host});
   }
 }
 
-void lay_out_memory(Plan& plan) {
-  // A bound this large is no real one: it comes from multiplying loose ranges.
-  constexpr int64_t kLargestPlanned = int64_t{1} << 36;
-  const Program& program = plan.program;
-  std::vector<Lifetime> lifetimes;
-  std::map<int, size_t> lifetime_of;
-  int position = 0;
-  const auto use = [&](int buffer) {
-    const int64_t bytes = program.buffers[buffer].bytes().range().max;
-    if (program.buffers[buffer].kind != Buffer::Kind::temporary || bytes > kLargestPlanned) return;
-    const auto [entry, fresh] = lifetime_of.try_emplace(buffer, lifetimes.size());
-    if (fresh) lifetimes.push_back({static_cast<size_t>(std::max<int64_t>(bytes, 0)), position});
-    lifetimes[entry->second].last = position;
-  };
-  for (const Step& step : program.steps) {
-    if (const auto* read = std::get_if<ReadSizeStep>(&step)) use(read->buffer);
-    if (const auto* compute = std::get_if<ComputeStep>(&step)) {
-      for (const int buffer : compute->buffers) use(buffer);
-      if (const auto scratch = plan.scratch[compute->id]) use(*scratch);
-    }
-    ++position;
+// The tuner wants a back end's steps numbered from 0, with those that it may time at the end.
+void tune_side(Plan& plan, bool on_host, const TuningRequest& request) {
+  std::vector<ComputeStep*> steps;
+  for (ComputeStep& step : plan.program.preparation) {
+    if (!on_host) steps.push_back(&step);
   }
-  const ArenaLayout layout = lay_out_arena(lifetimes);
-  plan.arena_offsets.resize(program.buffers.size());
-  for (const auto& [buffer, item] : lifetime_of) plan.arena_offsets[buffer] = layout.offsets[item];
-  plan.arena_bytes = layout.bytes;
-  log_at(Severity::verbose, "the arena takes {} bytes; at most {} are live at once", layout.bytes,
-         layout.peak_live_bytes);
+  size_t timed_from = 0;
+  for (const bool timed : {false, true}) {
+    timed_from = steps.size();
+    for (Step& step : plan.program.steps) {
+      auto* compute = std::get_if<ComputeStep>(&step);
+      if (compute != nullptr && compute->on_host == on_host && compute->usual_sizes_hold == timed) {
+        steps.push_back(compute);
+      }
+    }
+  }
+  for (int i = 0; i < std::ssize(steps); ++i) steps[i]->id = i;
+  Tuning tuning = tune(std::vector<const ComputeStep*>(steps.begin(), steps.end()), timed_from,
+                       on_host ? *plan.host : *plan.backend, request);
+  if (!on_host) {
+    plan.tuning = std::move(tuning);
+    return;
+  }
+  for (ComputeStep* step : steps) step->id += static_cast<int>(plan.tuning.steps.size());
+  std::ranges::move(tuning.steps, std::back_inserter(plan.tuning.steps));
 }
 
 }  // namespace
 
-Plan make_plan(Program program, std::shared_ptr<Backend> backend, const TuningRequest& request) {
-  Plan plan{std::move(backend), std::move(program)};
-  plan.tuning =
-      tune(all_steps(plan.program), plan.program.preparation.size(), *plan.backend, request);
+Plan make_plan(Program program, std::shared_ptr<Backend> backend, const TuningRequest& request,
+               std::shared_ptr<Backend> host) {
+  Plan plan{std::move(backend), std::move(host), std::move(program)};
+  tune_side(plan, false, request);
+  if (plan.host) tune_side(plan, true, {.options = {.optimization_level = 0}});
   add_scratch_buffers(plan);
   lay_out_memory(plan);
   prepare_weights(plan);

@@ -1,24 +1,34 @@
 // A program made ready to run on one back end: kernels chosen, weights in place, memory laid out.
 #pragma once
 
+#include "plan/arena.h"
 #include "plan/tuner.h"
 
 namespace burnish {
 
 struct Plan {
   std::shared_ptr<Backend> backend;
+  /// What runs the steps that are `on_host`. Null if the back end is itself the host.
+  std::shared_ptr<Backend> host;
   Program program;
   Tuning tuning;
   /// By buffer: the constants that a run reads. Others are null.
   std::vector<std::shared_ptr<const void>> constants;
   /// By step id: the temporary buffer that is its kernel's scratch memory, if it has any.
   std::vector<std::optional<int>> scratch;
-  /// By buffer. A temporary whose size has no bound has no offset, and comes from a pool.
+  /// By buffer: the positions of the steps that a temporary must outlast.
+  std::vector<std::optional<Lifetime>> lifetimes;
+  /// By buffer. A temporary has no offset, and comes from a pool, if its size has no bound, if it
+  /// is on the host, or if its memory passes to or from another buffer.
   std::vector<std::optional<size_t>> arena_offsets;
   size_t arena_bytes = 0;
 };
 
-Plan make_plan(Program program, std::shared_ptr<Backend> backend, const TuningRequest& request);
+Plan make_plan(Program program, std::shared_ptr<Backend> backend, const TuningRequest& request,
+               std::shared_ptr<Backend> host = nullptr);
+
+/// Fills in `lifetimes`, `arena_offsets` and `arena_bytes`.
+void lay_out_memory(Plan& plan);
 
 /// Fills `plan.constants`, and lets kernels pack theirs. Weights go through one at a time, so that
 /// little more than the finished ones is ever in memory.

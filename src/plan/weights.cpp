@@ -28,9 +28,9 @@ class WeightLoader {
 
   void run() {
     for (const Step& step : plan_.program.steps) {
-      if (const auto* read = std::get_if<ReadSizeStep>(&step)) {
-        ++claims_[read->buffer];
-        if (buffers_[read->buffer].is_constant()) make(read->buffer);
+      if (const auto* read = std::get_if<ReadSizeStep>(&step)) keep(read->buffer);
+      if (const auto* branch = std::get_if<BranchStep>(&step)) {
+        for (const int buffer : branch->edges[0].from) keep(buffer);
       }
     }
     for (const ComputeStep* step : plan_.program.layers()) {
@@ -49,6 +49,11 @@ class WeightLoader {
     for (size_t i = 0; i < step.buffers.size(); ++i) {
       if (step.region.operands[i].constant) ++claims_[step.buffers[i]];
     }
+  }
+
+  void keep(int buffer) {
+    ++claims_[buffer];
+    if (buffers_[buffer].is_constant()) make(buffer);
   }
 
   void release(int buffer) {
@@ -77,6 +82,12 @@ class WeightLoader {
     if (backend_.uses_host_memory()) {
       const auto aligned = std::make_shared<const Tensor>(weight.aligned());
       plan_.constants[buffer] = {aligned, aligned->data()};
+      return;
+    }
+    if (buffers_[buffer].on_host) {
+      const std::shared_ptr<void> memory = backend_.allocate_pinned(weight.byte_count());
+      std::ranges::copy(weight.bytes().view(), static_cast<char*>(memory.get()));
+      plan_.constants[buffer] = memory;
       return;
     }
     const std::shared_ptr<void> memory = backend_.allocate(weight.byte_count());

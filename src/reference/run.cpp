@@ -3,6 +3,7 @@
 
 #include "reference/evaluate.h"
 #include "support/error.h"
+#include "support/interrupt.h"
 
 namespace burnish::reference {
 namespace {
@@ -16,23 +17,43 @@ class Interpreter {
   explicit Interpreter(std::span<int64_t> symbols) : symbols_(symbols) {}
 
   std::vector<Tensor> run(const Block& block, std::span<const Tensor> arguments) {
-    std::unordered_map<Value, const Instruction*> last_user;
-    for (const auto& instruction : block.instructions) {
-      for (const Value operand : instruction->operands) last_user[operand] = instruction.get();
-    }
-    for (const Value result : block.results) last_user.erase(result);
+    const LastUses& last_uses = last_uses_in(block);
     for (size_t i = 0; i < arguments.size(); ++i) values_[block.parameters[i]] = arguments[i];
-
-    for (const auto& instruction : block.instructions) {
-      step(*instruction);
-      for (const Value operand : instruction->operands) {
-        if (last_user[operand] == instruction.get()) values_.erase(operand);
-      }
+    for (size_t i = 0; i < block.instructions.size(); ++i) {
+      step(*block.instructions[i]);
+      for (const Value dead : last_uses[i]) values_.erase(dead);
     }
     return lookup(block.results);
   }
 
  private:
+  /// For each instruction of a block, the block's own values that nothing later needs.
+  using LastUses = std::vector<std::vector<Value>>;
+
+  const LastUses& last_uses_in(const Block& block) {
+    const auto [entry, fresh] = last_uses_.try_emplace(&block, block.instructions.size());
+    if (!fresh) return entry->second;
+    std::unordered_map<Value, size_t> last;
+    for (size_t i = 0; i < block.instructions.size(); ++i) {
+      const auto use = [&](std::span<const Value> values) {
+        for (const Value value : values) {
+          if (last.contains(value)) last[value] = i;
+        }
+      };
+      const auto visit = [&](const Instruction& instruction) {
+        use(instruction.operands);
+        for (const auto& body : instruction.blocks) use(body->results);
+      };
+      const Instruction& instruction = *block.instructions[i];
+      visit(instruction);
+      for (const auto& body : instruction.blocks) for_each_instruction(*body, visit);
+      for (const Value result : results_of(instruction)) last[result] = i;
+    }
+    for (const Value result : block.results) last.erase(result);
+    for (const auto& [value, position] : last) entry->second[position].push_back(value);
+    return entry->second;
+  }
+
   std::vector<Tensor> lookup(std::span<const Value> values) const {
     std::vector<Tensor> tensors;
     for (const Value value : values) tensors.push_back(values_.at(value));
@@ -45,9 +66,39 @@ class Interpreter {
       run_check(*check, instruction.origin, symbols_);
     } else if (const auto* read = std::get_if<ReadSize>(&instruction.op)) {
       bind_size(*read, operands[0].get(0).i, instruction.origin, symbols_);
+    } else if (is_control_flow(instruction.op)) {
+      const std::vector<Tensor> results =
+          is_any<If>(instruction.op) ? branch(instruction) : loop(instruction, operands);
+      for (const Value result : results_of(instruction)) values_[result] = results[result.index()];
     } else if (!is_any<Parameter>(instruction.op)) {
       values_[Value(&instruction)] = compute(instruction, operands);
     }
+  }
+
+  void bind(const Shape& symbols, const Dims& values) {
+    for (size_t i = 0; i < symbols.size(); ++i) symbols_[symbols[i].as_atom()->id] = values[i];
+  }
+
+  std::vector<Tensor> branch(const Instruction& instruction) {
+    const auto& op = std::get<If>(instruction.op);
+    const Block& taken = *instruction.blocks[op.condition.evaluate(symbols_) != 0 ? 0 : 1];
+    std::vector<Tensor> results = run(taken, {});
+    bind(op.symbols, burnish::evaluate(taken.sizes, symbols_));
+    return results;
+  }
+
+  std::vector<Tensor> loop(const Instruction& instruction, std::vector<Tensor> state) {
+    const auto& op = std::get<Loop>(instruction.op);
+    const Block& body = *instruction.blocks[0];
+    Dims sizes = burnish::evaluate(op.initial, symbols_);
+    for (sizes.push_back(op.enters.evaluate(symbols_)); sizes.back() != 0;) {
+      poll_interrupt();
+      bind(op.symbols, sizes);
+      state = run(body, state);
+      sizes = burnish::evaluate(body.sizes, symbols_);
+    }
+    bind(op.finals, sizes);
+    return state;
   }
 
   Tensor compute(const Instruction& instruction, std::span<const Tensor> operands) const {
@@ -66,6 +117,7 @@ class Interpreter {
 
   std::span<int64_t> symbols_;
   std::unordered_map<Value, Tensor> values_;
+  std::unordered_map<const Block*, LastUses> last_uses_;
 };
 
 }  // namespace

@@ -1,0 +1,176 @@
+// Dead code, and the order of checks.
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/graph.h"
+
+namespace burnish {
+namespace {
+
+void for_each_symbol(Instruction& instruction, const std::function<void(int)>& visit) {
+  for_each_size(instruction.op, [&](const Size& size) {
+    size.for_each_leaf([&](const AtomPtr& atom) { visit(atom->id); });
+  });
+}
+
+// What may fail a run is kept for as long as its block is.
+bool has_effect(const Op& op) {
+  const auto* read = std::get_if<ReadSize>(&op);
+  if (read == nullptr) return is_any<Check>(op);
+  const Range range = read->symbol.range();
+  return range.min != -kUnbounded || range.max != kUnbounded;
+}
+
+/// An If or a Loop also loses each result that nothing needs, with all that leads to it.
+class DeadCode {
+ public:
+  explicit DeadCode(const Module& module)
+      : instructions_(module.instruction_count), binders_(module.symbol_count) {}
+
+  void remove(Block& body) {
+    index(body);
+    for (const Value parameter : body.parameters) need(parameter);
+    for (const Value result : body.results) need(result);
+    need_effects(body);
+    while (!pending_.empty()) {
+      const Value value = pending_.back();
+      pending_.pop_back();
+      follow(value);
+    }
+    sweep(body);
+  }
+
+ private:
+  void index(const Block& body) {
+    for_each_instruction(body, [&](const Instruction& instruction) {
+      for (const Size& symbol : bound_symbols(instruction.op)) {
+        binders_[symbol.as_atom()->id] = &instruction;
+      }
+      if (!is_any<Loop>(instruction.op)) return;
+      for (const Value result : results_of(instruction)) {
+        final_values_[instruction.blocks[0]->parameters[result.index()]] = result;
+      }
+    });
+  }
+
+  void need(Value value) {
+    if (values_.insert(value).second) pending_.push_back(value);
+  }
+
+  /// The instruction itself, whether or not it has a result.
+  static Value whole(const Instruction* instruction) { return Value(instruction, -1); }
+
+  void need(const Size& size) {
+    size.for_each_leaf([&](const AtomPtr& atom) {
+      if (binders_[atom->id] != nullptr) need(whole(binders_[atom->id]));
+    });
+  }
+
+  void need_effects(const Block& block) {
+    for (const auto& instruction : block.instructions) {
+      if (has_effect(instruction->op)) need(whole(instruction.get()));
+    }
+    for (const Size& size : block.sizes) need(size);
+  }
+
+  void follow(Value value) {
+    const Instruction& instruction = value.instruction();
+    const bool flows = is_control_flow(instruction.op);
+    if (flows && value != whole(&instruction)) {
+      for (const auto& body : instruction.blocks) need(body->results[value.index()]);
+      if (is_any<Loop>(instruction.op)) {
+        need(value.operand(value.index()));
+        need(instruction.blocks[0]->parameters[value.index()]);
+      }
+    }
+    if (value != whole(&instruction)) {
+      for (const Size& size : value.shape()) need(size);
+    }
+    if (instructions_[instruction.id]) return;
+    instructions_[instruction.id] = true;
+    if (const auto found = final_values_.find(value); found != final_values_.end()) {
+      need(found->second);
+    }
+    for_each_size(const_cast<Op&>(instruction.op), [&](const Size& size) { need(size); });
+    for (const auto& body : instruction.blocks) need_effects(*body);
+    if (flows) return;
+    for (const Value operand : instruction.operands) need(operand);
+  }
+
+  void renumber(std::vector<Value>& values) const {
+    for (Value& value : values) {
+      if (const auto found = moved_.find(value); found != moved_.end()) value = found->second;
+    }
+  }
+
+  void drop_results(Instruction& flow) {
+    std::vector<int> kept;
+    for (const Value result : results_of(flow)) {
+      if (!values_.contains(result)) continue;
+      moved_[result] = Value(&flow, static_cast<int>(kept.size()));
+      kept.push_back(result.index());
+    }
+    const auto compact = [&](auto& items) {
+      if (items.empty()) return;
+      for (size_t i = 0; i < kept.size(); ++i) items[i] = items[kept[i]];
+      items.resize(kept.size());
+    };
+    compact(flow.types);
+    compact(flow.operands);
+    for (const auto& body : flow.blocks) {
+      compact(body->parameters);
+      compact(body->results);
+    }
+  }
+
+  void sweep(Block& block) {
+    for (const auto& instruction : block.instructions) {
+      if (!instructions_[instruction->id]) continue;
+      if (is_control_flow(instruction->op)) drop_results(*instruction);
+      renumber(instruction->operands);
+      for (const auto& body : instruction->blocks) sweep(*body);
+    }
+    renumber(block.results);
+    std::erase_if(block.instructions,
+                  [&](const auto& instruction) { return !instructions_[instruction->id]; });
+  }
+
+  std::vector<bool> instructions_;
+  std::vector<const Instruction*> binders_;
+  std::unordered_set<Value> values_;
+  std::vector<Value> pending_;
+  /// For each parameter of a loop, the loop's result that it ends as.
+  std::unordered_map<Value, Value> final_values_;
+  std::unordered_map<Value, Value> moved_;
+};
+
+// A fact holds throughout its block, so its check must run before anything that relies on it.
+void hoist_checks(Block& block) {
+  std::unordered_map<int, size_t> defined_at;
+  std::unordered_map<const Instruction*, size_t> rank;
+  size_t position = 0;
+  for (const auto& instruction : block.instructions) {
+    position += 2;
+    rank[instruction.get()] = position;
+    for (const auto& body : instruction->blocks) hoist_checks(*body);
+    for (const Size& symbol : bound_symbols(instruction->op)) {
+      defined_at[symbol.as_atom()->id] = position;
+    }
+    if (!is_any<Check>(instruction->op)) continue;
+    size_t earliest = 0;
+    for_each_symbol(*instruction, [&](int id) { earliest = std::max(earliest, defined_at[id]); });
+    rank[instruction.get()] = earliest + 1;
+  }
+  std::ranges::stable_sort(block.instructions, {},
+                           [&](const auto& instruction) { return rank[instruction.get()]; });
+}
+
+}  // namespace
+
+void tidy(Module& module) {
+  DeadCode(module).remove(module.body);
+  hoist_checks(module.body);
+}
+
+}  // namespace burnish

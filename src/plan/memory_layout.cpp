@@ -1,0 +1,90 @@
+// When each temporary is in use, and which of them lie in the arena.
+#include <algorithm>
+
+#include "plan/plan.h"
+#include "support/log.h"
+
+namespace burnish {
+namespace {
+
+// A bound this large is no real one: it comes from multiplying loose ranges.
+constexpr int64_t kLargestPlanned = int64_t{1} << 36;
+
+class Liveness {
+ public:
+  explicit Liveness(Plan& plan) : plan_(plan), handed_on_(plan.program.buffers.size()) {
+    plan.lifetimes.resize(handed_on_.size());
+    for (const Step& step : plan.program.steps) {
+      std::visit([&](const auto& kind) { visit(kind); }, step);
+      ++position_;
+    }
+  }
+
+  bool is_handed_on(size_t buffer) const { return handed_on_[buffer]; }
+
+ private:
+  void use(int buffer, int position) {
+    if (plan_.program.buffers[buffer].kind != Buffer::Kind::temporary) return;
+    std::optional<Lifetime>& lifetime = plan_.lifetimes[buffer];
+    if (!lifetime) lifetime = {0, position, position};
+    lifetime->last = std::max(lifetime->last, position);
+  }
+
+  void hand_on(int from, int to, int arrival) {
+    use(from, position_);
+    use(to, arrival);
+    handed_on_[from] = handed_on_[to] = true;
+  }
+
+  void visit(const CheckStep& /*step*/) {}
+  void visit(const ReadSizeStep& step) { use(step.buffer, position_); }
+  void visit(const ExtendStep& step) { hand_on(step.from, step.to, position_); }
+
+  void visit(const ComputeStep& step) {
+    for (const int buffer : step.buffers) use(buffer, position_);
+    if (const auto scratch = plan_.scratch[step.id]) use(*scratch, position_);
+  }
+
+  void visit(const BranchStep& step) {
+    for (const Edge& edge : step.edges) {
+      for (size_t i = 0; i < edge.from.size(); ++i) hand_on(edge.from[i], edge.to[i], edge.target);
+      if (edge.target > position_) continue;
+      // What a loop uses from before it is needed again on the next turn.
+      for (std::optional<Lifetime>& lifetime : plan_.lifetimes) {
+        if (lifetime && lifetime->first < edge.target && lifetime->last >= edge.target) {
+          lifetime->last = std::max(lifetime->last, position_);
+        }
+      }
+    }
+  }
+
+  Plan& plan_;
+  std::vector<bool> handed_on_;
+  int position_ = 0;
+};
+
+}  // namespace
+
+void lay_out_memory(Plan& plan) {
+  const std::vector<Buffer>& buffers = plan.program.buffers;
+  const Liveness liveness(plan);
+  std::vector<Lifetime> lifetimes;
+  std::vector<size_t> planned;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const std::optional<Lifetime>& lifetime = plan.lifetimes[i];
+    if (!lifetime || buffers[i].on_host || liveness.is_handed_on(i)) continue;
+    const int64_t bytes = buffers[i].bytes().range().max;
+    if (bytes > kLargestPlanned) continue;
+    lifetimes.push_back(
+        {static_cast<size_t>(std::max<int64_t>(bytes, 0)), lifetime->first, lifetime->last});
+    planned.push_back(i);
+  }
+  const ArenaLayout layout = lay_out_arena(lifetimes);
+  plan.arena_offsets.resize(buffers.size());
+  for (size_t i = 0; i < planned.size(); ++i) plan.arena_offsets[planned[i]] = layout.offsets[i];
+  plan.arena_bytes = layout.bytes;
+  log_at(Severity::verbose, "the arena takes {} bytes; at most {} are live at once", layout.bytes,
+         layout.peak_live_bytes);
+}
+
+}  // namespace burnish

@@ -1,0 +1,98 @@
+#include "plan/schedule.h"
+
+#include <algorithm>
+
+namespace burnish {
+namespace {
+
+void add_unique(std::vector<int>& items, int item) {
+  if (std::ranges::find(items, item) == items.end()) items.push_back(item);
+}
+
+class Scheduler {
+ public:
+  explicit Scheduler(const Plan& plan) : plan_(plan), ending_(plan.program.steps.size() + 1) {
+    for (int buffer = 0; buffer < std::ssize(plan.lifetimes); ++buffer) {
+      const std::optional<Lifetime>& lifetime = plan.lifetimes[buffer];
+      if (!lifetime || plan.arena_offsets[buffer]) continue;
+      pooled_.emplace_back(buffer, *lifetime);
+      ending_[lifetime->last].push_back(buffer);
+    }
+  }
+
+  std::vector<Task> run() {
+    const std::vector<Step>& steps = plan_.program.steps;
+    std::vector<size_t> task_at;
+    for (int position = 0; position < std::ssize(steps); ++position) {
+      task_at.push_back(tasks_.size());
+      const Step& step = steps[position];
+      if (const auto* compute = std::get_if<ComputeStep>(&step)) {
+        add_compute(*compute, position);
+      } else if (const auto* branch = std::get_if<BranchStep>(&step)) {
+        Task& task = tasks_.emplace_back(Task{&step});
+        for (const Edge& edge : branch->edges) {
+          task.released.push_back(left_behind(position, edge.target));
+          task.targets.push_back(edge.target);
+        }
+      } else {
+        tasks_.push_back({&step, {}, {ending_[position]}});
+      }
+      if (const auto* extend = std::get_if<ExtendStep>(&step)) extended_.push_back(extend->to);
+    }
+    task_at.push_back(tasks_.size());
+    for (Task& task : tasks_) {
+      for (size_t& target : task.targets) target = task_at[target];
+    }
+    return std::move(tasks_);
+  }
+
+ private:
+  std::vector<int> left_behind(int position, int target) const {
+    std::vector<int> buffers;
+    for (const auto& [buffer, lifetime] : pooled_) {
+      const bool held = lifetime.first <= position && position <= lifetime.last;
+      if (held && (target <= lifetime.first || target > lifetime.last)) buffers.push_back(buffer);
+    }
+    return buffers;
+  }
+
+  void add_compute(const ComputeStep& step, int position) {
+    if (tasks_.empty() || tasks_.back().step != nullptr ||
+        tasks_.back().segment.steps[0]->on_host != step.on_host) {
+      tasks_.emplace_back().segment.first_layer = layers_;
+    }
+    ++layers_;
+    Segment& segment = tasks_.back().segment;
+    segment.steps.push_back(&step);
+    for (const Size& symbol : step.region.symbols()) {
+      add_unique(segment.symbols, symbol.as_atom()->id);
+    }
+    for (size_t i = 0; i < step.buffers.size(); ++i) {
+      add_buffer(segment, step.buffers[i], step.region.operands[i].written);
+    }
+    if (const auto scratch = plan_.scratch[step.id]) add_buffer(segment, *scratch, true);
+    for (const int buffer : ending_[position]) segment.changes.push_back({buffer, true});
+  }
+
+  void add_buffer(Segment& segment, int buffer, bool written) const {
+    const Buffer& described = plan_.program.buffers[buffer];
+    if (plan_.arena_offsets[buffer] || described.is_constant()) return;
+    add_unique(segment.moving_buffers, buffer);
+    if (written && std::ranges::count(extended_, buffer) == 0) segment.changes.push_back({buffer});
+    if (described.on_host && !written) add_unique(segment.host_reads, buffer);
+  }
+
+  const Plan& plan_;
+  std::vector<std::pair<int, Lifetime>> pooled_;
+  /// By position: the pooled buffers whose last use is there.
+  std::vector<std::vector<int>> ending_;
+  std::vector<int> extended_;
+  std::vector<Task> tasks_;
+  size_t layers_ = 0;
+};
+
+}  // namespace
+
+std::vector<Task> make_schedule(const Plan& plan) { return Scheduler(plan).run(); }
+
+}  // namespace burnish
