@@ -1,0 +1,258 @@
+#include "onnx/ops/sequence_forms.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace burnish::onnx {
+namespace {
+
+constexpr const char* kMixedElements =
+    "the elements of a sequence differ in rank or type, and its length or a position in it is "
+    "known only at run time";
+
+Error refusal_error(const std::string& cause) {
+  return Error(cause,
+               "fix the sizes that decide this with --shapes, or export the model with one rank "
+               "for each value");
+}
+
+bool alike(Value a, Value b) { return a.rank() == b.rank() && a.element() == b.element(); }
+
+bool is_sequence(const Compound& x) {
+  return x.form == Form::list || x.form == Form::stacked || x.form == Form::ragged;
+}
+
+bool is_empty_list(const Compound& x) { return x.form == Form::list && x.parts.empty(); }
+
+bool is_mixed(const Compound& x) {
+  return x.form == Form::list &&
+         !std::ranges::all_of(x.parts, [&](Value part) { return alike(part, x.parts[0]); });
+}
+
+int64_t element_rank(const Compound& x) {
+  if (x.form == Form::ragged) return x.parts[1].dim(1).constant_term();
+  return x.parts[0].rank() - (x.form == Form::stacked ? 1 : 0);
+}
+
+bool may_stack(const Builder& b, const Compound& x) {
+  return x.form != Form::ragged && std::ranges::all_of(x.parts, [&](Value part) {
+           return b.canonical(part.shape()) == b.canonical(x.parts[0].shape());
+         });
+}
+
+Shape element_shape(Value stacked) { return dims_between(stacked, 1, stacked.rank()); }
+
+/// Converts a sequence that is not an empty list to a form that is at least as general.
+void widen(Builder& b, Compound& x, Form form) {
+  if (x.form == form) return;
+  if (is_mixed(x)) throw refusal_error(kMixedElements);
+  const int64_t rank = element_rank(x);
+  std::vector<Value> pieces;
+  Shape shapes;
+  for (const Value part : x.parts) {
+    const Expr piece(b, part);
+    pieces.push_back(form == Form::stacked ? piece.unsqueezed(0) : piece.flattened());
+    shapes = joined(std::move(shapes), part.shape());
+  }
+  const Size length = length_of(x);
+  const Value first = x.parts[0];
+  x.parts = {b.concat(pieces, 0)};
+  if (form == Form::ragged) {
+    x.parts.push_back(x.form == Form::stacked
+                          ? b.broadcast_to(b.sizes(element_shape(first)), {length, rank})
+                          : b.reshape(b.sizes(shapes), {length, rank}));
+  }
+  x.form = form;
+}
+
+void make_indexable(Builder& b, Compound& x) {
+  if (x.form == Form::list) widen(b, x, may_stack(b, x) ? Form::stacked : Form::ragged);
+}
+
+/// `position` counted from the start. It may be `past_end` beyond the last element.
+Size resolve(Builder& b, const Compound& x, const Size& position, int64_t past_end) {
+  const Size length = b.canonical(length_of(x));
+  const Size at = b.canonical(position);
+  const Size holds = minimum(at + length, length - 1 + past_end - at);
+  if (length + past_end == 0) doom(b, "a position is out of range: the sequence is empty");
+  if (holds.is_constant() && holds.constant_term() < 0 && length.is_constant()) {
+    doom(b, text("the position {} is out of range for a sequence of length {}", at.str(),
+                 length.str()));
+  }
+  b.require(holds, "the position {} is out of range for a sequence of length {}", {at, length});
+  return length == 0 ? 0 : at + (less(at, 0) * length);
+}
+
+/// Where the element at `position` of a ragged sequence starts.
+Size offset_of(Builder& b, const Compound& x, const Size& position) {
+  const Size total = x.parts[0].dim(0);
+  if (position == 0) return 0;
+  if (b.same(position, length_of(x))) return total;
+  const Expr before = Expr(b, x.parts[1]).sliced(0, 0, position);
+  return minimum(b.read_sizes(before.reduced(Fn::mul, {1}).sum({0}), {0, kUnbounded})[0], total);
+}
+
+Shape shape_at(Builder& b, const Compound& x, const Size& position) {
+  return b.read_sizes(Expr(b, x.parts[1]).at(0, position), {0, kUnbounded});
+}
+
+/// `part` with `count` rows from `start` replaced by `rows`, if there are any.
+Value spliced(Builder& b, Value part, const Size& start, const Size& count, Value rows = {}) {
+  std::vector<Value> pieces{b.slice(part, 0, 0, start)};
+  if (rows) pieces.push_back(rows);
+  pieces.push_back(b.slice(part, 0, start + count, part.dim(0) - start - count));
+  return b.concat(pieces, 0);
+}
+
+/// Gives `blank` parts like those of `model`, and no elements if it is a sequence.
+void imitate(Alternative blank, Alternative model, int first_inner) {
+  const Form form = blank.value.form = model.value.form;
+  for (const Value part : model.value.parts) {
+    Shape shape = part.shape();
+    for (Size& size : shape) size = stated_outside(model.builder, size, first_inner).value_or(0);
+    if (form == Form::stacked || form == Form::ragged) shape[0] = 0;
+    blank.value.parts.push_back(
+        blank.builder.broadcast_to(blank.builder.scalar(part.element(), 0), shape));
+  }
+}
+
+std::string obstacle(const Compound& a, const Compound& b) {
+  if (a.form == Form::refused || b.form == Form::refused) return std::max(a.refusal, b.refusal);
+  if (a.form == Form::nothing || b.form == Form::nothing) return {};
+  if (is_sequence(a) != is_sequence(b)) return "a value may be a tensor or a sequence";
+  if (a.form == b.form && a.form != Form::ragged && std::ranges::equal(a.parts, b.parts, alike)) {
+    return {};
+  }
+  if (a.form == Form::tensor) {
+    return text("only the run decides whether a value is {} of rank {} or {} of rank {}",
+                name_of(a.parts[0].element()), a.parts[0].rank(), name_of(b.parts[0].element()),
+                b.parts[0].rank());
+  }
+  if (is_mixed(a) || is_mixed(b)) return kMixedElements;
+  const bool agree = is_empty_list(a) || is_empty_list(b) ||
+                     (element_rank(a) == element_rank(b) &&
+                      a.parts[0].element() == b.parts[0].element());
+  return agree ? "" : kMixedElements;
+}
+
+}  // namespace
+
+Compound unpack(Value value) {
+  const auto* bundle = value.as<Bundle>();
+  if (bundle == nullptr) return {Form::tensor, {value}};
+  return {static_cast<Form>(bundle->form), value.instruction().operands, bundle->present,
+          bundle->refusal};
+}
+
+Value pack(Builder& b, Compound compound) {
+  if (compound.form == Form::tensor && compound.present == 1) return compound.parts[0];
+  const Bundle bundle{static_cast<int64_t>(compound.form), compound.present, compound.refusal};
+  return Value(&b.append(bundle, std::move(compound.parts), {Type{}}));
+}
+
+Value require_tensor(Value value, std::string_view what) {
+  if (value.as<Bundle>() == nullptr) return value;
+  const Compound compound = unpack(value);
+  if (compound.form == Form::refused) throw refusal_error(compound.refusal);
+  throw Error(text("{} is {}, not a tensor", what,
+                   is_sequence(compound) ? "a sequence" : "an optional"),
+              "export the model with a tensor there");
+}
+
+Compound require_sequence(Value value) {
+  Compound compound = unpack(value);
+  if (compound.form == Form::refused) throw refusal_error(compound.refusal);
+  if (!is_sequence(compound) || compound.present != 1) throw Error("its input is not a sequence");
+  return compound;
+}
+
+void doom(Builder& b, std::string cause) {
+  if (&b.block() == &b.module().body) throw Error(std::move(cause));
+  throw Doomed{std::move(cause), b.origin()};  // NOLINT(hicpp-exception-baseclass)
+}
+
+Size length_of(const Compound& sequence) {
+  return sequence.form == Form::list ? std::ssize(sequence.parts) : sequence.parts.back().dim(0);
+}
+
+Value element_at(Builder& b, Compound sequence, const Size& position) {
+  const Size at = resolve(b, sequence, position, 0);
+  if (sequence.form == Form::list && at.is_constant()) return sequence.parts[at.constant_term()];
+  make_indexable(b, sequence);
+  const Expr data(b, sequence.parts[0]);
+  if (sequence.form == Form::stacked) return data.at(0, at);
+  const Shape shape = shape_at(b, sequence, at);
+  const Size start = offset_of(b, sequence, at);
+  b.require(data.dim(0) - start - element_count(shape), "an element lies beyond its sequence", {});
+  return data.sliced(0, start, element_count(shape)).reshaped(shape);
+}
+
+Compound inserted(Builder& b, Compound sequence, Value element, const Size& position) {
+  const Size at = resolve(b, sequence, position, 1);
+  std::vector<Value>& parts = sequence.parts;
+  if (!parts.empty() && parts[0].element() != element.element()) {
+    throw Error(text("it puts {} in a sequence of {}", name_of(element.element()),
+                     name_of(parts[0].element())));
+  }
+  if (sequence.form == Form::list && at.is_constant()) {
+    parts.insert(parts.begin() + at.constant_term(), element);
+    return sequence;
+  }
+  make_indexable(b, sequence);
+  if (element_rank(sequence) != element.rank()) throw refusal_error(kMixedElements);
+  const Expr added(b, element);
+  if (sequence.form == Form::stacked &&
+      b.canonical(element_shape(parts[0])) == b.canonical(element.shape())) {
+    parts[0] = spliced(b, parts[0], at, 0, added.unsqueezed(0));
+    return sequence;
+  }
+  widen(b, sequence, Form::ragged);
+  parts[0] = spliced(b, parts[0], offset_of(b, sequence, at), 0, added.flattened());
+  parts[1] = spliced(b, parts[1], at, 0, b.with_rank(b.sizes(element.shape()), 2));
+  return sequence;
+}
+
+Compound erased(Builder& b, Compound sequence, const Size& position) {
+  const Size at = resolve(b, sequence, position, 0);
+  std::vector<Value>& parts = sequence.parts;
+  if (sequence.form == Form::list && at.is_constant()) {
+    parts.erase(parts.begin() + at.constant_term());
+    return sequence;
+  }
+  make_indexable(b, sequence);
+  if (sequence.form == Form::ragged) {
+    const Size count = element_count(shape_at(b, sequence, at));
+    parts[0] = spliced(b, parts[0], offset_of(b, sequence, at), count);
+  }
+  parts.back() = spliced(b, parts.back(), at, 1);
+  return sequence;
+}
+
+void match_forms(Alternative a, Alternative b, int first_inner) {
+  if (std::string cause = obstacle(a.value, b.value); !cause.empty()) {
+    a.value = b.value = {Form::refused, {}, 1, std::move(cause)};
+    return;
+  }
+  if (a.value.form == Form::nothing) return imitate(a, b, first_inner);
+  if (b.value.form == Form::nothing) return imitate(b, a, first_inner);
+  if (a.value.form == b.value.form && a.value.parts.size() == b.value.parts.size()) return;
+
+  const bool stack = may_stack(a.builder, a.value) && may_stack(b.builder, b.value);
+  for (const Alternative& side : {a, b}) {
+    if (!is_empty_list(side.value)) {
+      widen(side.builder, side.value, stack ? Form::stacked : Form::ragged);
+    }
+  }
+  if (is_empty_list(a.value)) imitate(a, b, first_inner);
+  if (is_empty_list(b.value)) imitate(b, a, first_inner);
+}
+
+std::optional<Size> stated_outside(const Builder& inner, const Size& size, int first_inner) {
+  const Size known = inner.canonical(size);
+  bool visible = true;
+  known.for_each_leaf([&](const AtomPtr& atom) { visible = visible && atom->id < first_inner; });
+  return visible ? std::optional(inner.seen_outside(known)) : std::nullopt;
+}
+
+}  // namespace burnish::onnx
