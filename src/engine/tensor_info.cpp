@@ -19,6 +19,16 @@ TensorInfo describe_tensor(std::string name, DataType type, const Shape& shape) 
   return info;
 }
 
+ShapeRange describe_values(const Shape& values) {
+  ShapeRange described;
+  for (const Size& value : values) {
+    described.min.push_back(value.range().min);
+    described.opt.push_back(value.usual());
+    described.max.push_back(value.range().max);
+  }
+  return described;
+}
+
 // Follows each index operand back through integer arithmetic to the inputs that it comes from.
 std::unordered_map<Value, int64_t> index_limits(const Block& block) {
   std::unordered_map<Value, int64_t> limits;
@@ -27,8 +37,10 @@ std::unordered_map<Value, int64_t> index_limits(const Block& block) {
     int64_t& current = limits.try_emplace(value, bound).first->second;
     current = std::min(current, bound);
   };
-  for (size_t i = block.instructions.size(); i-- > 0;) {
-    const Instruction& instruction = *block.instructions[i];
+  std::vector<const Instruction*> all;
+  for_each_instruction(block, [&](const Instruction& instruction) { all.push_back(&instruction); });
+  for (size_t i = all.size(); i-- > 0;) {
+    const Instruction& instruction = *all[i];
     const Value value(&instruction);
     const Axes* from = nullptr;
     if (const auto* gather = value.as<Gather>()) from = &gather->from;
@@ -56,6 +68,7 @@ void describe_tensors(Engine::Impl& engine) {
     const Value parameter = module.body.parameters[i];
     TensorInfo& info = engine.inputs.emplace_back(
         describe_tensor(module.inputs[i].name, parameter.element(), module.inputs[i].shape));
+    if (module.inputs[i].steers) info.values = describe_values(module.inputs[i].values);
     if (const auto found = limits.find(parameter); found != limits.end())
       info.index_limit = found->second;
   }

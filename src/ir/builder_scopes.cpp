@@ -86,8 +86,9 @@ Builder& Builder::home_of(const Op& op, std::span<const Value> operands, const T
 void Builder::learn_ranges(const Size& nonnegative) {
   if (nonnegative.terms().size() != 1 || nonnegative.terms()[0].coefficient <= 0) return;
   const Term& term = nonnegative.terms()[0];
-  int64_t least = floor_div(Size(term.coefficient - 1) - nonnegative.constant_term(),
-                            term.coefficient).constant_term();
+  int64_t least =
+      floor_div(Size(term.coefficient - 1) - nonnegative.constant_term(), term.coefficient)
+          .constant_term();
   if (term.factors.size() > 1) {
     const auto may_be_negative = [](const AtomPtr& atom) { return atom->range.min < 0; };
     if (least < 1 || std::ranges::any_of(term.factors, may_be_negative)) return;

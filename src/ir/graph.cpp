@@ -16,6 +16,7 @@ std::string Type::str() const {
 }
 
 std::string describe(const Origin& origin) {
+  if (origin && origin->op_type.empty()) return text("input '{}'", origin->name);
   return origin ? text("node '{}' ({})", origin->name, origin->op_type) : "the graph";
 }
 
@@ -34,6 +35,11 @@ void bind_size(const ReadSize& read, int64_t value, const Origin& origin,
   const Atom& symbol = *read.symbol.as_atom();
   value = std::max(value, -kUnbounded);
   if (!symbol.range.contains(value)) {
+    if (origin && origin->op_type.empty()) {
+      throw Error(text("{} has the value {}, outside the engine's profile: from {} to {}",
+                       describe(origin), value, symbol.range.min, symbol.range.max),
+                  "give a value within it, or build again with other --minShapes and --maxShapes");
+    }
     const bool low = value < symbol.range.min;
     throw Error(text("it was given the size {}, but needs {} {}", value,
                      low ? "at least" : "at most", low ? symbol.range.min : symbol.range.max),

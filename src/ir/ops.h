@@ -311,9 +311,10 @@ struct Bundle {
   }
 };
 
-using Op = std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Bitcast, Reshape, Transpose,
-                        Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce, Scan,
-                        ArgSort, MatMul, Conv, Softmax, Attention, Stored, ReadSize, Check, If, Loop, Bundle>;
+using Op =
+    std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Bitcast, Reshape, Transpose,
+                 Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce, Scan, ArgSort,
+                 MatMul, Conv, Softmax, Attention, Stored, ReadSize, Check, If, Loop, Bundle>;
 
 template <class... Ts>
 bool is_any(const Op& op) {

@@ -6,7 +6,8 @@ namespace burnish {
 namespace {
 
 std::string format_step(const ComputeStep& step) {
-  return text("# {}{}\nbuffers {}\n{}\n", step.name(), step.on_host ? " (on the host)" : "", join(step.buffers, " "), step.region.str());
+  return text("# {}{}\nbuffers {}\n{}\n", step.name(), step.on_host ? " (on the host)" : "",
+              join(step.buffers, " "), step.region.str());
 }
 
 std::string format_step(const ReadSizeStep& step) {
@@ -47,7 +48,8 @@ std::string Program::str() const {
   for (const ComputeStep& step : preparation) out += format_step(step);
   out += "== run ==\n";
   for (size_t i = 0; i < steps.size(); ++i) {
-    out += text("{}: ", i) + std::visit([](const auto& kind) { return format_step(kind); }, steps[i]);
+    out +=
+        text("{}: ", i) + std::visit([](const auto& kind) { return format_step(kind); }, steps[i]);
   }
   return out;
 }

@@ -4,6 +4,7 @@
 
 #include "onnx/inputs.h"
 #include "onnx/operators.h"
+#include "onnx/ops/sequence_forms.h"
 #include "onnx/scope.h"
 #include "reference/evaluate.h"
 
@@ -43,8 +44,10 @@ Module import_model(const ModelSource& source, const BuildOptions& options) {
     const DataType type = boundary_type(options.input_types, i, inputs.size(), own, "input");
     scope.bind(inputs[i]->name, b.cast(b.parameter({type, module.inputs[i].shape}), own));
   }
+  declare_values(inputs, options.shapes, b);
   const std::vector<Value> outputs = scope.import_graph(model.graph, b);
   for (size_t i = 0; i < outputs.size(); ++i) {
+    require_tensor(outputs[i], text("output '{}'", model.graph.outputs[i].name));
     const DataType type =
         boundary_type(options.output_types, i, outputs.size(), outputs[i].element(), "output");
     module.body.results.push_back(b.cast(outputs[i], type));

@@ -30,6 +30,40 @@ const ShapeRange* range_for(std::string_view name,
   return nullptr;
 }
 
+/// How many elements the input has, if it is a scalar or a short vector of integers or booleans.
+std::optional<size_t> value_count(const ValueInfo& input) {
+  constexpr int64_t kMostValues = 8;
+  const auto type = data_type_numbered(input.element_type);
+  if (!type || is_float(*type) || type == DataType::u64 || !input.shape) return std::nullopt;
+  if (input.shape->empty()) return 1;
+  const int64_t length = input.shape->front().value.value_or(0);
+  const bool is_short = input.shape->size() == 1 && length >= 1 && length <= kMostValues;
+  return is_short ? std::optional<size_t>(length) : std::nullopt;
+}
+
+// For a vector of one element, a plain 1 is taken as its shape, which rules out no value.
+bool gives_values(const ValueInfo& input, const ShapeRange& given) {
+  if (value_count(input) != given.opt.size()) return false;
+  return input.shape->empty() || given.min != Dims{1} || given.max != Dims{1};
+}
+
+const ShapeRange* shapes_for(const ValueInfo& input,
+                             const std::map<std::string, ShapeRange>& shapes) {
+  const ShapeRange* given = range_for(input.name, shapes);
+  return given != nullptr && gives_values(input, *given) ? nullptr : given;
+}
+
+Extent given_value(const ValueInfo& input, const ShapeRange& given, size_t position) {
+  if (given.min.size() == given.opt.size() && given.max.size() == given.opt.size()) {
+    const Extent value{{given.min[position], given.max[position]}, given.opt[position]};
+    if (value.range.contains(value.usual)) return value;
+  }
+  throw Error(text("they are min {}, opt {} and max {}", format_dims(given.min),
+                   format_dims(given.opt), format_dims(given.max)),
+              "give each as many values as it has elements, with min <= opt <= max",
+              text("the values given for input '{}' do not suit it", input.name));
+}
+
 std::vector<Extent> given_extents(const ValueInfo& input, const ShapeRange& given) {
   const auto failure = [&](const std::string& cause, const char* remedy) {
     return Error(cause, remedy, text("the shapes given for input '{}' do not suit it", input.name));
@@ -106,7 +140,7 @@ std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
       throw Error(text("input '{}' is not a tensor", input->name),
                   "export the model with tensor inputs");
     }
-    const ShapeRange* given = range_for(input->name, shapes);
+    const ShapeRange* given = shapes_for(*input, shapes);
     if (given == nullptr || !input->shape) continue;
     const std::vector<Extent> extents = given_extents(*input, *given);
     for (size_t axis = 0; axis < extents.size(); ++axis) {
@@ -116,7 +150,7 @@ std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
   }
   std::vector<Input> declared;
   for (const ValueInfo* input : inputs) {
-    const ShapeRange* given = range_for(input->name, shapes);
+    const ShapeRange* given = shapes_for(*input, shapes);
     Shape& shape = declared.emplace_back(Input{std::string(input->name)}).shape;
     for (const Extent& extent :
          given != nullptr ? given_extents(*input, *given) : declared_extents(*input, by_name)) {
@@ -126,6 +160,31 @@ std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
     }
   }
   return declared;
+}
+
+void declare_values(std::span<const ValueInfo* const> inputs,
+                    const std::map<std::string, ShapeRange>& shapes, Builder& b) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto count = value_count(*inputs[i]);
+    if (!count) continue;
+    Input& input = b.module().inputs[i];
+    const Value parameter = b.block().parameters[i];
+    const ShapeRange* given = range_for(input.name, shapes);
+    input.steers = given != nullptr && gives_values(*inputs[i], *given);
+    b.set_origin(std::make_shared<const SourceNode>(SourceNode{input.name}));
+    const Value list = b.reshape(parameter, {element_count(parameter.shape())});
+    for (size_t k = 0; k < *count; ++k) {
+      const Extent value = input.steers ? given_value(*inputs[i], *given, k) : Extent{Range{}};
+      Size symbol = b.module().new_symbol(value.range, value.usual);
+      const Value element = b.reshape(b.slice(list, 0, static_cast<int64_t>(k), 1), {});
+      b.append(ReadSize{symbol}, {b.cast(element, DataType::i64)}, {});
+      if (!input.steers && parameter.element() == DataType::boolean) {
+        symbol = Size::symbol(symbol.as_atom()->id, {0, 1}, value.usual);
+      }
+      input.values.push_back(value.range.min == value.range.max ? value.usual : symbol);
+    }
+  }
+  b.set_origin(nullptr);
 }
 
 }  // namespace burnish::onnx

@@ -1,7 +1,7 @@
 // The shapes of a model's inputs, from what it declares and what the user asks for.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/builder.h"
 #include "onnx/proto.h"
 
 namespace burnish::onnx {
@@ -13,5 +13,10 @@ std::vector<const ValueInfo*> fed_inputs(const Graph& graph);
 /// only lends its range to an input that `shapes` leaves out; other sizes are unbounded.
 std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
                                   const std::map<std::string, ShapeRange>& shapes, Module& module);
+
+/// Gives each input of a few integers a symbol for each, in case sizes or control flow depend on
+/// them. `shapes` then holds their values. The builder must have the inputs' parameters.
+void declare_values(std::span<const ValueInfo* const> inputs,
+                    const std::map<std::string, ShapeRange>& shapes, Builder& b);
 
 }  // namespace burnish::onnx

@@ -37,6 +37,9 @@ std::span<const Operator> all_operators() {
     for (const auto family : {
              activation_operators(),
              cast_operators(),
+             control_flow_operators(),
+             recurrent_operators(),
+             sequence_operators(),
              generator_operators(),
              indexing_operators(),
              normalization_operators(),

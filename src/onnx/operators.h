@@ -22,6 +22,9 @@ void require_supported(const Model& model);
 // The families, each in a file of ops/.
 std::span<const Operator> activation_operators();
 std::span<const Operator> cast_operators();
+std::span<const Operator> control_flow_operators();
+std::span<const Operator> recurrent_operators();
+std::span<const Operator> sequence_operators();
 std::span<const Operator> generator_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> normalization_operators();

@@ -1,6 +1,7 @@
 #include "onnx/scope.h"
 
 #include "onnx/operators.h"
+#include "onnx/ops/sequence_forms.h"
 
 namespace burnish::onnx {
 namespace {
@@ -12,6 +13,11 @@ Error blame(const Error& error, std::string subject) {
   if (error.subject().ends_with("imported")) return error;
   return Error(error.cause(), error.remedy().empty() ? kInvalidModel : error.remedy(),
                std::move(subject));
+}
+
+bool takes_only_tensors(std::string_view op_type) {
+  return !op_type.starts_with("Sequence") && !op_type.starts_with("Optional") &&
+         op_type != "ConcatFromSequence" && op_type != "Identity" && op_type != "Loop";
 }
 
 }  // namespace
@@ -76,6 +82,9 @@ void Scope::import_node(const NodeProto& proto, Builder& b) {
     inputs.push_back(name.empty() ? Value() : lookup(name));
   b.set_origin(std::make_shared<const SourceNode>(
       SourceNode{std::string(display_name(proto)), std::string(proto.op_type)}));
+  for (const Value input : inputs) {
+    if (input && takes_only_tensors(proto.op_type)) require_tensor(input, "its input");
+  }
   Node node(proto, opset_of(model_, proto), std::move(inputs), *this);
   const Outputs outputs = find_operator(model_, proto)->convert(node, b);
 

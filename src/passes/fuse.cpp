@@ -158,7 +158,8 @@ class Fuser {
   void emit_append(Value concat) {
     const Axes order = appending_order(concat);
     const int buffer = private_buffer(concat, concat.element());
-    program_.steps.emplace_back(ExtendStep{memory_.placements.at(concat.operand(0)).buffer, buffer});
+    program_.steps.emplace_back(
+        ExtendStep{memory_.placements.at(concat.operand(0)).buffer, buffer});
     Size start = element_count(concat.operand(0).shape());
     for (const Value part : std::span(concat.instruction().operands).subspan(1)) {
       emit_pointwise(part, order, buffer, start);

@@ -114,9 +114,9 @@ int Lowering::lower(Value value, const Index& index, const std::vector<Size>& gu
   } else {
     if (constant != nullptr && !memory_.placements.contains(value)) {
       const Tensor& tensor = constant->value;
-      memory_.placements[value] = {
-          memory_.add({Buffer::Kind::weight, tensor.type(), tensor.count(), tensor, value.type().on_host}),
-          row_major_offset(value.shape())};
+      memory_.placements[value] = {memory_.add({Buffer::Kind::weight, tensor.type(), tensor.count(),
+                                                tensor, value.type().on_host}),
+                                   row_major_offset(value.shape())};
     }
     const auto placed = memory_.placements.find(value);
     node = placed == memory_.placements.end()

@@ -31,10 +31,9 @@ void mark_unusual_steps(const Block& graph, Program& program) {
   for (Step& step : program.steps) {
     auto* compute = std::get_if<ComputeStep>(&step);
     if (compute == nullptr) continue;
-    compute->usual_sizes_hold =
-        std::ranges::none_of(compute->region.symbols(), [&](const Size& symbol) {
-          return unusual.contains(symbol.as_atom()->id);
-        });
+    compute->usual_sizes_hold = std::ranges::none_of(
+        compute->region.symbols(),
+        [&](const Size& symbol) { return unusual.contains(symbol.as_atom()->id); });
   }
 }
 

@@ -115,12 +115,12 @@ Values run_scan(Node& node, Builder& b, const Scanning& scanning, Values state) 
     b.require_equal(scanned[0].dim(0), rows.dim(0), "the lengths of its scanned inputs");
   }
   state.resize(scanning.carried);
-  Values results =
-      build_loop(b, {scanned[0].dim(0), 1, scanning.output_axes.size()}, state,
-                 [&](Builder& inner, const Size& i, Values arguments) {
-                   for (const Value rows : scanned) arguments.push_back(Expr(inner, rows).at(0, i));
-                   return Turn{call(node, *scanning.body, inner, arguments)};
-                 });
+  Values results = build_loop(b, {scanned[0].dim(0), 1, scanning.output_axes.size()}, state,
+                              [&](Builder& inner, const Size& i, Values arguments) {
+                                for (const Value rows : scanned)
+                                  arguments.push_back(Expr(inner, rows).at(0, i));
+                                return Turn{call(node, *scanning.body, inner, arguments)};
+                              });
   for (size_t i = 0; i < scanning.output_axes.size(); ++i) {
     Expr rows(b, results[scanning.carried + i]);
     if (scanning.output_directions[i] == 1) rows = rows.reversed(0);

@@ -16,7 +16,8 @@ class IfBuilder {
   Builder& otherwise() { return otherwise_; }
 
   Values finish(const Values& first, const Values& second) {
-    if (first.size() != second.size()) throw Error("its branches differ in their number of outputs");
+    if (first.size() != second.size())
+      throw Error("its branches differ in their number of outputs");
     std::vector<Compound> merged;
     merged.reserve(first.size());
     for (size_t i = 0; i < first.size(); ++i) merged.push_back(merge(first[i], second[i]));

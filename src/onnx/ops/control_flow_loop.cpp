@@ -297,7 +297,8 @@ Values build_loop(Builder& b, const LoopHeader& header, Values state, const Loop
   const size_t own = state.size();
   if (header.collected > 0) state.resize(own + header.collected, pack(b, {}));
   const LoopBody collecting = [&](Builder& inner, const Size& iteration, const Values& all) {
-    Turn turn = body(inner, iteration, {all.begin(), all.end() - static_cast<int>(header.collected)});
+    Turn turn =
+        body(inner, iteration, {all.begin(), all.end() - static_cast<int>(header.collected)});
     if (turn.values.size() != all.size()) throw Error("its body has the wrong number of outputs");
     for (size_t i = own; i < all.size(); ++i) {
       const Compound so_far = require_sequence(all[i]);

@@ -99,8 +99,8 @@ struct Cell {
     return x.sliced(x.rank() - 1, hidden * first, hidden * count);
   }
   Expr recurrence(const Expr& h, int64_t first, int64_t count) const {
-    const Expr product(b, b.matmul(h.to(weights.element()),
-                                   gates(weights.transposed({1, 0}), first, count)));
+    const Expr product(
+        b, b.matmul(h.to(weights.element()), gates(weights.transposed({1, 0}), first, count)));
     return product + gates(bias, first, count);
   }
   Expr activate(size_t function, const Expr& x) const {
@@ -181,12 +181,14 @@ Outputs recur(Node& node, Builder& b, const Recurrence& kind) {
                 {},
                 std::span(activations).subspan(d * functions, functions),
                 clip};
-      for (size_t k = 0; k < kind.states; ++k) cell.state.emplace_back(inner, before[after.size() + k]);
+      for (size_t k = 0; k < kind.states; ++k)
+        cell.state.emplace_back(inner, before[after.size() + k]);
       const auto unless_ended = [&](const Expr& value, const Operand& otherwise) {
         return lengths ? where(Expr(inner, lengths).unsqueezed(1) > time, value, otherwise) : value;
       };
       const std::vector<Expr> next = kind.step(cell);
-      for (size_t k = 0; k < kind.states; ++k) after.push_back(unless_ended(next[k], cell.state[k]));
+      for (size_t k = 0; k < kind.states; ++k)
+        after.push_back(unless_ended(next[k], cell.state[k]));
       outputs.push_back(unless_ended(next[0], 0).to(x.element()));
     }
     after.insert(after.end(), outputs.begin(), outputs.end());
@@ -232,8 +234,9 @@ Outputs gru(Node& node, Builder& b) {
 Outputs lstm(Node& node, Builder& b) {
   const bool couples_gates = node.take("input_forget", false);
   const Expr r = input(node, b, 2, 3);
-  const Value peepholes =
-      node.optional_input(7) ? shaped_input(node, b, 7, {r.dim(0), r.dim(2) * 3}).widened() : Value();
+  const Value peepholes = node.optional_input(7)
+                              ? shaped_input(node, b, 7, {r.dim(0), r.dim(2) * 3}).widened()
+                              : Value();
   // The gates lie in the order input, output, forget, cell.
   const auto step = [&](const Cell& cell) {
     const Expr sums = cell.projected + cell.recurrence(cell.state[0], 0, 4);

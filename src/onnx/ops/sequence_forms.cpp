@@ -130,9 +130,9 @@ std::string obstacle(const Compound& a, const Compound& b) {
                 b.parts[0].rank());
   }
   if (is_mixed(a) || is_mixed(b)) return kMixedElements;
-  const bool agree = is_empty_list(a) || is_empty_list(b) ||
-                     (element_rank(a) == element_rank(b) &&
-                      a.parts[0].element() == b.parts[0].element());
+  const bool agree =
+      is_empty_list(a) || is_empty_list(b) ||
+      (element_rank(a) == element_rank(b) && a.parts[0].element() == b.parts[0].element());
   return agree ? "" : kMixedElements;
 }
 
@@ -155,9 +155,9 @@ Value require_tensor(Value value, std::string_view what) {
   if (value.as<Bundle>() == nullptr) return value;
   const Compound compound = unpack(value);
   if (compound.form == Form::refused) throw refusal_error(compound.refusal);
-  throw Error(text("{} is {}, not a tensor", what,
-                   is_sequence(compound) ? "a sequence" : "an optional"),
-              "export the model with a tensor there");
+  throw Error(
+      text("{} is {}, not a tensor", what, is_sequence(compound) ? "a sequence" : "an optional"),
+      "export the model with a tensor there");
 }
 
 Compound require_sequence(Value value) {
