@@ -86,7 +86,8 @@ void describe(const TensorInfo& info, std::string_view role) {
     return join(dims, "x", [](int64_t size) { return size < 0 ? "?" : std::to_string(size); });
   };
   const ShapeRange& range = info.values ? *info.values : info.range;
-  const bool has_range = role == "Input" && (info.values || range.min != range.max);
+  const bool takes_any = info.values && range.max[0] == kUnbounded;
+  const bool has_range = role == "Input" && !takes_any && (info.values || range.min != range.max);
   say("{} {}: {} {}{}", role, info.name, name_of(info.type), show(info.shape),
       has_range ? text(" ({}min {}, opt {}, max {})", info.values ? "values: " : "",
                        show(range.min), show(range.opt), show(range.max))

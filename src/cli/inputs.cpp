@@ -89,7 +89,12 @@ Tensor make_input(const TensorInfo& info, const Options& options) {
     say("Using values loaded from {} for input {}", *path, info.name);
     return read_tensor(info, shape, *path);
   }
-  if (info.values) return tensor_of_values(info, given != nullptr ? *given : info.values->opt);
+  if (info.values) {
+    const Dims& values = given != nullptr ? *given : info.values->opt;
+    say("Using {} for input {}, which steers the model{}", format_dims(values), info.name,
+        given != nullptr ? "" : "; give another value with --shapes");
+    return tensor_of_values(info, values);
+  }
   say("Using random values for input {}", info.name);
   return random_tensor(info, shape);
 }

@@ -4,6 +4,7 @@
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "engine/engine_impl.h"
+#include "engine/simulated_gpu.h"
 #include "onnx/import.h"
 #include "passes/fuse.h"
 #include "passes/passes.h"
@@ -113,7 +114,8 @@ std::shared_ptr<Backend> open_device(Device& device, const TacticOptions& option
       device = {Device::Kind::cpu};
     }
   }
-  return cpu::make_backend(options);
+  const auto cpu = cpu::make_backend(options);
+  return device.kind == Device::Kind::cpu && debug::simulates_gpu() ? simulate_gpu(cpu) : cpu;
 }
 
 Engine::Engine(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
@@ -164,7 +166,8 @@ std::vector<LayerInfo> Engine::layers() const {
   if (!impl_->plan) return {{"the whole model", "reference"}};
   std::vector<LayerInfo> layers;
   for (const ComputeStep* step : impl_->plan->program.layers()) {
-    layers.push_back({step->name(), impl_->plan->tuning.steps[step->id].choice.str()});
+    const std::string tactic = impl_->plan->tuning.steps[step->id].choice.str();
+    layers.push_back({step->name(), step->on_host ? "host " + tactic : tactic});
   }
   return layers;
 }

@@ -166,11 +166,29 @@ void hoist_checks(Block& block) {
                            [&](const auto& instruction) { return rank[instruction.get()]; });
 }
 
+// Each rewrite copies the checks, and also derives many of them again.
+void drop_repeated_checks(Block& block, std::vector<Size> passed) {
+  std::unordered_set<const Instruction*> repeats;
+  for (const auto& instruction : block.instructions) {
+    for (const auto& body : instruction->blocks) drop_repeated_checks(*body, passed);
+    const auto* check = std::get_if<Check>(&instruction->op);
+    if (check == nullptr) continue;
+    if (std::ranges::find(passed, check->holds) == passed.end()) {
+      passed.push_back(check->holds);
+    } else {
+      repeats.insert(instruction.get());
+    }
+  }
+  std::erase_if(block.instructions,
+                [&](const auto& instruction) { return repeats.contains(instruction.get()); });
+}
+
 }  // namespace
 
 void tidy(Module& module) {
   DeadCode(module).remove(module.body);
   hoist_checks(module.body);
+  drop_repeated_checks(module.body, {});
 }
 
 }  // namespace burnish

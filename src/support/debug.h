@@ -19,4 +19,7 @@ bool allows_tactic(std::string_view name);
 /// BURNISH_STRICT=1: a candidate that fails to compile or computes a wrong answer fails the build.
 bool strict();
 
+/// BURNISH_SIMULATE_GPU=1: the CPU is planned for and driven as if it were a GPU.
+bool simulates_gpu();
+
 }  // namespace burnish::debug

@@ -1,0 +1,145 @@
+"""Times BART's whole beam search, and checks its tokens against onnxruntime's."""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+import burnish
+from workloads import rewrites
+
+Feed = dict[str, NDArray[np.int64]]
+
+END_ID = 2
+FIRST_WORD_ID = 3
+SMALLEST_VOCABULARY = 1000
+LONGEST = 64
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.beam_search", description=__doc__)
+    add = parser.add_argument
+    add("model", type=Path, help="model.onnx of the workload bart_beam_search")
+    add("--device", help="a GPU's number or cpu (default: GPU 0 if there is one)")
+    add("--tokens", type=int, default=32)
+    add("--beams", type=int, default=4)
+    add("--max-length", type=int, default=LONGEST)
+    add("--runs", type=int, default=10)
+    add("--tune-for-beams", action="store_true", help="give the build the usual number of beams")
+    add("--varied-runs", type=int, default=0, help="also watch memory over this many random runs")
+    add("--profile", action="store_true", help="list the slowest layers")
+    return parser.parse_args()
+
+
+def make_feed(tokens: int, beams: int, max_length: int, seed: int = 0) -> Feed:
+    ids = np.random.default_rng(seed).integers(FIRST_WORD_ID, SMALLEST_VOCABULARY, (1, tokens))
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "num_beams": np.array(beams),
+        "max_length": np.array(max_length),
+        "decoder_start_token_id": np.array(END_ID),
+    }
+
+
+def peer_session(path: Path) -> Any:
+    """onnxruntime, with a last output that has an element for each step of the search."""
+    model = onnx.load_from_string(rewrites.separate_repeated_outputs(path.read_bytes()))
+    search = next(node for node in model.graph.node if node.op_type == "Loop")
+    body = search.attribute[0].g
+    body.node.append(onnx.helper.make_node("Identity", [body.input[0].name], ["step"]))
+    body.output.append(onnx.helper.make_tensor_value_info("step", onnx.TensorProto.INT64, []))
+    search.output.append("steps")
+    model.graph.output.append(onnx.ValueInfoProto(name="steps"))
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0"))
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+
+
+def milliseconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return (time.perf_counter() - start) * 1000
+
+
+def resident_mebibytes() -> float:
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def watch_memory(engine: burnish.Engine, runs: int, max_length: int) -> None:
+    rng = np.random.default_rng(0)
+    for run in range(1, runs + 1):
+        tokens, beams, length = rng.integers((1, 1, 2), (LONGEST, 4, max_length), endpoint=True)
+        engine.run(make_feed(tokens, beams, length, seed=run))
+        if run % max(runs // 5, 1) == 0:
+            print(f"after {run} varied runs: {resident_mebibytes():.1f} MiB resident")
+
+
+def print_profile(engine: burnish.Engine, feed: Feed, steps: int, details: bool) -> None:
+    times = list(zip(engine.layers, engine.profile(feed), strict=True))
+    host = sum(spent for layer, spent in times if layer.tactic.startswith("host "))
+    print(f"layers on the host: {host / steps:.3f} ms a step")
+    if not details:
+        return
+    totals: Counter[str] = Counter()
+    for layer, spent in times:
+        totals[layer.tactic] += round(spent * 1e6 / steps)
+    for tactic, nanoseconds in totals.most_common(15):
+        print(f"{nanoseconds / 1000:9.1f} us a step  {tactic}")
+    print("the slowest layers, each timed alone:")
+    for layer, spent in sorted(times, key=lambda pair: -pair[1])[:25]:
+        print(f"{spent * 1000 / steps:9.1f} us a step  {layer.tactic:<40} {layer.name[-70:]}")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    device = arguments.device
+    shapes: dict[str, Any] = {"input_ids": ((1, 1), (1, 32), (1, LONGEST))}
+    if arguments.tune_for_beams:
+        shapes["num_beams"] = ((1,), (arguments.beams,), (max(arguments.beams, 4),))
+    start = time.perf_counter()
+    engine = burnish.build(
+        arguments.model,
+        device=int(device) if device and device.isdigit() else device,
+        tf32=False,
+        shapes=shapes,
+        workspace=64 << 20,
+    )
+    print(f"built {len(engine.layers)} layers in {time.perf_counter() - start:.1f} s")
+
+    feed = make_feed(arguments.tokens, arguments.beams, arguments.max_length)
+    ours = [milliseconds(lambda: engine.run(feed)) for _ in range(arguments.runs + 2)]
+    peer = peer_session(arguments.model)
+    expected, turns = peer.run(None, feed)
+    steps = len(turns)
+    print(f"{steps} steps; the first two runs took {ours[0]:.1f} and {ours[1]:.1f} ms")
+    median = statistics.median(ours[2:])
+    print(f"burnish on device {engine.device}: {median:.1f} ms, {median / steps:.3f} ms a step")
+    if engine.device == "cpu":
+        theirs = statistics.median(
+            milliseconds(lambda: peer.run(None, feed)) for _ in range(arguments.runs)
+        )
+        print(f"onnxruntime: {theirs:.1f} ms; burnish takes {median / theirs:.2f} times as long")
+    print_profile(engine, feed, steps, arguments.profile)
+    if not np.array_equal(engine.run(feed)["output_ids"], expected):
+        sys.exit("the tokens differ from onnxruntime's")
+    print("the tokens are onnxruntime's")
+    watch_memory(engine, arguments.varied_runs, arguments.max_length)
+
+
+if __name__ == "__main__":
+    main()
