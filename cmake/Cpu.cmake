@@ -5,12 +5,14 @@ target_include_directories(burnish_core SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
 # The inner loops are optimised in every preset: tests and tuning would crawl otherwise. Nothing
 # reads floating-point exception flags, and heeding them keeps loops with a choice in them scalar.
 set_source_files_properties(
-  src/cpu/matrix/kernel.cpp
+  src/cpu/matrix/direct.cpp
   src/cpu/matrix/operands.cpp
+  src/cpu/matrix/winograd.cpp
   src/cpu/ordered.cpp
   src/cpu/simd/arithmetic.cpp
   src/cpu/simd/conversion.cpp
   src/cpu/simd/products.cpp
+  src/cpu/simd/winograd.cpp
   src/cpu/tile/machine.cpp
   src/cpu/tile/transfer.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math;-fno-strict-aliasing")

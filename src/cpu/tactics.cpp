@@ -18,7 +18,7 @@ bool suits_dot_products(const Region& region) {
 
 class GenericTactic : public Tactic {
  public:
-  explicit GenericTactic(InstructionSet set) : set_(set) {}
+  GenericTactic(const TacticOptions& options, InstructionSet set) : options_(options), set_(set) {}
 
   std::string_view name() const override { return "generic"; }
   Offer offer(const Region& /*region*/) override { return {{Config{}}}; }
@@ -26,24 +26,24 @@ class GenericTactic : public Tactic {
   std::unique_ptr<Kernel> make(const Region& region, const Config& /*config*/) override {
     if (!region.anchor) return make_tile_kernel(region, set_);
     if (is_any<MatMul, Conv>(region.anchor->op)) {
-      const bool panels =
-          region.anchor->result_type == DataType::f32 && !suits_dot_products(region);
-      return panels ? make_matrix_kernel(region, set_)
+      const bool panels = size_of(region.anchor->result_type) == 4 && !suits_dot_products(region);
+      return panels ? make_matrix_kernel(region, set_, options_.tf32)
                     : make_tile_kernel(expand_anchor(region), set_);
     }
     return make_ordered_kernel(region, set_);
   }
 
  private:
+  TacticOptions options_;
   InstructionSet set_;
 };
 
 }  // namespace
 
-std::vector<std::unique_ptr<Tactic>> make_tactics(const TacticOptions& /*options*/,
+std::vector<std::unique_ptr<Tactic>> make_tactics(const TacticOptions& options,
                                                   InstructionSet set) {
   std::vector<std::unique_ptr<Tactic>> tactics;
-  tactics.push_back(std::make_unique<GenericTactic>(set));
+  tactics.push_back(std::make_unique<GenericTactic>(options, set));
   return tactics;
 }
 

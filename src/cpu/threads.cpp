@@ -32,22 +32,39 @@ int threads_for(double cycles) {
   return static_cast<int>(std::min<double>(thread_count(), cycles / kCyclesWorthAThread));
 }
 
-void run_on_threads(int64_t count, int threads, RangeTask task, const void* context) {
-  std::atomic<int64_t> next = 0;
+std::optional<Tasks::Range> Tasks::take() {
+  constexpr int64_t kPortions = 4;
+  for (; emptied_ < shares_.size(); ++emptied_, at_ = (at_ + 1) % shares_.size()) {
+    Share& share = shares_[at_];
+    // Ranges shrink towards the end, so that a delayed thread holds nobody up for long.
+    for (int64_t first = share.next; first < share.end;) {
+      const int64_t last = first + ceil_div(share.end - first, shares_.size() == 1 ? 1 : kPortions);
+      if (share.next.compare_exchange_weak(first, last)) return Range{first, last};
+    }
+  }
+  return std::nullopt;
+}
+
+void run_on_threads(int64_t count, int threads, ThreadWork work, const void* context) {
+  if (count <= 0) return;
+  const int64_t sharers = std::clamp<int64_t>(threads, 1, count);
+  thread_local Workspace workspace;
+  const std::span shares(workspace.reserve<Tasks::Share>(sharers), sharers);
+  for (int64_t i = 0; i < sharers; ++i) {
+    new (&shares[i]) Tasks::Share{count * i / sharers, count * (i + 1) / sharers};
+  }
+  if (sharers == 1) {
+    Tasks tasks(shares, 0);
+    return work(context, tasks);
+  }
   std::atomic_flag failed;
   std::exception_ptr failure;
-  std::atomic<int> joined = 0;
   // The team is always whole, since libgomp ends the threads that a smaller one leaves out.
 #pragma omp parallel
-  if (joined++ < threads) {
+  if (const int thread = omp_get_thread_num(); thread < sharers) {
     try {
-      // Shares shrink towards the end, so that a delayed thread holds nobody up for long.
-      for (int64_t first = next; first < count;) {
-        const int64_t last = first + ceil_div(count - first, int64_t{2} * threads);
-        if (!next.compare_exchange_weak(first, last)) continue;
-        task(context, first, last);
-        first = next;
-      }
+      Tasks tasks(shares, thread);
+      work(context, tasks);
     } catch (...) {
       if (!failed.test_and_set()) failure = std::current_exception();
     }

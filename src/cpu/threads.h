@@ -1,9 +1,12 @@
 // OpenMP threads, and memory that each of them keeps.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 
 namespace burnish::cpu {
 
@@ -12,21 +15,47 @@ int thread_count();
 /// How many threads a job deserves that would take one of them about so many cycles.
 int threads_for(double cycles);
 
-using RangeTask = void (*)(const void* context, int64_t first, int64_t last);
-void run_on_threads(int64_t count, int threads, RangeTask task, const void* context);
+/// Numbered tasks, which threads take in ranges. Each thread has a share of its own, so that it
+/// meets the same data as in the kernel before, and helps with the others' once that is done.
+class Tasks {
+ public:
+  struct Range {
+    int64_t first = 0;
+    int64_t last = 0;
+  };
+  struct alignas(64) Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
 
-/// Calls `task(first, last)` on ranges that cover [0, count). An exception comes back to the
-/// caller.
-template <class Task>
-void parallel_for(int64_t count, int threads, const Task& task) {
-  if (count <= 0) return;
-  if (threads <= 1 || count == 1) return task(0, count);
+  Tasks(std::span<Share> shares, size_t own) : shares_(shares), at_(own) {}
+  std::optional<Range> take();
+
+ private:
+  std::span<Share> shares_;
+  size_t at_;
+  size_t emptied_ = 0;
+};
+
+using ThreadWork = void (*)(const void* context, Tasks& tasks);
+void run_on_threads(int64_t count, int threads, ThreadWork work, const void* context);
+
+/// Calls `work(tasks)` on up to so many threads. An exception comes back to the caller.
+template <class Work>
+void share_out(int64_t count, int threads, const Work& work) {
   run_on_threads(
       count, threads,
-      [](const void* context, int64_t first, int64_t last) {
-        (*static_cast<const Task*>(context))(first, last);
-      },
-      &task);
+      [](const void* context, Tasks& tasks) { (*static_cast<const Work*>(context))(tasks); },
+      &work);
+}
+
+/// Calls `task(first, last)` on ranges that cover [0, count).
+template <class Task>
+void parallel_for(int64_t count, int threads, const Task& task) {
+  if (count > 0 && threads <= 1) return task(0, count);
+  share_out(count, threads, [&](Tasks& tasks) {
+    while (const auto range = tasks.take()) task(range->first, range->last);
+  });
 }
 
 /// Like allocate_host, but on huge pages where that pays.

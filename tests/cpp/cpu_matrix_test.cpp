@@ -1,6 +1,8 @@
 // Matrix products and convolutions against the reference. The values are tame, so sums are exact.
 #include <gtest/gtest.h>
 
+#include "cpu/matrix/job.h"
+#include "cpu/matrix/kernel.h"
 #include "cpu/tactics.h"
 #include "cpu_regions.h"
 
@@ -13,7 +15,8 @@ class RandomProduct {
  public:
   RandomProduct(Dice& dice, bool convolves) : dice_(dice) {
     using enum DataType;
-    type_ = dice.one_in(4) ? dice.pick<DataType>({f16, bf16, f8e4m3, f64, i8, u8, i64}) : f32;
+    type_ =
+        dice.one_in(4) ? dice.pick<DataType>({f16, bf16, f8e4m3, f64, i8, u8, i32, u32, i64}) : f32;
     dynamic_ = dice.one_in(2);
     Anchor anchor = convolves ? convolution() : matmul();
     anchor.result_type = accumulator_type(type_);
@@ -122,7 +125,7 @@ class RandomProduct {
 void expect_all_tactics(const Region& region, Dice& dice, const Comparison& how) {
   const InstructionSet set =
       dice.one_in(2) ? host_instruction_set() : dice.pick(instruction_sets());
-  for (const auto& tactic : make_tactics({}, set)) {
+  for (const auto& tactic : make_tactics({.tf32 = false}, set)) {
     SCOPED_TRACE(tactic->name());
     for (const Config& config : tactic->offer(region).configs) {
       const auto kernel = tactic->make(region, config);
@@ -143,6 +146,32 @@ void expect_random_products(bool convolves) {
 
 TEST(CpuMatrix, MultipliesRandomOperands) { expect_random_products(false); }
 TEST(CpuMatrix, ConvolvesRandomOperands) { expect_random_products(true); }
+
+Region three_by_three(const Shape& x, int64_t outputs, int64_t pad) {
+  const Shape filter{outputs, 3, 3, x[3]};
+  Region region{.outer = {x[0], x[1] + (2 * pad) - 2, x[2] + pad - 2, outputs}};
+  Anchor anchor{Conv{{1, 1}, {1, 1}, {pad, pad}, {pad, 0}}};
+  for (const Shape& shape : {x, filter}) {
+    const int operand = add_operand(region, DataType::f32, element_count(shape), shape == filter);
+    anchor.inputs.push_back({operand, DataType::f32, shape, row_major_offset(shape)});
+  }
+  region.anchor = anchor;
+  add_result(region, RegionBuilder(region).add({.kind = Kind::anchor}), DataType::f32);
+  return region;
+}
+
+TEST(CpuMatrix, WinogradIsNearlyExact) {
+  Dice dice(1);
+  for (const InstructionSet set : instruction_sets()) {
+    for (const Region& region : {three_by_three({3, 22, 41, 35}, 33, 1), three_by_three({1, 17, 18, 130}, 70, 0),
+                                 three_by_three({2, 14, 14, 64}, 32, 2)}) {
+      const Problem problem = at_usual_sizes(describe_problem(region));
+      ASSERT_TRUE(winograd_pays(problem, product_routines(set, DataType::f32))) << region.str();
+      // The sums are about 10 in size.
+      expect_as_reference(region, *make_matrix_kernel(region, set, true), dice, {.absolute = 3e-4});
+    }
+  }
+}
 
 }  // namespace
 }  // namespace burnish::cpu

@@ -46,7 +46,8 @@ std::optional<Finish> match_finish(const Region& epilogue) {
       return {};
     finish.addends.insert(finish.addends.begin(), *addend);
   }
-  return node->kind == Kind::anchor ? std::optional(finish) : std::nullopt;
+  return node->kind == Kind::anchor && node->type == DataType::f32 ? std::optional(finish)
+                                                                   : std::nullopt;
 }
 
 }  // namespace burnish::cpu

@@ -49,26 +49,27 @@ void transpose(const float* from, int64_t from_pitch, int64_t columns, int64_t t
 
 }  // namespace
 
-void FloatArray::read(int64_t offset, int64_t stride, int64_t count, float* out) const {
-  const auto* const halves = static_cast<const uint16_t*>(data);
-  if (const float* const values = floats(); values != nullptr) {
-    for (int64_t i = 0; i < count; ++i) out[i] = values[offset + (i * stride)];
-  } else if (type == DataType::f16) {
-    for (int64_t i = 0; i < count; ++i) out[i] = decode_f16(halves[offset + (i * stride)]);
-  } else if (type == DataType::bf16) {
-    for (int64_t i = 0; i < count; ++i) out[i] = decode_bf16(halves[offset + (i * stride)]);
-  } else {
-    for (int64_t i = 0; i < count; ++i) {
-      out[i] = static_cast<float>(load_scalar(type, data, offset + (i * stride)).f);
-    }
+void Elements::read(int64_t offset, int64_t stride, int64_t count, float* out) const {
+  const auto each = [&](const auto* elements, const auto& word_of) {
+    for (int64_t i = 0; i < count; ++i) out[i] = word_of(elements[offset + (i * stride)]);
+  };
+  const auto integer = [](int32_t value) { return std::bit_cast<float>(value); };
+  if (words() != nullptr) return each(words(), std::identity());
+  if (type == DataType::f16) return each(static_cast<const uint16_t*>(data), decode_f16);
+  if (type == DataType::bf16) return each(static_cast<const uint16_t*>(data), decode_bf16);
+  if (type == DataType::i8) return each(static_cast<const int8_t*>(data), integer);
+  if (type == DataType::u8) return each(static_cast<const uint8_t*>(data), integer);
+  for (int64_t i = 0; i < count; ++i) {
+    const Scalar value = load_scalar(type, data, offset + (i * stride));
+    out[i] = is_float(type) ? static_cast<float>(value.f) : integer(static_cast<int32_t>(value.i));
   }
 }
 
-void LeftRows::begin(const Problem& problem, FloatArray array) {
+void LeftRows::begin(const Problem& problem, Elements array) {
   constexpr int64_t kShortSegment = 16;
   problem_ = &problem;
   array_ = array;
-  in_place_ = array.type == DataType::f32 && problem.left_depth_stride == 1;
+  in_place_ = array.words() != nullptr && problem.left_depth_stride == 1;
   const Problem::Axis& last = problem.axes.back();
   const bool joins = problem.channels() == problem.depth && problem.depth < kShortSegment &&
                      last.dilation == 1 && last.stride == problem.depth;
@@ -107,7 +108,7 @@ const float* LeftRows::locate(int64_t start, int64_t segment) {
   }
   if (first >= last) return zeros_.data();
   const int64_t offset = start + offsets_[segment];
-  if (in_place_ && last - first == span_) return array_.floats() + offset;
+  if (in_place_ && last - first == span_) return array_.words() + offset;
   float* const copy = copies_;
   copies_ += length_;
   const int64_t channels = problem_->channels();
@@ -145,7 +146,7 @@ void LeftRows::gather(int64_t batch, int64_t first_row, int64_t rows) {
     }
     const float** entry = table_ + ((row - (row % kProductRows)) * count) + (row % kProductRows);
     for (int64_t segment = 0; segment < count; ++segment, entry += kProductRows) {
-      *entry = plain ? array_.floats() + (start + offsets_[segment]) : locate(start, segment);
+      *entry = plain ? array_.words() + (start + offsets_[segment]) : locate(start, segment);
     }
     for (size_t i = axes.size(); i-- > 0 && ++index_[i] == axes[i].extent;) index_[i] = 0;
   }
@@ -159,7 +160,7 @@ Panels::Panels(const Problem& problem, const ProductRoutines& routines)
       per_group(std::max<int64_t>(ceil_div(columns, width), 1)),
       terms(problem.terms()) {}
 
-void pack_panel(const Problem& problem, const Panels& panels, FloatArray array, int64_t start,
+void pack_panel(const Problem& problem, const Panels& panels, Elements array, int64_t start,
                 int64_t panel, float* out) {
   const int64_t columns = panels.columns_of(panel);
   const int64_t pitch = panels.padded(columns);
@@ -167,8 +168,8 @@ void pack_panel(const Problem& problem, const Panels& panels, FloatArray array, 
   start += panels.first_column(panel) * problem.column_stride;
   for (int64_t tap = 0; tap < problem.taps(); ++tap, out += problem.depth * pitch) {
     const int64_t offset = start + tap_offset(problem, tap);
-    if (array.floats() != nullptr && problem.right_depth_stride == 1) {
-      transpose(array.floats() + offset, problem.column_stride, columns, problem.depth, out, pitch);
+    if (array.words() != nullptr && problem.right_depth_stride == 1) {
+      transpose(array.words() + offset, problem.column_stride, columns, problem.depth, out, pitch);
       continue;
     }
     for (int64_t term = 0; term < problem.depth; ++term) {

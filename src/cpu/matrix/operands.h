@@ -9,14 +9,16 @@
 
 namespace burnish::cpu {
 
-/// Elements of any type that computes as f32.
-struct FloatArray {
+/// An array of any type that is summed as f32 or i32. Either is passed around as a float's bits.
+struct Elements {
   const void* data = nullptr;
   DataType type = DataType::f32;
 
   void read(int64_t offset, int64_t stride, int64_t count, float* out) const;
-  const float* floats() const {
-    return type == DataType::f32 ? static_cast<const float*>(data) : nullptr;
+  /// Null if they need converting.
+  const float* words() const {
+    return type == DataType::f32 || type == DataType::i32 ? static_cast<const float*>(data)
+                                                          : nullptr;
   }
 };
 
@@ -25,7 +27,7 @@ struct FloatArray {
 class LeftRows {
  public:
   /// Must come first. `problem` must outlive the use.
-  void begin(const Problem& problem, FloatArray array);
+  void begin(const Problem& problem, Elements array);
   void gather(int64_t batch, int64_t first_row, int64_t rows);
 
   int64_t segments() const { return std::ssize(offsets_); }
@@ -40,7 +42,7 @@ class LeftRows {
   const float* locate(int64_t start, int64_t segment);
 
   const Problem* problem_ = nullptr;
-  FloatArray array_;
+  Elements array_;
   /// How many taps along the last axis make one segment.
   int64_t span_ = 1;
   int64_t length_ = 0;
@@ -85,7 +87,7 @@ struct Panels {
 };
 
 /// `start` is where the batch's right operand starts.
-void pack_panel(const Problem& problem, const Panels& panels, FloatArray array, int64_t start,
+void pack_panel(const Problem& problem, const Panels& panels, Elements array, int64_t start,
                 int64_t panel, float* out);
 
 /// The result of `make`, or an earlier one from equal contents and layout if that is still in use.

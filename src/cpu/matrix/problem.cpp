@@ -92,6 +92,15 @@ void evaluate(const SymbolicProblem& problem, std::span<const int64_t> symbols, 
   });
 }
 
+int64_t right_start(const Problem& problem, int64_t batch) {
+  int64_t start = problem.right_start;
+  for (auto outer = problem.batches.rbegin(); batch > 0; ++outer) {
+    start += batch % outer->extent * outer->right_stride;
+    batch /= outer->extent;
+  }
+  return start;
+}
+
 Problem at_usual_sizes(const SymbolicProblem& problem) {
   Problem result;
   translate(problem, result, [](const Size& size) { return size.usual(); });

@@ -11,9 +11,6 @@
 
 #include "cpu/simd/vectors-inl.h"
 
-// Sums stay in registers only if every loop over them is unrolled.
-#define BURNISH_UNROLL _Pragma("GCC unroll 8")
-
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
@@ -21,7 +18,23 @@ namespace {
 // 24 sums suit 32 registers, and 12 suit 16.
 constexpr int kVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
 
-template <int kRows, int kWidth>
+/// Sums are held as floats, whose bits are those of a T.
+template <class T>
+HWY_INLINE Floats add(Floats a, Floats b) {
+  return hn::BitCast(Tag<float>(), hn::BitCast(Tag<T>(), a) + hn::BitCast(Tag<T>(), b));
+}
+
+template <class T>
+HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+  if constexpr (std::is_integral_v<T>) {
+    const Vector<T> product = hn::BitCast(Tag<T>(), a) * hn::BitCast(Tag<T>(), b);
+    return add<T>(hn::BitCast(Tag<float>(), product), sum);
+  } else {
+    return hn::MulAdd(a, b, sum);
+  }
+}
+
+template <class T, int kRows, int kWidth>
 class Sums {
  public:
   HWY_INLINE explicit Sums(const ProductTile& tile) {
@@ -44,7 +57,8 @@ class Sums {
     for (int row = 0; row < kRows; ++row) {
       const Floats x = splat(left[row][term]);
       BURNISH_UNROLL
-      for (int i = 0; i < kWidth; ++i) sums_[row][i] = hn::MulAdd(x, factors[i], sums_[row][i]);
+      for (int i = 0; i < kWidth; ++i)
+        sums_[row][i] = multiply_add<T>(x, factors[i], sums_[row][i]);
     }
   }
 
@@ -59,7 +73,7 @@ class Sums {
         const float* const from = left[row] + first + (i * kLanes);
         const Floats x =
             i + 1 < kWidth || rest == kLanes ? load(from) : load_first(from, rest, 0.0F);
-        sums_[row][i] = hn::MulAdd(x, factor, sums_[row][i]);
+        sums_[row][i] = multiply_add<T>(x, factor, sums_[row][i]);
       }
     }
   }
@@ -70,10 +84,12 @@ class Sums {
       BURNISH_UNROLL
       for (int row = 0; row < kRows; ++row) {
         BURNISH_UNROLL
-        for (int i = 0; i < kWidth; ++i) sums_[row][i] += load(data + (row * pitch) + (i * kLanes));
+        for (int i = 0; i < kWidth; ++i) {
+          sums_[row][i] = add<T>(sums_[row][i], load(data + (row * pitch) + (i * kLanes)));
+        }
       }
     }
-    if (tile.bounded) bound(splat(tile.low), splat(tile.high));
+    if (std::is_floating_point_v<T> && tile.bounded) bound(splat(tile.low), splat(tile.high));
     float* const out = tile.out;
     const int64_t pitch = tile.out_pitch;
     BURNISH_UNROLL
@@ -98,9 +114,9 @@ class Sums {
   std::array<std::array<Floats, kWidth>, kRows> sums_;
 };
 
-template <int kRows, int kWidth>
+template <class T, int kRows, int kWidth>
 void dense(const ProductTile& tile) {
-  Sums<kRows, kWidth> sums(tile);
+  Sums<T, kRows, kWidth> sums(tile);
   if (const auto [data, pitch] = tile.addends.back(); data != nullptr) {
     for (int row = 0; row < kRows; ++row) {
       for (int i = 0; i < kWidth; ++i) __builtin_prefetch(data + (row * pitch) + (i * kLanes));
@@ -123,9 +139,9 @@ void dense(const ProductTile& tile) {
   sums.finish(tile);
 }
 
-template <int kRows, int kWidth>
+template <class T, int kRows, int kWidth>
 void depthwise(const ProductTile& tile) {
-  Sums<kRows, kWidth> sums(tile);
+  Sums<T, kRows, kWidth> sums(tile);
   for (int64_t segment = 0; segment < tile.segments; ++segment) {
     sums.add_columnwise(tile.left + (segment * kProductRows), tile.first, tile.depth,
                         tile.right + (segment * tile.right_pitch));
@@ -133,22 +149,25 @@ void depthwise(const ProductTile& tile) {
   sums.finish(tile);
 }
 
-template <int... kShapes>
+template <class T, int kWidest, int... kShapes>
 constexpr ProductRoutines tabulate(std::integer_sequence<int, kShapes...> /*shapes*/) {
-  ProductRoutines routines{kLanes, kLanes * kVectors};
-  ((routines.dense[kShapes / kVectors][kShapes % kVectors] =
-        dense<(kShapes / kVectors) + 1, (kShapes % kVectors) + 1>),
+  ProductRoutines routines{kLanes, kLanes * kWidest};
+  ((routines.dense[kShapes / kWidest][kShapes % kWidest] =
+        dense<T, (kShapes / kWidest) + 1, (kShapes % kWidest) + 1>),
    ...);
-  ((routines.depthwise[kShapes / kVectors][kShapes % kVectors] =
-        depthwise<(kShapes / kVectors) + 1, (kShapes % kVectors) + 1>),
+  ((routines.depthwise[kShapes / kWidest][kShapes % kWidest] =
+        depthwise<T, (kShapes / kWidest) + 1, (kShapes % kWidest) + 1>),
    ...);
   return routines;
 }
 
-const ProductRoutines& routines() {
-  static constexpr ProductRoutines kRoutines =
-      tabulate(std::make_integer_sequence<int, kProductRows * kVectors>());
-  return kRoutines;
+template <class T, int kWidest>
+constexpr ProductRoutines kRoutines =
+    tabulate<T, kWidest>(std::make_integer_sequence<int, kProductRows * kWidest>());
+
+// Integer products need registers of their own, which leaves fewer for sums.
+const ProductRoutines& routines(DataType sums) {
+  return sums == DataType::f32 ? kRoutines<float, kVectors> : kRoutines<uint32_t, kVectors / 2>;
 }
 
 }  // namespace
@@ -158,8 +177,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace burnish::cpu {
 
-const ProductRoutines& product_routines(InstructionSet set) {
-  return BURNISH_DISPATCH(set, routines)();
+const ProductRoutines& product_routines(InstructionSet set, DataType sums) {
+  return BURNISH_DISPATCH(set, routines)(sums);
 }
 
 }  // namespace burnish::cpu

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "burnish/types.h"
 #include "cpu/simd/instruction_set.h"
 
 namespace burnish::cpu {
@@ -50,6 +51,7 @@ struct ProductRoutines {
   Table depthwise{};
 };
 
-const ProductRoutines& product_routines(InstructionSet set);
+/// `sums` is f32, or i32: then the floats of a tile hold the bits of integers, and have no bounds.
+const ProductRoutines& product_routines(InstructionSet set, DataType sums);
 
 }  // namespace burnish::cpu

@@ -22,6 +22,9 @@ Function* choose_target(InstructionSet set, Function* baseline,
 
 }  // namespace burnish::cpu
 
+// An array of vectors stays in registers only if every loop over it is unrolled.
+#define BURNISH_UNROLL _Pragma("GCC unroll 8")
+
 #define BURNISH_DISPATCH(set, function)                                         \
   choose_target(set, &HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX2(function), \
                 HWY_CHOOSE_AVX3(function))

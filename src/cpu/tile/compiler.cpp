@@ -248,7 +248,9 @@ class TileCompiler {
         return emitter_.decode(node.type, emitter_.encode(from, value_of(node.args[0])));
       case Kind::apply: return apply(node, compute_type(from));
       case Kind::reduce: return reduce(node);
-      case Kind::anchor: return emitter_.define({Code::anchor, {kNone, Varies::by_both, 4}});
+      case Kind::anchor:
+        return emitter_.decode(
+            node.type, emitter_.define({Code::anchor, {kNone, Varies::by_both, sizeof(float)}}));
       case Kind::subscript: {
         const std::array args{value_of(node.args[0]), evaluate(node.expression), least_guard(node)};
         const Varies varies = args[0].varies | args[1].varies | args[2].varies;

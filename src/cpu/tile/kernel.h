@@ -9,8 +9,8 @@ namespace burnish::cpu {
 std::unique_ptr<Kernel> make_tile_kernel(const Region& region, InstructionSet set,
                                          size_t choice = 0);
 
-/// What follows an f32 matrix product, whose result counts as a matrix: the last loop gives its
-/// columns, and all the others its rows.
+/// What follows a matrix product in f32 or i32, whose result counts as a matrix: the last loop
+/// gives its columns, and all the others its rows.
 class Epilogue {
  public:
   Epilogue(const Region& region, InstructionSet set);

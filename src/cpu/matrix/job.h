@@ -1,0 +1,32 @@
+// One launch of matrix work, and the two ways to do it.
+#pragma once
+
+#include "cpu/matrix/finish.h"
+#include "cpu/matrix/operands.h"
+#include "cpu/simd/winograd.h"
+#include "cpu/tile/kernel.h"
+
+namespace burnish::cpu {
+
+struct MatrixJob {
+  const Launch& launch;
+  const Problem& problem;
+  const ProductRoutines& routines;
+  const Epilogue& epilogue;
+  const std::optional<Finish>& finish;
+  Elements left;
+  Elements right;
+  /// All panels of all batches, if the right operand was packed.
+  const float* packed = nullptr;
+  Panels panels{problem, routines};
+};
+
+void multiply_directly(const MatrixJob& job);
+
+/// Whether it is a plain 3 by 3 convolution, of sizes at which Winograd's method saves time.
+bool winograd_pays(const Problem& problem, const ProductRoutines& routines);
+/// The weights must be packed and the input f32. Returns false on meeting a sum that is not finite,
+/// which the method would spread to its neighbours; the results are then incomplete.
+bool convolve_by_winograd(const MatrixJob& job, const WinogradRoutines& transforms);
+
+}  // namespace burnish::cpu

@@ -1,0 +1,73 @@
+"""What is particular to the CPU back end: its vector maths, Winograd's method and its threads."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import model_from_text, run_onnxruntime
+
+import burnish
+
+CONV = """
+conv (float[n, 64, h, w] x) => (float[n, 64, h, w] y) {
+    y = Conv <pads = [1, 1, 1, 1]> (x, filter)
+}
+"""
+SHAPES = {"x": ((1, 64, 1, 1), (1, 64, 32, 32), (2, 64, 64, 64))}
+
+
+@pytest.fixture
+def conv(rng):
+    return model_from_text(CONV, {"filter": rng.standard_normal((64, 64, 3, 3), np.float32)})
+
+
+def relative_error(got, want):
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def test_one_engine_convolves_every_size_precisely(conv, rng):
+    engine = burnish.build(conv, device="cpu", shapes=SHAPES)
+    for shape in [(1, 64, 1, 1), (2, 64, 3, 64), (1, 64, 32, 32), (2, 64, 61, 37)]:
+        feed = {"x": rng.standard_normal(shape, np.float32)}
+        assert relative_error(engine.run(feed)["y"], run_onnxruntime(conv, feed)["y"]) < 3e-6
+
+
+@pytest.mark.parametrize("poison", [np.inf, np.nan])
+def test_a_value_that_is_not_finite_stays_within_its_window(conv, rng, poison):
+    x = rng.standard_normal((1, 64, 32, 32), np.float32)
+    x[0, 5, 9, 9] = poison
+    y = burnish.build(conv, device="cpu", shapes=SHAPES).run({"x": x})["y"]
+    window = np.zeros(y.shape, bool)
+    window[..., 8:11, 8:11] = True
+    np.testing.assert_array_equal(~np.isfinite(y), window)
+    assert np.isnan(y).any() == np.isnan(poison)
+
+
+def test_without_tf32_convolutions_of_integers_are_exact(rng):
+    model = model_from_text(CONV, {"filter": rng.integers(-9, 9, (64, 64, 3, 3)).astype("f")})
+    feed = {"x": rng.integers(-99, 99, (1, 64, 32, 32)).astype("f")}
+    y = burnish.build(model, device="cpu", shapes=SHAPES, tf32=False).run(feed)["y"]
+    np.testing.assert_array_equal(y, run_onnxruntime(model, feed)["y"])
+
+
+def test_threads_that_share_an_engine_get_the_same_bits(conv, rng):
+    engine = burnish.build(conv, device="cpu", shapes=SHAPES)
+    feeds = [{"x": rng.standard_normal((1, 64, side, 40), np.float32)} for side in range(2, 26, 2)]
+    alone = [engine.run(feed)["y"] for feed in feeds]
+    with ThreadPoolExecutor(4) as pool:
+        for outputs, want in zip(pool.map(engine.run, feeds), alone, strict=True):
+            np.testing.assert_array_equal(outputs["y"], want)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_can_run_its_parents_engine(conv, rng):
+    engine = burnish.build(conv, device="cpu", shapes=SHAPES)
+    feed = {"x": rng.standard_normal((2, 64, 64, 64), np.float32)}
+    want = engine.run(feed)["y"]
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(engine.run(feed)["y"], want), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
