@@ -81,6 +81,11 @@ void exit_on_interrupt(std::string last_words) {
     int number = 0;
     sigwait(&signals, &number);
     abandon_writes();
+    // Printing may block for good, on a full pipe or a stopped terminal.
+    std::thread([] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(500));
+      _exit(1);
+    }).detach();
     const std::lock_guard lock(terminal);
     print_log(Severity::error, "interrupted");
     print(last_words);

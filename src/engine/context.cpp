@@ -231,7 +231,7 @@ void Context::set_output(std::string_view name, void* data, size_t bytes, Locati
 
 void Context::enqueue(void* stream) {
   impl_->stream->redirect(stream);
-  impl_->run(nullptr);
+  reporting_exhaustion([&] { impl_->run(nullptr); });
 }
 
 void* Context::stream() const { return impl_->own_stream; }
@@ -264,7 +264,7 @@ void Context::read_output(std::string_view name, void* host_data) {
 std::vector<double> Context::profile() {
   std::vector<double> milliseconds;
   impl_->stream->redirect(nullptr);
-  impl_->run(&milliseconds);
+  reporting_exhaustion([&] { impl_->run(&milliseconds); });
   impl_->synchronize();
   return milliseconds;
 }

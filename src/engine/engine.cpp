@@ -4,6 +4,7 @@
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "engine/engine_impl.h"
+#include "engine/foreign_files.h"
 #include "engine/simulated_gpu.h"
 #include "onnx/import.h"
 #include "passes/fuse.h"
@@ -80,15 +81,16 @@ void compile(Engine::Impl& engine, const onnx::ExternalData& missing, TuningRequ
 
 std::shared_ptr<Engine::Impl> build_engine(Bytes model, const onnx::ExternalData& external,
                                            const BuildOptions& options) {
+  refuse_foreign_model(model.view());
   auto engine = std::make_shared<Engine::Impl>();
   engine->file.source = {std::move(model), {}, options};
   engine->file.source.options.progress = nullptr;
   engine->device = options.device;
   engine->backend = open_device(engine->device, tactic_options(options));
   const std::string& cache = options.timing_cache;
-  compile(*engine, external,
-          {.known = cache.empty() ? TimingCache() : TimingCache::read(cache),
-           .progress = options.progress});
+  const TuningRequest request{.known = cache.empty() ? TimingCache() : TimingCache::read(cache),
+                              .progress = options.progress};
+  reporting_exhaustion([&] { compile(*engine, external, request); });
   if (engine->plan && !cache.empty()) engine->plan->tuning.choices.add_to_file(cache);
   return engine;
 }
@@ -103,13 +105,18 @@ Bytes no_external_data(const std::string& location) {
 std::string_view version() { return BURNISH_VERSION; }
 
 std::shared_ptr<Backend> open_device(Device& device, const TacticOptions& options) {
-  if (device.kind == Device::Kind::gpu) return cuda::make_backend(device.index, options);
-  if (device.kind == Device::Kind::automatic) {
+  if (device.kind == Device::Kind::gpu || device.kind == Device::Kind::automatic) {
+    const int index = device.kind == Device::Kind::gpu ? device.index : 0;
     try {
-      auto backend = cuda::make_backend(0, options);
-      device = {Device::Kind::gpu, 0};
+      auto backend = cuda::make_backend(index, options);
+      device = {Device::Kind::gpu, index};
       return backend;
     } catch (const Error& error) {
+      if (device.kind == Device::Kind::gpu) {
+        throw Error(error.cause(),
+                    error.remedy().empty() ? "choose another device, such as cpu" : error.remedy(),
+                    text("GPU {} cannot be used", index));
+      }
       log_at(Severity::warning, "using the CPU, since no GPU is usable: {}", error.cause());
       device = {Device::Kind::cpu};
     }
@@ -152,7 +159,13 @@ Engine Engine::load(const std::string& engine_path, const LoadOptions& options) 
            "'{}' has no plan for {}, so it is replanned; save it again to keep the new plan",
            engine_path, engine->backend->description());
   }
-  compile(*engine, no_external_data, request);
+  try {
+    reporting_exhaustion([&] { compile(*engine, no_external_data, request); });
+  } catch (const Error& error) {
+    throw Error(error.cause(), error.remedy(),
+                text("the engine '{}' cannot be loaded{}{}", engine_path,
+                     error.subject().empty() ? "" : ": ", error.subject()));
+  }
   return Engine(std::move(engine));
 }
 

@@ -1,5 +1,6 @@
 #include "engine/engine_file.h"
 
+#include "engine/foreign_files.h"
 #include "ir/scalar.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -91,10 +92,7 @@ BuildOptions parse_options(std::string_view bytes) {
 }
 
 std::vector<Section> read_sections(std::string_view file) {
-  if (!file.starts_with(kMagic)) {
-    throw Error(file.empty() ? "the file is empty" : "it is not a burnish engine",
-                "build an engine from the ONNX model with --onnx and --saveEngine");
-  }
+  if (!file.starts_with(kMagic)) refuse_foreign_engine(file);
   RecordReader header(file.substr(kMagic.size()));
   const int64_t format = header.integer();
   const int64_t features = header.integer();
@@ -137,6 +135,7 @@ void write_engine_file(const std::string& path, const EngineFile& engine) {
   }
   RecordWriter table;
   for (const Section& section : sections) {
+    check_unchanged(section.contents);
     table.string(section.kind);
     table.string(section.name);
     table.integer(std::ssize(section.contents));

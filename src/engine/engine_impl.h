@@ -17,6 +17,19 @@ struct Engine::Impl {
   std::vector<TensorInfo> outputs;
 };
 
+/// Calls `work`, so that running out of host memory is an Error like any other failure.
+template <class Work>
+void reporting_exhaustion(Work work) {
+  constexpr const char* kRemedy = "use smaller shapes, or free some memory";
+  try {
+    work();
+  } catch (const std::bad_alloc&) {
+    throw Error("out of host memory", kRemedy);
+  } catch (const std::length_error&) {
+    throw Error("a size is beyond any memory", kRemedy);
+  }
+}
+
 /// Fills in `inputs` and `outputs` from the module.
 void describe_tensors(Engine::Impl& engine);
 

@@ -68,7 +68,14 @@ TimingCache TimingCache::read(const std::string& path) {
 void TimingCache::add_to_file(const std::string& path) const {
   TimingCache merged;
   try {
-    merged = parse(map_file(path, "timing cache").view());
+    const Bytes existing = map_file(path, "timing cache");
+    // A damaged cache of ours is replaced, but a file of TensorRT's, say, may still be wanted.
+    const std::string_view start = existing.view().substr(0, sizeof(int64_t) + kSignature.size());
+    if (!start.empty() && !start.ends_with(kSignature)) {
+      log_at(Severity::warning, "'{}' is left as it is; delete it to start a timing cache", path);
+      return;
+    }
+    merged = parse(existing.view());
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `read` has warned of any damage
   }
   merged.merge(*this);

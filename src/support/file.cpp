@@ -8,7 +8,9 @@
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <system_error>
 
@@ -75,6 +77,51 @@ class PartialFile {
 
 std::string system_message() { return std::generic_category().message(errno); }
 
+constexpr size_t kLargestFileToRead = size_t{64} << 20;
+
+struct Mapping {
+  std::string path;
+  std::shared_ptr<const Descriptor> file;
+  struct stat status;
+};
+
+struct Mappings {
+  std::mutex mutex;
+  std::map<const char*, Mapping> by_address;
+};
+
+Mappings& mappings() {
+  // Never destroyed, since an engine in a global variable may outlive it.
+  static auto* const all = new Mappings;
+  return *all;
+}
+
+std::optional<Bytes> map_whole(Mapping mapping) {
+  const auto size = static_cast<size_t>(mapping.status.st_size);
+  void* const address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, mapping.file->get(), 0);
+  if (address == MAP_FAILED) return std::nullopt;
+  const std::shared_ptr<char> owner(static_cast<char*>(address), [size](char* mapped) {
+    const std::lock_guard lock(mappings().mutex);
+    mappings().by_address.erase(mapped);
+    munmap(mapped, size);
+  });
+  const std::lock_guard lock(mappings().mutex);
+  mappings().by_address.emplace(owner.get(), std::move(mapping));
+  return Bytes(owner, {owner.get(), size});
+}
+
+std::optional<Bytes> read_whole(int descriptor, size_t size) {
+  const auto owner = std::static_pointer_cast<char>(allocate_host(size));
+  size_t filled = 0;
+  while (filled < size) {
+    const ssize_t count = read(descriptor, owner.get() + filled, size - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return std::nullopt;
+    if (count > 0) filled += count;
+  }
+  return Bytes(owner, {owner.get(), filled});
+}
+
 bool write_parts(int descriptor, std::span<const std::string_view> parts) {
   if (descriptor < 0) return false;
   for (std::string_view part : parts) {
@@ -99,16 +146,30 @@ Bytes map_file(const std::string& path, std::string_view role) {
     return Error(text("cannot read the {} '{}': {}", role, path, reason),
                  "check the path and its permissions");
   };
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const auto file =
+      std::make_shared<const Descriptor>(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) throw failure(system_message());
+  if (file->get() < 0 || fstat(file->get(), &status) != 0) throw failure(system_message());
   if (!S_ISREG(status.st_mode)) throw failure("it is not a regular file");
   const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {};
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (address == MAP_FAILED) throw failure(system_message());
-  return {std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); }),
-          {static_cast<const char*>(address), size}};
+  const std::optional<Bytes> bytes =
+      size > kLargestFileToRead ? map_whole({path, file, status}) : read_whole(file->get(), size);
+  if (!bytes) throw failure(system_message());
+  return *bytes;
+}
+
+void check_unchanged(std::string_view bytes) {
+  const std::lock_guard lock(mappings().mutex);
+  for (const auto& [address, mapping] : mappings().by_address) {
+    const struct stat& then = mapping.status;
+    if (bytes.data() < address || bytes.data() >= address + then.st_size) continue;
+    struct stat now{};
+    if (fstat(mapping.file->get(), &now) != 0 || now.st_size != then.st_size ||
+        now.st_mtim.tv_sec != then.st_mtim.tv_sec || now.st_mtim.tv_nsec != then.st_mtim.tv_nsec) {
+      throw Error(text("'{}' was overwritten while the engine still needed it", mapping.path),
+                  "build or load again; replace a file that is in use by renaming another over it");
+    }
+  }
 }
 
 void write_file(const std::string& path, std::span<const std::string_view> parts) {

@@ -8,8 +8,11 @@
 
 namespace burnish {
 
-/// Maps a whole regular file. `role` names it in errors: "model", "engine".
+/// A whole regular file: mapped if it is large, and otherwise read, which leaves the file free to
+/// be overwritten. `role` names it in errors: "model", "engine".
 Bytes map_file(const std::string& path, std::string_view role);
+/// Throws an Error if `bytes` lie in a mapped file that has been written to since it was mapped.
+void check_unchanged(std::string_view bytes);
 
 /// Writes `parts` end to end. Readers see the old file or the new one, even after a crash.
 /// Missing folders are created.

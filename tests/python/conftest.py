@@ -9,9 +9,11 @@ import os
 from functools import cache
 
 import numpy as np
+import onnx
 import pytest
 
 import burnish
+import lookup_model
 from support import model_from_text
 
 CHOSEN = os.environ.get("BURNISH_TEST_DEVICES", "")
@@ -59,3 +61,11 @@ def gpu(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def lookup_path(tmp_path):
+    """The path of a file that holds lookup_model.model()."""
+    path = tmp_path / "lookup.onnx"
+    onnx.save(lookup_model.model(), path)
+    return path

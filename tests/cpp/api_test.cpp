@@ -1,0 +1,80 @@
+// What only the C++ API offers. The engine is tests/python/lookup_model.py's.
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "burnish/burnish.h"
+
+namespace burnish {
+namespace {
+
+using Rows = std::array<float, 6>;
+
+class Api : public testing::Test {
+ protected:
+  Api() {
+    context.set_input("x", {DataType::f32, {2, 4}, x.data()});
+    context.set_input("ids", {DataType::i64, {2}, ids.data()});
+  }
+
+  static Engine load() {
+    return Engine::load(BURNISH_TEST_DATA "/format1.engine", {.device = {Device::Kind::cpu}});
+  }
+
+  // The engine is a temporary: a context must keep it alive.
+  Context context = load().create_context();
+  std::array<float, 8> x{};
+  std::array<int64_t, 2> ids{4, 1};
+  Rows rows{};
+};
+
+TEST_F(Api, DescribesInputs) {
+  const TensorInfo info = load().inputs().at(1);
+  EXPECT_EQ(info.shape, Dims{-1});
+  EXPECT_EQ(info.range.max, Dims{8});
+  EXPECT_EQ(info.index_limit, 5);
+}
+
+TEST_F(Api, KnowsOutputShapesBeforeARun) {
+  EXPECT_EQ(context.output_shape("y"), (Dims{2, 3}));
+  EXPECT_THROW(context.output("y"), Error);
+}
+
+TEST_F(Api, BindingsLastAndAreReadOnEachRun) {
+  context.set_output("rows", rows.data(), sizeof rows);
+  context.enqueue();
+  EXPECT_EQ(rows, (Rows{12, 13, 14, 3, 4, 5}));
+  ids = {0, 2};
+  context.enqueue();
+  EXPECT_EQ(rows, (Rows{0, 1, 2, 6, 7, 8}));
+  EXPECT_EQ(context.output("rows").data, rows.data());
+}
+
+TEST_F(Api, RefusesAShortBufferWithoutWritingToIt) {
+  context.set_output("rows", rows.data(), sizeof rows - 1);
+  EXPECT_THROW(context.enqueue(), Error);
+  EXPECT_EQ(rows, Rows{});
+  context.set_output("rows", nullptr, 0);
+  context.enqueue();
+  context.read_output("rows", rows.data());
+  EXPECT_EQ(rows, (Rows{12, 13, 14, 3, 4, 5}));
+}
+
+TEST_F(Api, KeptOutputOutlivesLaterRunsAndTheContext) {
+  context.enqueue();
+  const std::shared_ptr<void> kept = context.keep_output("rows");
+  ids = {0, 0};
+  context.enqueue();
+  context = load().create_context();
+  EXPECT_EQ(*static_cast<const Rows*>(kept.get()), (Rows{12, 13, 14, 3, 4, 5}));
+}
+
+TEST_F(Api, RefusesBadBindings) {
+  EXPECT_THROW(context.set_input("z", {DataType::f32, {2, 4}, x.data()}), Error);
+  EXPECT_THROW(context.set_input("x", {DataType::f32, {2, 4}, nullptr}), Error);
+  EXPECT_THROW(context.set_output("x", rows.data(), sizeof rows), Error);
+  EXPECT_THROW(load().create_context().enqueue(), Error);
+}
+
+}  // namespace
+}  // namespace burnish

@@ -1,0 +1,173 @@
+"""Saved engines and timing caches."""
+
+import logging
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+import burnish
+import lookup_model
+from support import REPOSITORY, assert_outputs_match, model_from_text, run_tool
+
+KEPT_ENGINES = sorted((REPOSITORY / "tests/data").glob("*.engine"))
+
+
+def build(device, **options):
+    return burnish.build(lookup_model.model(), device=device, shapes=lookup_model.SHAPES, **options)
+
+
+def assert_is_right(engine):
+    for count in (2, 8, 1):
+        feed = lookup_model.inputs(count)
+        assert_outputs_match(engine.run(feed), lookup_model.expected(feed))
+
+
+def test_round_trip_needs_no_replanning(device, tmp_path, caplog):
+    built = build(device, fp16=True)
+    built.save(tmp_path / "new/folder/m.engine")
+    loaded = burnish.load(tmp_path / "new/folder/m.engine", device=device, allow_replan=False)
+    assert (loaded.inputs, loaded.outputs) == (built.inputs, built.outputs)
+    assert loaded.layers == built.layers
+    assert_is_right(loaded)
+    assert "replanned" not in caplog.text
+
+
+def test_options_are_kept(device, tmp_path):
+    build(device, input_types=["f16", "i32"], output_types=np.float16).save(tmp_path / "m.engine")
+    engine = burnish.load(tmp_path / "m.engine", device="reference")
+    assert [info.type for info in engine.inputs + engine.outputs] == ["f16", "i32", "f16", "f16"]
+    assert engine.inputs[0].max_shape == (8, 4)
+
+
+def test_a_format_is_kept_for_each_version():
+    assert "format1.engine" in [path.name for path in KEPT_ENGINES]
+
+
+@pytest.mark.parametrize("path", KEPT_ENGINES, ids=lambda path: path.stem)
+def test_kept_engines_open(path, device):
+    assert_is_right(burnish.load(path, device=device))
+
+
+def check_move(source, target, path, caplog):
+    build(source).save(path)
+    with pytest.raises(burnish.Error, match="replanning is turned off"):
+        burnish.load(path, device=target, allow_replan=False)
+    engine = burnish.load(path, device=target)
+    assert [record.levelno for record in caplog.records if "replanned" in record.message] == [
+        logging.WARNING
+    ]
+    assert_is_right(engine)
+
+    engine.save(path)
+    for device in (source, target):
+        assert_is_right(burnish.load(path, device=device, allow_replan=False))
+
+
+def test_engine_with_no_plan_is_replanned(planned_device, tmp_path, caplog):
+    check_move("reference", planned_device, tmp_path / "m.engine", caplog)
+
+
+def test_from_gpu_to_cpu(gpu, tmp_path, caplog):
+    check_move(gpu, "cpu", tmp_path / "m.engine", caplog)
+
+
+def test_from_cpu_to_gpu(gpu, tmp_path, caplog):
+    check_move("cpu", gpu, tmp_path / "m.engine", caplog)
+
+
+def test_gpu_engine_opens_where_there_is_no_gpu(gpu, tmp_path):
+    build(gpu, fp16=True).save(tmp_path / "m.engine")
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = run_tool(f"--loadEngine={tmp_path / 'm.engine'}", "--duration=0", env=hidden)
+    assert "using the CPU" in done.stderr
+    assert "replanned" in done.stderr
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    contents = bytearray(KEPT_ENGINES[0].read_bytes())
+    contents[8] = 99
+    (tmp_path / "m.engine").write_bytes(contents)
+    with pytest.raises(burnish.Error, match=r"(?s)format 99.*upgrade burnish"):
+        burnish.load(tmp_path / "m.engine", device="cpu")
+
+
+def test_external_data_behind_links_goes_into_the_engine(device, tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(lookup_model.model(), snapshot / "m.onnx", **external)
+    for name in ("m.onnx", "weights"):
+        (snapshot / name).symlink_to((snapshot / name).rename(blobs / f"hash-of-{name}"))
+    burnish.build(snapshot / "m.onnx", device=device).save(tmp_path / "m.engine")
+
+    (blobs / "hash-of-weights").unlink()
+    assert_is_right(burnish.load(tmp_path / "m.engine", device=device))
+    with pytest.raises(burnish.Error, match="cannot read the external data"):
+        burnish.build(snapshot / "m.onnx", device=device)
+
+
+def test_a_small_model_may_be_overwritten_once_built(lookup_path, device, tmp_path):
+    engine = burnish.build(lookup_path, device=device)
+    lookup_path.write_bytes(b"")
+    assert_is_right(engine)
+    engine.save(tmp_path / "m.engine")
+    assert_is_right(burnish.load(tmp_path / "m.engine", device=device))
+
+
+def test_overwriting_a_large_model_is_noticed_on_saving(tmp_path):
+    model = model_from_text("g (float[2] x) => (y) { y = Relu(x) }")
+    model.doc_string = " " * (65 << 20)
+    onnx.save(model, tmp_path / "m.onnx")
+    engine = burnish.build(tmp_path / "m.onnx", device="cpu")
+    (tmp_path / "m.onnx").write_bytes(b"")
+    with pytest.raises(burnish.Error, match="was overwritten"):
+        engine.save(tmp_path / "m.engine")
+
+
+def test_saving_through_a_link_keeps_the_link(tmp_path):
+    (tmp_path / "real.engine").write_bytes(b"old")
+    (tmp_path / "current.engine").symlink_to("real.engine")
+    build("cpu").save(tmp_path / "current.engine")
+    assert (tmp_path / "current.engine").is_symlink()
+    assert_is_right(burnish.load(tmp_path / "real.engine", device="cpu"))
+
+
+class TestTimingCache:
+    @pytest.fixture
+    def build_product(self, planned_device, tmp_path, caplog):
+        """Builds a matrix product. Returns the engine's bytes, and whether anything was timed."""
+        caplog.set_level(logging.DEBUG, "burnish")
+
+        def with_width(width):
+            caplog.clear()
+            weights = {"w": np.ones((64, width), np.float32)}
+            model = model_from_text("g (float[32,64] x) => (y) { y = MatMul(x, w) }", weights)
+            engine = burnish.build(model, device=planned_device, timing_cache=tmp_path / "cache")
+            engine.save(tmp_path / "m.engine")
+            assert (engine.run({"x": np.ones((32, 64), np.float32)})["y"] == 64).all()
+            return (tmp_path / "m.engine").read_bytes(), "timed " in caplog.text
+
+        return with_width
+
+    def test_gives_the_same_engine_without_timing(self, build_product, planned_device):
+        first, timed = build_product(64)
+        assert timed or planned_device == "cpu", "only the CPU has no rival tactics to time"
+        build_product(128)
+        assert build_product(64) == (first, False)
+
+    def test_damage_is_a_warning_and_is_mended(self, build_product, tmp_path, caplog):
+        build_product(64)
+        (tmp_path / "cache").write_bytes((tmp_path / "cache").read_bytes()[:-1])
+        build_product(64)
+        assert "ignoring the timing cache" in caplog.text
+        build_product(64)
+        assert "ignoring the timing cache" not in caplog.text
+
+    def test_another_programs_file_is_left_alone(self, build_product, tmp_path, caplog):
+        (tmp_path / "cache").write_bytes(b"TensorRT wrote this")
+        build_product(64)
+        assert "ignoring the timing cache" in caplog.text
+        assert (tmp_path / "cache").read_bytes() == b"TensorRT wrote this"

@@ -1,0 +1,51 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import burnish
+from support import REPOSITORY, run_onnxruntime
+
+EXAMPLES = REPOSITORY / "examples"
+
+
+@pytest.fixture(scope="module")
+def model_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("example") / "model.onnx"
+    subprocess.run([sys.executable, EXAMPLES / "make_model.py", path], check=True)
+    return path
+
+
+def check_example(command, model_path, tmp_path):
+    arguments = [model_path, tmp_path / "model.engine"]
+    printed = subprocess.run([*command, *arguments], stdout=subprocess.PIPE, text=True, check=True)
+    images = np.stack([np.full((3, 64, 64), shade, np.float32) for shade in (-1, 1)])
+    want = run_onnxruntime(onnx.load(model_path), {"image": images})["probabilities"]
+    for line, row in zip(printed.stdout.splitlines(), want, strict=True):
+        assert f"class {row.argmax()}," in line
+        assert float(line.split()[-1]) == pytest.approx(row.max(), abs=0.01)
+
+
+def test_python_example(model_path, tmp_path):
+    check_example([sys.executable, EXAMPLES / "run_engine.py"], model_path, tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def test_cpp_example(model_path, tmp_path):
+    package = Path(burnish.__file__).parent
+    build = tmp_path / "build"
+    if (package / "cmake").is_dir():
+        configure = ["cmake", "-GNinja", f"-S{EXAMPLES}", f"-B{build}"]
+        subprocess.run([*configure, f"-DCMAKE_PREFIX_PATH={package}"], check=True)
+        subprocess.run(["cmake", "--build", build], check=True)
+    else:
+        # The package of a build tree has the library, but is not installed for CMake.
+        build.mkdir()
+        compile_ = ["c++", "-std=c++20", f"-I{REPOSITORY / 'include'}", EXAMPLES / "run_engine.cpp"]
+        link = [f"-L{package}", "-lburnish", f"-Wl,-rpath,{package}", "-o", build / "run_engine"]
+        subprocess.run([*compile_, *link], check=True)
+    check_example([build / "run_engine"], model_path, tmp_path)

@@ -1,0 +1,197 @@
+"""trtexec's grammar."""
+
+import re
+
+import onnx
+import pytest
+
+import burnish
+from support import REPOSITORY, TOOL, model_from_nodes, run_tool
+
+ONCE = ["--warmUp=0", "--duration=0", "--iterations=1"]
+
+
+@pytest.fixture
+def build(lookup_path, tmp_path):
+    """Builds with some flags, and returns the tool's warnings and the saved engine."""
+
+    def with_flags(*flags, model=lookup_path):
+        path = tmp_path / "built.engine"
+        done = run_tool(
+            f"--onnx={model}", f"--saveEngine={path}", "--device=cpu", "--buildOnly", *flags
+        )
+        return done.stderr, burnish.load(path, device="cpu")
+
+    return with_flags
+
+
+def shape_range(info):
+    return info.min_shape, info.opt_shape, info.max_shape
+
+
+@pytest.mark.parametrize("arguments", [[], ["--help"], ["-h"], ["help"], ["--nonsense", "--help"]])
+def test_help(arguments):
+    assert "--onnx=FILE" in run_tool(*arguments).stdout
+
+
+def test_every_flag_is_documented():
+    own_flags = run_tool("--help").stdout.partition("Accepted for trtexec's sake")[0]
+    manual = (REPOSITORY / "docs/tool.md").read_text()
+    flags = set(re.findall(r"^  (--\w+)", own_flags, re.MULTILINE))
+    assert len(flags) > 40
+    assert flags - set(re.findall(r"--\w+", manual)) == set()
+
+
+def test_version_names_the_tool():
+    assert run_tool("--version").stdout == f"burnish {burnish.__version__} at {TOOL.resolve()}\n"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "nearest"),
+    [
+        ("--bf61", "--bf16"),
+        ("--saveengine=a", "--saveEngine"),
+        ("--min_shapes=x:1", "--minShapes"),
+        ("-fp16", "--fp16"),
+    ],
+)
+def test_unknown_flag_is_named_with_the_nearest_and_the_tool(wrong, nearest):
+    done = run_tool("--onnx=m.onnx", wrong, status=1)
+    assert f"unknown flag {wrong.partition('=')[0]}; the nearest is {nearest}" in done.stderr
+    assert f"burnish {burnish.__version__} at {TOOL.resolve()}" in done.stderr
+    assert done.stdout.splitlines()[-1].startswith("&&&& FAILED burnish")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--onnx", "m.onnx"], "write --onnx=m.onnx"),
+        (["m.onnx"], "write --onnx=m.onnx"),
+        (["--saveEngine=", "--fp16"], "--saveEngine needs a value"),
+        (["--fp16"], "no model was given"),
+        (["--shapes=x"], "does not start with a name"),
+        (["--shapes=x:1xx2"], "'1xx2' is not a shape"),
+        (["--shapes=x:1,x:2"], "given twice"),
+        (["--shapes=*a*:1"], "more than one '*'"),
+        (["--shapes=x:99999999999999999999"], "is not a shape"),
+        (["--device=cuda"], "is not a device"),
+        (["--device=-1"], "is not a device"),
+        (["--iterations=1.5"], "is not a whole number"),
+        (["--duration=nan"], "is not a number"),
+        (["--avgRuns=0"], "is not a whole number from 1"),
+        (["--percentile=101"], "from 0 to 100"),
+        (["--builderOptimizationLevel=6"], "from 0 to 5"),
+        (["--workspace=-1"], "is not a size"),
+        (["--memPoolSize=workspace:1T"], "is not a size"),
+        (["--memPoolSize=heap:1"], "no pool named 'heap'"),
+        (["--inputIOFormats=fp16:hwc8"], "linear format"),
+        (["--inputIOFormats=half:chw"], "'half' is not a type"),
+        (["--onnx=m.onnx", "--stronglyTyped", "--fp16"], "leave one of them out"),
+        (["--useDLACore=0"], "--useDLACore is not supported: there is no DLA"),
+        (["--sparsity=force"], "never alters weights"),
+        (["--tuningSearch=fast"], "--tuningSearch is not supported"),
+        (["--"], "unknown flag"),
+        ([""], "neither a flag nor a command"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    assert message in run_tool(*arguments, status=1).stderr
+
+
+def test_all_bad_flags_are_listed_at_once():
+    errors = run_tool("--fp61", "--safe", "--warmUp=soon", status=1).stderr
+    assert all(flag in errors for flag in ("--fp61", "--safe", "--warmUp"))
+
+
+@pytest.mark.parametrize(
+    ("flag", "warning"),
+    [
+        ("--tacticSources=-CUDNN", "--tacticSources is ignored"),
+        ("--useSpinWait", "--useSpinWait is ignored"),
+        ("--sparsity=enable", "--sparsity is ignored"),
+        ("--fp16=false", "--fp16 is a switch, so it is on"),
+        ("--best", "int8 is used only where"),
+        ("--memPoolSize=dlaSRAM:1", "dlaSRAM is ignored"),
+        ("--dumpOutput", "inference is skipped"),
+    ],
+)
+def test_no_flag_is_ignored_in_silence(build, flag, warning):
+    assert warning in build(flag)[0]
+
+
+def test_build_flags_with_a_loaded_engine_are_pointed_out(build, tmp_path):
+    build()
+    loading = [f"--loadEngine={tmp_path / 'built.engine'}", "--device=cpu", "--skipInference"]
+    assert "ignored: --fp16 --noTF32" in run_tool(*loading, "--fp16", "--noTF32").stderr
+
+
+def test_value_after_a_stray_space(lookup_path):
+    done = run_tool("--onnx=", lookup_path, "--device=cpu", "--skipInference")
+    assert f"as '--onnx={lookup_path}'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "sizes"),
+    [
+        ({"min": 1, "opt": 2, "max": 8}, (1, 2, 8)),
+        ({"min": 1, "max": 8}, (1, 8, 8)),
+        ({"opt": 2, "max": 8}, (2, 2, 8)),
+        ({"min": 1, "opt": 2}, (1, 2, 2)),
+        ({"min": 3}, (3, 3, 3)),
+        ({"max": 8}, (8, 8, 8)),
+    ],
+)
+def test_partial_ranges(build, given, sizes):
+    warnings, engine = build(*(f"--{bound}Shapes=x:{size}x4" for bound, size in given.items()))
+    assert shape_range(engine.inputs[0]) == tuple((size, 4) for size in sizes)
+    assert shape_range(engine.inputs[1]) == tuple((size,) for size in sizes)
+    assert ("incomplete" in warnings) == (len(given) < 3)
+
+
+def test_shapes_alone_builds_for_one_shape(build):
+    assert build("--shapes=x:3x4")[1].inputs[0].shape == (3, 4)
+
+
+def test_shapes_within_a_range_chooses_only_what_is_run(lookup_path):
+    ranges = ["--minShapes=x:1x4", "--optShapes=x:2x4", "--maxShapes=x:8x4"]
+    flags = [f"--onnx={lookup_path}", "--device=cpu", *ranges, *ONCE]
+    assert "for x with dimensions 2x4" in run_tool(*flags).stdout
+    log = run_tool(*flags, "--shapes=x:5x4,ids:5").stdout
+    assert "for x with dimensions 5x4" in log
+    assert "min 1x4, opt 2x4, max 8x4" in log
+
+
+def test_awkward_names(build, tmp_path):
+    names = ["in:0", "a,b", "past.0", "past.1", "bare:name", "scale"]
+    nodes = [onnx.helper.make_node("Relu", [name], [f"{name}_out"]) for name in names]
+    inputs = {name: ("float32", [] if name == "scale" else [None]) for name in names}
+    path = tmp_path / "names.onnx"
+    onnx.save(model_from_nodes(nodes, inputs, [node.output[0] for node in nodes]), path)
+    flags = ["--shapes='in:0':2, 'a,b':3,past.*:4,past.1:5", "--shapes=bare:name:6,scale:scalar\r"]
+    shapes = [info.shape for info in build(*flags, model=path)[1].inputs]
+    assert shapes == [(2,), (3,), (4,), (5,), (6,), ()]
+
+
+def test_io_formats(build):
+    flags = ["--inputIOFormats=fp16:chw", "--outputIOFormats=bf16:hwc+chw,fp32:chw"]
+    engine = build(*flags)[1]
+    assert [info.type for info in engine.inputs + engine.outputs] == ["f16", "i64", "bf16", "f32"]
+    assert build("--inputIOFormats=fp32:chw,int32:chw")[1].inputs[1].type == "i32"
+    assert build("--inputIOFormats=chw")[1].inputs[0].type == "f32"
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--workspace=1536",
+        "--memPoolSize=workspace:1536",
+        "--memPoolSize=workspace:1.5G",
+        "--memPoolSize=workspace:1536MiB",
+        "--memPoolSize=workspace:1572864k",
+        "--memPoolSize=workspace:1610612736B",
+    ],
+)
+def test_spellings_of_a_size(build, flag, tmp_path):
+    build(flag)
+    one_value = (1).to_bytes(8, "little") + (1536 << 20).to_bytes(8, "little")
+    assert b"workspace" + one_value in (tmp_path / "built.engine").read_bytes()
