@@ -8,6 +8,7 @@
 #include "engine/simulated_gpu.h"
 #include "onnx/import.h"
 #include "passes/fuse.h"
+#include "passes/fuse_launches.h"
 #include "passes/passes.h"
 #include "passes/usual_sizes.h"
 #include "support/debug.h"
@@ -72,6 +73,7 @@ void compile(Engine::Impl& engine, const onnx::ExternalData& missing, TuningRequ
     place_on_host(engine.module);
   }
   Program program = fuse(engine.module, std::bind_front(&Backend::accepts, &backend));
+  if (host && !debug::skips_pass("fuse_launches")) fuse_launches(program);
   if (debug::dumping()) debug::dump("fused.txt", program.str());
   request.options = tactic_options(source.options);
   engine.plan = make_plan(std::move(program), engine.backend, request, std::move(host));

@@ -1,0 +1,123 @@
+#include "passes/fuse_launches.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace burnish {
+namespace {
+
+constexpr size_t kMostOperands = 40;
+constexpr size_t kMostNodes = 160;
+
+// The host has the even turns, and the device the odd ones.
+std::vector<ComputeStep> in_turns(std::vector<ComputeStep> steps) {
+  std::map<int, int> written_in;
+  std::vector<std::vector<ComputeStep>> turns;
+  for (ComputeStep& step : steps) {
+    int turn = 0;
+    for (const int buffer : step.buffers) turn = std::max(turn, written_in[buffer]);
+    if ((turn % 2 == 0) != step.on_host) ++turn;
+    for (size_t i = 0; i < step.buffers.size(); ++i) {
+      if (step.region.operands[i].written) written_in[step.buffers[i]] = turn;
+    }
+    turns.resize(std::max<size_t>(turns.size(), turn + 1));
+    turns[turn].push_back(std::move(step));
+  }
+  steps.clear();
+  for (std::vector<ComputeStep>& turn : turns) std::ranges::move(turn, std::back_inserter(steps));
+  return steps;
+}
+
+bool is_pointwise(const ComputeStep& step) {
+  return !step.on_host && !step.region.anchor && step.region.reduced.empty() &&
+         std::ranges::count(step.region.nodes, Node::Kind::reduce, &Node::kind) == 0;
+}
+
+bool depends_on(const ComputeStep& step, const ComputeStep& earlier) {
+  for (size_t i = 0; i < earlier.buffers.size(); ++i) {
+    const bool shared = std::ranges::count(step.buffers, earlier.buffers[i]) > 0;
+    if (shared && earlier.region.operands[i].written) return true;
+  }
+  return false;
+}
+
+// A transposing copy wants a kernel of its own kind.
+bool reads_in_order(const Region& region) {
+  const int innermost = static_cast<int>(region.outer.size()) - 1;
+  return std::ranges::all_of(region.nodes, [&](const Node& node) {
+    if (node.kind != Node::Kind::load || innermost < 0) return true;
+    const auto stride = node.expression.stride_of(AtomKind::index, innermost);
+    return stride && (*stride == 0 || *stride == 1);
+  });
+}
+
+bool may_share_a_kernel(const ComputeStep& a, const ComputeStep& b) {
+  return a.region.outer == b.region.outer && a.usual_sizes_hold == b.usual_sizes_hold &&
+         a.buffers.size() + b.buffers.size() <= kMostOperands &&
+         a.region.nodes.size() + b.region.nodes.size() <= kMostNodes && reads_in_order(a.region) &&
+         reads_in_order(b.region);
+}
+
+void absorb(ComputeStep& step, ComputeStep other) {
+  Region merged{.operands = step.region.operands, .outer = step.region.outer};
+  std::vector<int> operand_of;
+  for (size_t i = 0; i < other.buffers.size(); ++i) {
+    const auto found = std::ranges::find(step.buffers, other.buffers[i]);
+    operand_of.push_back(static_cast<int>(found - step.buffers.begin()));
+    if (found != step.buffers.end()) continue;
+    step.buffers.push_back(other.buffers[i]);
+    merged.operands.push_back(other.region.operands[i]);
+  }
+  for (Node& node : other.region.nodes) {
+    if (node.kind == Node::Kind::load) node.operand = operand_of[node.operand];
+  }
+  for (Store& store : other.region.stores) store.operand = operand_of[store.operand];
+  RegionBuilder builder(merged);
+  builder.inline_program(step.region, merged.index_variables());
+  builder.inline_program(other.region, merged.index_variables());
+  step.region = std::move(merged);
+  for (const Origin& origin : other.origins) {
+    if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
+  }
+}
+
+// A step moves up only past other elementwise steps, so that its result is not kept much longer.
+void add_merging(std::vector<ComputeStep>& steps, ComputeStep step) {
+  for (size_t i = steps.size(); is_pointwise(step) && i-- > 0;) {
+    if (!is_pointwise(steps[i]) || depends_on(step, steps[i])) break;
+    if (may_share_a_kernel(steps[i], step)) return absorb(steps[i], std::move(step));
+  }
+  steps.push_back(std::move(step));
+}
+
+}  // namespace
+
+void fuse_launches(Program& program) {
+  std::vector<Step> result;
+  std::vector<int> new_position(program.steps.size() + 1);
+  std::vector<ComputeStep> run;
+  const auto end_run = [&] {
+    std::vector<ComputeStep> merged;
+    for (ComputeStep& step : in_turns(std::exchange(run, {}))) add_merging(merged, std::move(step));
+    std::ranges::move(merged, std::back_inserter(result));
+  };
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    if (auto* compute = std::get_if<ComputeStep>(&program.steps[i])) {
+      run.push_back(std::move(*compute));
+      continue;
+    }
+    end_run();
+    result.push_back(std::move(program.steps[i]));
+    new_position[i + 1] = static_cast<int>(result.size());
+  }
+  end_run();
+  for (Step& step : result) {
+    auto* branch = std::get_if<BranchStep>(&step);
+    if (branch == nullptr) continue;
+    for (Edge& edge : branch->edges) edge.target = new_position[edge.target];
+  }
+  program.steps = std::move(result);
+}
+
+}  // namespace burnish
