@@ -65,8 +65,8 @@ class Lane {
         download_(backend_.make_stream()),
         outputs_(engine.outputs().size()),
         context_(engine.create_context()) {
-    const size_t depth =
-        backend_.uses_host_memory() || options.idle_ms > 0 ? 1 : kInferencesInFlight;
+    const bool overlaps = options.overlap && options.idle_ms == 0 && !backend_.uses_host_memory();
+    const size_t depth = overlaps ? kInferencesInFlight : 1;
     for (size_t i = 0; i < depth; ++i) ring_.emplace_back(backend_);
     context_.use_cuda_graphs(options.cuda_graphs);
     for (size_t i = 0; i < inputs.size(); ++i) bind(engine.inputs()[i].name, inputs[i]);

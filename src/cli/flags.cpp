@@ -48,6 +48,12 @@ void permit_int8(Options& options, Value /*value*/) {
       "int8 is used only where the model has QuantizeLinear and DequantizeLinear nodes");
 }
 
+void require_first_profile(Options& /*options*/, Value value) {
+  if (value != "0") {
+    throw Error("an engine has only one profile", "give one range that covers all your shapes");
+  }
+}
+
 void keep_default(Options& /*options*/, Value /*value*/) {}
 
 constexpr auto kModelFlags = std::to_array<Flag>({
@@ -96,6 +102,7 @@ constexpr auto kBuildFlags = std::to_array<Flag>({
      }},
     {"timingCacheFile", "FILE", "Reuse the tactic choices in this file, and add to it",
      [](Options& o, Value v) { o.build.timing_cache = v; }},
+    {"profile", "0", "Accepted: an engine has one range of shapes", require_first_profile},
     {"sparsity", "enable|disable", "Accepted: all kernels are dense", set_sparsity},
 });
 
@@ -104,6 +111,9 @@ constexpr auto kRunFlags = std::to_array<Flag>({
      [](Options& o, Value) { o.skip_inference = true; }},
     {"buildOnly", "", "The same as --skipInference",
      [](Options& o, Value) { o.skip_inference = true; }},
+    {"timeDeserialize", "", "The same, since loading is always timed",
+     [](Options& o, Value) { o.skip_inference = true; }},
+    {"useProfile", "0", "Accepted: an engine has one range of shapes", require_first_profile},
     {"shapes", "NAME:1x3,...", "The shapes to run, and to build for if no range is given",
      [](Options& o, Value v) { add_entries(o.run_shapes, parse_shapes(v)); }},
     {"loadInputs", "NAME:FILE,...", "Read inputs from raw files (default: random values)",
@@ -126,6 +136,8 @@ constexpr auto kRunFlags = std::to_array<Flag>({
      [](Options& o, Value) { o.timing.data_transfers = false; }},
     {"includeDataTransfers", "", "Copy them for each inference (the default)",
      [](Options& o, Value) { o.timing.data_transfers = true; }},
+    {"exposeDMA", "", "Finish each inference and its copies before starting the next",
+     [](Options& o, Value) { o.timing.overlap = false; }},
     {"useCudaGraph", "", "Replay CUDA graphs (the default)",
      [](Options& o, Value) { o.timing.cuda_graphs = true; }},
     {"noCudaGraph", "", "Launch each kernel directly",
@@ -145,7 +157,8 @@ constexpr auto kReportFlags = std::to_array<Flag>({
      [](Options& o, Value) { o.report.dump_profile = true; }},
     {"dumpLayerInfo", "", "Print the layers",
      [](Options& o, Value) { o.report.dump_layers = true; }},
-    {"profilingVerbosity", "LEVEL", "With detailed, layer information names each tactic",
+    {"dumpOptimizationProfile", "", "Print each input's range of shapes (always so)", keep_default},
+    {"profilingVerbosity", "LEVEL", "With detailed, layer information has tensors and tactics",
      set_verbosity},
     {"exportTimes", "FILE", "Write each inference's times as JSON",
      [](Options& o, Value v) { o.report.times_file = v; }},
@@ -192,7 +205,6 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
     {refused, "fp8 int4", "low precisions come only from the model's own Q/DQ nodes"},
     {refused, "precisionConstraints layerPrecisions layerOutputTypes",
      "precision cannot be set by layer"},
-    {refused, "profile useProfile", "an engine has one range of shapes"},
     {refused, "staticPlugins plugins dynamicPlugins setPluginsToSerialize",
      "plugin libraries cannot be loaded"},
     {refused, "useDLACore buildDLAStandalone layerDeviceTypes", "there is no DLA back end"},
@@ -204,8 +216,8 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
      "weightStreamingBudget",
      "weights cannot be replaced, stripped or streamed"},
     {refused,
-     "runtimePlatform tuneBuildRoutes setBuildRoute tuning* sleepTime exposeDMA "
-     "dumpOptimizationProfile timeDeserialize getPlanVersionOnly markDebug "
+     "runtimePlatform tuneBuildRoutes setBuildRoute tuning* sleepTime "
+     "getPlanVersionOnly markDebug "
      "saveDebugTensors loadRefOutputs refPair atol rtol accuracyAlgorithm accuracyThreshold",
      "burnish has nothing that does its work"},
 });

@@ -21,6 +21,8 @@ struct TimingOptions {
   int64_t streams = 1;
   bool threads = false;
   bool data_transfers = true;
+  /// Whether an inference may be queued before the last has finished.
+  bool overlap = true;
   bool cuda_graphs = true;
 };
 

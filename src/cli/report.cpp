@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cli/console.h"
+#include "engine/front_end.h"
 
 namespace burnish::cli {
 namespace {
@@ -146,8 +147,17 @@ void print_profile(const Profile& profile) {
 
 void print_layers(const Engine& engine, bool detailed) {
   say("Layer Information:\nLayers:");
-  for (const LayerInfo& layer : engine.layers()) {
-    say("{}", detailed ? text("Name: {}, TacticName: {}", layer.name, layer.tactic) : layer.name);
+  const auto show = [](const LayerTensor& tensor) {
+    return text("{}: {} {}", tensor.name, name_of(tensor.type), format_dims(tensor.shape));
+  };
+  for (const LayerDetails& layer : layer_details(engine)) {
+    if (detailed) {
+      say("Name: {}, LayerType: {}, Inputs: [{}], Outputs: [{}], TacticName: {}", layer.info.name,
+          layer.kind, join(layer.inputs, ", ", show), join(layer.outputs, ", ", show),
+          layer.info.tactic);
+    } else {
+      say("{}", layer.info.name);
+    }
   }
   say("Bindings:");
   for (const TensorInfo& input : engine.inputs()) say("{}", input.name);

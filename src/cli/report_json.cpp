@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/report.h"
+#include "engine/front_end.h"
 #include "support/format.h"
 
 namespace burnish::cli {
@@ -21,6 +22,41 @@ Json element(const Tensor& tensor, int64_t index) {
   if (is_float(tensor.type())) return tensor.number(index);
   if (tensor.type() == DataType::u64) return static_cast<uint64_t>(tensor.get(index).i);
   return tensor.get(index).i;
+}
+
+// TensorRT's names, which trt-engine-explorer knows.
+std::string_view format_name(DataType type) {
+  switch (type) {
+    case DataType::f32: return "Float";
+    case DataType::f16: return "Half";
+    case DataType::bf16: return "BFloat16";
+    case DataType::f8e4m3: return "FP8";
+    case DataType::i8: return "Int8";
+    case DataType::u8: return "UInt8";
+    case DataType::i32: return "Int32";
+    case DataType::i64: return "Int64";
+    case DataType::boolean: return "Bool";
+    default: return name_of(type);
+  }
+}
+
+Json describe(const std::vector<LayerTensor>& tensors) {
+  Json described = Json::array();
+  for (const LayerTensor& tensor : tensors) {
+    described.push_back({{"Name", tensor.name},
+                         {"Location", "Device"},
+                         {"Dimensions", tensor.shape},
+                         {"Format/Datatype", format_name(tensor.type)}});
+  }
+  return described;
+}
+
+Json describe(const LayerDetails& layer) {
+  return {{"Name", layer.info.name},
+          {"LayerType", layer.kind},
+          {"Inputs", describe(layer.inputs)},
+          {"Outputs", describe(layer.outputs)},
+          {"TacticName", layer.info.tactic}};
 }
 
 }  // namespace
@@ -75,9 +111,8 @@ std::string profile_json(const Profile& profile) {
 
 std::string layers_json(const Engine& engine, bool detailed) {
   Json layers = Json::array();
-  for (const LayerInfo& layer : engine.layers()) {
-    layers.push_back(detailed ? Json{{"Name", layer.name}, {"TacticName", layer.tactic}}
-                              : Json(layer.name));
+  for (const LayerDetails& layer : layer_details(engine)) {
+    layers.push_back(detailed ? describe(layer) : Json(layer.info.name));
   }
   Json bindings = Json::array();
   for (const TensorInfo& input : engine.inputs()) bindings.push_back(input.name);

@@ -112,6 +112,16 @@ struct Context::Impl {
     return staged;
   }
 
+  // A caller may feed an output straight back as an input, while later layers still read that.
+  bool overlaps_an_input(const void* data, size_t bytes) const {
+    const auto start = reinterpret_cast<uintptr_t>(data);
+    return std::ranges::any_of(inputs, [&](const InputBinding& input) {
+      const auto other = reinterpret_cast<uintptr_t>(input.tensor->data);
+      return other < start + bytes &&
+             start < other + count_of(input.tensor->shape) * size_of(input.tensor->type);
+    });
+  }
+
   void* place_output(size_t position, size_t bytes) {
     OutputBinding& output = outputs[position];
     const TensorInfo& info = engine->outputs[position];
@@ -121,9 +131,10 @@ struct Context::Impl {
                   "give a larger buffer, or none");
     }
     output.bytes = bytes;
-    return output.computed_at = usable_in_place(output.data, output.location, info.type)
-                                    ? output.data
-                                    : output.staging.reserve(bytes, backend, *stream);
+    const bool in_place = usable_in_place(output.data, output.location, info.type) &&
+                          !overlaps_an_input(output.data, bytes);
+    return output.computed_at =
+               in_place ? output.data : output.staging.reserve(bytes, backend, *stream);
   }
 
   void interpret() {

@@ -7,6 +7,8 @@
 namespace burnish {
 
 struct Engine::Impl {
+  static const Impl& of(const Engine& engine) { return *engine.impl_; }
+
   EngineFile file;
   Device device;
   std::shared_ptr<Backend> backend;

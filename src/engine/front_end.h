@@ -11,4 +11,23 @@ std::shared_ptr<Backend> open_device(Device& device, const TacticOptions& option
 /// Throws the Error that Context::set_input would, if `shape` lies outside the input's profile.
 void check_shape(const TensorInfo& input, const Dims& shape);
 
+struct LayerTensor {
+  std::string name;
+  DataType type = DataType::f32;
+  /// At the engine's usual sizes.
+  Dims shape;
+};
+
+struct LayerDetails {
+  LayerInfo info;
+  /// Its main work: "matmul", "reduce", "elementwise".
+  std::string kind;
+  /// Without the weights.
+  std::vector<LayerTensor> inputs;
+  std::vector<LayerTensor> outputs;
+};
+
+/// In the order of Engine::layers.
+std::vector<LayerDetails> layer_details(const Engine& engine);
+
 }  // namespace burnish

@@ -50,6 +50,15 @@ TEST_F(Api, BindingsLastAndAreReadOnEachRun) {
   EXPECT_EQ(context.output("rows").data, rows.data());
 }
 
+TEST_F(Api, AnOutputMayShareMemoryWithAnInput) {
+  x = {0, 0, 0, 8, 0, 0, 0, 16};
+  context.set_output("rows", x.data(), sizeof x);
+  context.enqueue();
+  context.read_output("y", rows.data());
+  EXPECT_EQ(rows, (Rows{17, 19, 21, 13, 16, 19}));
+  EXPECT_EQ(x, (std::array<float, 8>{12, 13, 14, 3, 4, 5, 0, 16}));
+}
+
 TEST_F(Api, RefusesAShortBufferWithoutWritingToIt) {
   context.set_output("rows", rows.data(), sizeof rows - 1);
   EXPECT_THROW(context.enqueue(), Error);

@@ -59,7 +59,9 @@ def test_log_has_trtexec_layout(flags):
     ]
 
 
-@pytest.mark.parametrize("mode", ["--useCudaGraph", "--noCudaGraph", "--noDataTransfers"])
+@pytest.mark.parametrize(
+    "mode", ["--useCudaGraph", "--noCudaGraph", "--noDataTransfers", "--exposeDMA"]
+)
 def test_summary_agrees_with_the_exported_times(flags, device, mode, tmp_path):
     path = tmp_path / "times.json"
     extra = [mode, "--iterations=20", "--percentile=90,100", f"--exportTimes={path}"]
@@ -155,6 +157,32 @@ def test_profile_and_layer_info_join_by_position(flags, tmp_path):
     assert "=== Performance summary ===" in log
     assert "=== Profile (4 iterations ) ===" in log
     assert re.search(r"100\.0 +Total\n", log)
+
+
+def test_detailed_layers_form_a_graph(lookup_path, planned_device, tmp_path):
+    flags = [f"--onnx={lookup_path}", f"--device={planned_device}", "--shapes=x:2x4", "--buildOnly"]
+    reports = ["--profilingVerbosity=detailed", "--exportLayerInfo=l.json", "--dumpLayerInfo"]
+    assert "LayerType: matmul" in run_tool(*flags, *reports, cwd=tmp_path).stdout
+    made = {"x": ([2, 4], "Float"), "ids": ([2], "Int64")}
+    for layer in json.loads((tmp_path / "l.json").read_text())["Layers"]:
+        assert layer["TacticName"]
+        for tensor in layer["Inputs"]:
+            assert made[tensor["Name"]] == (tensor["Dimensions"], tensor["Format/Datatype"])
+        for tensor in layer["Outputs"]:
+            made[tensor["Name"]] = (tensor["Dimensions"], tensor["Format/Datatype"])
+    assert made["y"] == made["rows"] == ([2, 3], "Float")
+
+
+def test_copies_on_a_simulated_gpu(lookup_path, tmp_path):
+    feed = lookup_model.inputs(3)
+    flags = [f"--onnx={lookup_path}", "--device=cpu", "--shapes=x:3x4", "--infStreams=2", *BRIEFLY]
+    reports = [write_inputs(feed, tmp_path), "--exportTimes=times.json", "--dumpRawBindingsToFile"]
+    run_tool(*flags, *reports, cwd=tmp_path, env=os.environ | {"BURNISH_SIMULATE_GPU": "1"})
+    times = json.loads((tmp_path / "times.json").read_text())
+    assert len(times) == 20
+    assert sum(one["h2dMs"] for one in times) > 0
+    want = lookup_model.expected(feed)["y"].tobytes()
+    assert (tmp_path / "y.output.3.3.fp32.raw").read_bytes() == want
 
 
 def test_any_name_stays_text_in_json(tmp_path):

@@ -88,6 +88,7 @@ def test_unknown_flag_is_named_with_the_nearest_and_the_tool(wrong, nearest):
         (["--inputIOFormats=half:chw"], "'half' is not a type"),
         (["--onnx=m.onnx", "--stronglyTyped", "--fp16"], "leave one of them out"),
         (["--useDLACore=0"], "--useDLACore is not supported: there is no DLA"),
+        (["--useProfile=1"], "only one profile"),
         (["--sparsity=force"], "never alters weights"),
         (["--tuningSearch=fast"], "--tuningSearch is not supported"),
         (["--"], "unknown flag"),
