@@ -42,7 +42,9 @@ def fingerprint(source: Path, command: str, version: bytes) -> str:
     words = shlex.split(command)
     folders = [Path(word[2:]) for word in words if word.startswith("-I")]
     digest = hashlib.sha256(version + (ROOT / ".clang-tidy").read_bytes())
-    digest.update(" ".join(word for word in words if word.startswith(("-D", "-std"))).encode())
+    # No source tests NDEBUG, so leaving it out lets the presets share their clean runs.
+    settings = [word for word in words if word.startswith(("-D", "-std")) and word != "-DNDEBUG"]
+    digest.update(" ".join(settings).encode())
     for file in own_files(source, folders):
         digest.update(file.read_bytes())
     return digest.hexdigest()
