@@ -1,7 +1,9 @@
 #include "cpu/backend.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <limits>
 
 #include "cpu/tactics.h"
 #include "cpu/threads.h"
@@ -34,9 +36,18 @@ class HostStream : public Stream {
   void fill(void* to, uint8_t byte, size_t bytes) override { std::memset(to, byte, bytes); }
   void synchronize() override {}
   double measure(const std::function<void()>& launches) override {
-    const Clock::time_point start = Clock::now();
-    launches();
-    return Milliseconds(Clock::now() - start).count();
+    constexpr int kMostRuns = 9;
+    constexpr double kBudget = 20;
+    double best = std::numeric_limits<double>::infinity();
+    double spent = 0;
+    for (int run = 0; run < 2 || (run < kMostRuns && spent < kBudget); ++run) {
+      const Clock::time_point start = Clock::now();
+      launches();
+      const double time = Milliseconds(Clock::now() - start).count();
+      best = std::min(best, time);
+      spent += time;
+    }
+    return best;
   }
 };
 

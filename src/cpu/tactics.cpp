@@ -2,6 +2,7 @@
 
 #include "cpu/matrix/kernel.h"
 #include "cpu/matrix/problem.h"
+#include "cpu/onednn/tactic.h"
 #include "cpu/ordered.h"
 #include "cpu/tile/kernel.h"
 
@@ -43,6 +44,7 @@ class GenericTactic : public Tactic {
 std::vector<std::unique_ptr<Tactic>> make_tactics(const TacticOptions& options,
                                                   InstructionSet set) {
   std::vector<std::unique_ptr<Tactic>> tactics;
+  tactics.push_back(make_onednn_tactic(options, set));
   tactics.push_back(std::make_unique<GenericTactic>(options, set));
   return tactics;
 }

@@ -21,7 +21,7 @@ std::atomic<bool> forked = false;
 int thread_count() {
   [[maybe_unused]] static const int kWatching = pthread_atfork(nullptr, nullptr, [] {
     forked = true;
-    omp_set_num_threads(1);
+    omp_set_max_active_levels(0);
   });
   return forked || omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
 }

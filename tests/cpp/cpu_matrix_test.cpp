@@ -76,8 +76,8 @@ class RandomProduct {
       const int64_t window = dice_.pick<int64_t>({1, 2, 3, 3});
       conv.strides.push_back(dice_.pick<int64_t>({1, 1, 2}));
       conv.dilations.push_back(dice_.pick<int64_t>({1, 1, 1, 2}));
-      conv.pad_before.emplace_back(dice_.between(0, 2));
-      conv.pad_after.emplace_back(dice_.between(0, 2));
+      conv.pad_before.emplace_back(dice_.between(0, dice_.one_in(4) ? 3 : window - 1));
+      conv.pad_after.emplace_back(dice_.between(0, dice_.one_in(4) ? 3 : window - 1));
       const int64_t reach = ((window - 1) * conv.dilations.back()) + 1;
       x.push_back(maybe_symbolic(reach + dice_.between(0, 4)));
       filter.emplace_back(window);
@@ -125,7 +125,7 @@ class RandomProduct {
 void expect_all_tactics(const Region& region, Dice& dice, const Comparison& how) {
   const InstructionSet set =
       dice.one_in(2) ? host_instruction_set() : dice.pick(instruction_sets());
-  for (const auto& tactic : make_tactics({.tf32 = false}, set)) {
+  for (const auto& tactic : make_tactics({.tf32 = false, .optimization_level = 5}, set)) {
     SCOPED_TRACE(tactic->name());
     for (const Config& config : tactic->offer(region).configs) {
       const auto kernel = tactic->make(region, config);
@@ -163,8 +163,9 @@ Region three_by_three(const Shape& x, int64_t outputs, int64_t pad) {
 TEST(CpuMatrix, WinogradIsNearlyExact) {
   Dice dice(1);
   for (const InstructionSet set : instruction_sets()) {
-    for (const Region& region : {three_by_three({3, 22, 41, 35}, 33, 1), three_by_three({1, 17, 18, 130}, 70, 0),
-                                 three_by_three({2, 14, 14, 64}, 32, 2)}) {
+    for (const Region& region :
+         {three_by_three({3, 22, 41, 35}, 33, 1), three_by_three({1, 17, 18, 130}, 70, 0),
+          three_by_three({2, 14, 14, 64}, 32, 2)}) {
       const Problem problem = at_usual_sizes(describe_problem(region));
       ASSERT_TRUE(winograd_pays(problem, product_routines(set, DataType::f32))) << region.str();
       // The sums are about 10 in size.

@@ -1,11 +1,14 @@
 """What is particular to the CPU back end: its vector maths, Winograd's method and its threads."""
 
+import logging
 import multiprocessing
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import model_from_text, run_onnxruntime
+from onnx import helper
+from support import model_from_nodes, model_from_text, run_onnxruntime
 
 import burnish
 
@@ -71,3 +74,30 @@ def test_a_forked_child_can_run_its_parents_engine(conv, rng):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_grouped_convolutions_are_timed_against_onednn(rng, caplog):
+    model = model_from_text(
+        """
+        grouped (float[n, 64, 30, 30] x) => (float[n, 64, 30, 30] y) {
+            sums = Conv <group = 16, pads = [1, 1, 1, 1]> (x, filter)
+            y = Relu (sums)
+        }
+        """,
+        {"filter": rng.standard_normal((64, 4, 3, 3), np.float32)},
+    )
+    shapes = {"x": [(batch, 64, 30, 30) for batch in (1, 2, 4)]}
+    with caplog.at_level(logging.DEBUG, "burnish"):
+        engine = burnish.build(model, device="cpu", shapes=shapes)
+    assert re.search(r"us +onednn|onednn declines .*(libdnnl|headers)", caplog.text)
+    feed = {"x": rng.standard_normal((3, 64, 30, 30), np.float32)}
+    assert relative_error(engine.run(feed)["y"], run_onnxruntime(model, feed)["y"]) < 1e-6
+
+
+@pytest.mark.parametrize("type_", [np.float16, np.float64, np.int32, np.int64])
+def test_products_of_other_types_are_exact_for_small_integers(rng, type_):
+    a, b = (rng.integers(-3, 4, shape) for shape in [(2, 37, 50), (50, 70)])
+    node = helper.make_node("MatMul", ["a", "b"], ["y"])
+    model = model_from_nodes([node], {"a": a.astype(type_)}, ["y"], {"b": b.astype(type_)})
+    y = burnish.build(model, device="cpu").run({"a": a.astype(type_)})["y"]
+    np.testing.assert_array_equal(y, (a @ b).astype(type_), strict=True)
