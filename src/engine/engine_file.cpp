@@ -139,7 +139,7 @@ void write_engine_file(const std::string& path, const EngineFile& engine) {
     table.string(section.kind);
     table.string(section.name);
     table.integer(std::ssize(section.contents));
-    table.integer(static_cast<int64_t>(checksum(section.contents)));
+    table.integer(static_cast<int64_t>(checksum_and_release(section.contents)));
   }
   RecordWriter header;
   header.integer(kFormatVersion);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "plan/plan.h"
+#include "support/file.h"
 
 namespace burnish {
 namespace {
@@ -60,6 +61,7 @@ class WeightLoader {
     if (--claims_[buffer] > 0) return;
     stream_->synchronize();
     plan_.constants[buffer].reset();
+    if (backend_.uses_host_memory()) release_pages(buffers_[buffer].weight.bytes().view());
   }
 
   std::vector<void*> constants_of(const ComputeStep& step) {
@@ -82,6 +84,7 @@ class WeightLoader {
     if (backend_.uses_host_memory()) {
       const auto aligned = std::make_shared<const Tensor>(weight.aligned());
       plan_.constants[buffer] = {aligned, aligned->data()};
+      if (aligned->data() != weight.data()) release_pages(weight.bytes().view());
       return;
     }
     if (buffers_[buffer].on_host) {

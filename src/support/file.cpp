@@ -4,7 +4,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
@@ -18,6 +21,9 @@
 
 namespace burnish {
 namespace {
+
+// How much of a mapped file is resident at once while it is being copied.
+constexpr size_t kPortion = size_t{16} << 20U;
 
 class Descriptor {
  public:
@@ -126,9 +132,11 @@ bool write_parts(int descriptor, std::span<const std::string_view> parts) {
   if (descriptor < 0) return false;
   for (std::string_view part : parts) {
     while (!part.empty()) {
-      const ssize_t written = write(descriptor, part.data(), part.size());
+      const ssize_t written = write(descriptor, part.data(), std::min(part.size(), kPortion));
       if (written < 0 && errno != EINTR) return false;
-      if (written > 0) part.remove_prefix(written);
+      if (written <= 0) continue;
+      release_pages(part.substr(0, written));
+      part.remove_prefix(written);
     }
   }
   return true;
@@ -156,6 +164,26 @@ Bytes map_file(const std::string& path, std::string_view role) {
       size > kLargestFileToRead ? map_whole({path, file, status}) : read_whole(file->get(), size);
   if (!bytes) throw failure(system_message());
   return *bytes;
+}
+
+void release_pages(std::string_view bytes) {
+  const std::lock_guard lock(mappings().mutex);
+  for (const auto& [address, mapping] : mappings().by_address) {
+    if (bytes.data() < address || bytes.data() >= address + mapping.status.st_size) continue;
+    const size_t lead = (bytes.data() - address) % sysconf(_SC_PAGESIZE);
+    madvise(const_cast<char*>(bytes.data() - lead), lead + bytes.size(), MADV_DONTNEED);
+  }
+}
+
+uint64_t checksum_and_release(std::string_view bytes) {
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  for (size_t start = 0; start < bytes.size(); start += kPortion) {
+    const std::string_view portion = bytes.substr(start, kPortion);
+    XXH3_64bits_update(&state, portion.data(), portion.size());
+    release_pages(portion);
+  }
+  return XXH3_64bits_digest(&state);
 }
 
 void check_unchanged(std::string_view bytes) {

@@ -13,6 +13,10 @@ namespace burnish {
 Bytes map_file(const std::string& path, std::string_view role);
 /// Throws an Error if `bytes` lie in a mapped file that has been written to since it was mapped.
 void check_unchanged(std::string_view bytes);
+/// If `bytes` lie in a mapped file, they stop taking up the process's memory until next read.
+void release_pages(std::string_view bytes);
+/// The same value as `checksum`, releasing pages as it goes.
+uint64_t checksum_and_release(std::string_view bytes);
 
 /// Writes `parts` end to end. Readers see the old file or the new one, even after a crash.
 /// Missing folders are created.
