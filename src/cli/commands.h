@@ -11,4 +11,6 @@ namespace burnish::cli {
 /// What the tool does when no command is named: trtexec's work.
 int build_and_run(const Options& options);
 
+int list_operators(std::span<const std::string> arguments);
+
 }  // namespace burnish::cli

@@ -23,6 +23,7 @@ int print_help(Arguments arguments);
 const std::vector<Command>& commands() {
   static const std::vector<Command> all{
       {"help", "Print this text", print_help},
+      {"ops", "List the supported ONNX operators", list_operators},
   };
   return all;
 }

@@ -1,5 +1,7 @@
 // Binding the caller's tensors to a run.
 #include <algorithm>
+#include <numeric>
+#include <random>
 
 #include "engine/engine_impl.h"
 #include "engine/output_memory.h"
@@ -71,7 +73,8 @@ void check_shape(const TensorInfo& input, const Dims& shape) {
 
 struct Context::Impl {
   explicit Impl(std::shared_ptr<const Engine::Impl> shared)
-      : engine(std::move(shared)),
+      : built(std::move(shared)),
+        engine(built),
         backend(*engine->backend),
         stream(backend.make_stream()),
         own_stream(stream->handle()),
@@ -151,10 +154,34 @@ struct Context::Impl {
     }
   }
 
+  Dims read_integers(size_t position) {
+    const TensorView& view = inputs[position].tensor.value();
+    Tensor tensor(view.type, view.shape);
+    stream->copy(tensor.mutable_data(), view.data, tensor.byte_count());
+    stream->synchronize();
+    return tensor.integers();
+  }
+
+  // Every variant numbers the symbols of the inputs alike.
+  void select_variant() {
+    auto variant =
+        built->variants->select(*built, symbols, std::bind_front(&Impl::read_integers, this));
+    if (variant == engine) return;
+    synchronize();
+    executor.reset();
+    engine = built;
+    if (variant->plan) executor.emplace(*variant->plan, *stream);
+    symbols.resize(std::max<size_t>(symbols.size(), variant->module.symbol_count));
+    engine = std::move(variant);
+  }
+
   void run(std::vector<double>* milliseconds) {
     const InterruptScope interruptible(interrupt_check);
     has_outputs = false;
     bind_symbols();
+    if (built->variants) select_variant();
+    if (engine->module.is_random) symbols[engine->module.run_number.as_atom()->id] = run_number++;
+    if (executor) executor->use_graphs = use_graphs;
     addresses.clear();
     for (InputBinding& input : inputs) {
       if (input.tensor) addresses.push_back(stage_input(input, *input.tensor));
@@ -188,6 +215,8 @@ struct Context::Impl {
     return position;
   }
 
+  std::shared_ptr<const Engine::Impl> built;
+  /// The same, or the variant that the last run chose.
   std::shared_ptr<const Engine::Impl> engine;
   Backend& backend;
   std::unique_ptr<Stream> stream;
@@ -200,6 +229,8 @@ struct Context::Impl {
   std::vector<int64_t> symbols;
   std::vector<int64_t> run_symbols;
   bool has_outputs = false;
+  bool use_graphs = true;
+  int64_t run_number = int64_t{std::random_device{}() >> 2U} << 32U;
 };
 
 Context Engine::create_context() const { return Context(std::make_unique<Context::Impl>(impl_)); }
@@ -219,6 +250,7 @@ void Context::set_input(std::string_view name, const TensorView& tensor, Locatio
 std::optional<Dims> Context::output_shape(std::string_view name) {
   const Block& body = impl_->engine->module.body;
   const Shape& shape = body.results[position_of(impl_->engine->outputs, name, "output")].shape();
+  if (impl_->built->variants) return std::nullopt;
   if (auto fixed = static_dims(shape)) return fixed;
   const int bound = impl_->bind_symbols();
   // Sizes mean nothing unless the checks on the inputs hold, and those come first.
@@ -277,12 +309,11 @@ std::vector<double> Context::profile() {
   impl_->stream->redirect(nullptr);
   reporting_exhaustion([&] { impl_->run(&milliseconds); });
   impl_->synchronize();
+  if (impl_->built->variants) return {std::reduce(milliseconds.begin(), milliseconds.end())};
   return milliseconds;
 }
 
-void Context::use_cuda_graphs(bool enabled) {
-  if (impl_->executor) impl_->executor->use_graphs = enabled;
-}
+void Context::use_cuda_graphs(bool enabled) { impl_->use_graphs = enabled; }
 
 void Context::set_interrupt_check(std::function<void()> check) {
   impl_->interrupt_check = std::move(check);

@@ -51,15 +51,15 @@ Bytes read_external(const std::filesystem::path& folder, const std::string& loca
   return map_file((folder / relative).string(), "external data");
 }
 
-/// `missing` supplies the files of external data that the engine's source does not hold yet.
-void compile(Engine::Impl& engine, const onnx::ExternalData& missing, TuningRequest request) {
-  EngineSource& source = engine.file.source;
-  const auto external = [&](const std::string& location) {
-    if (!source.external.contains(location)) source.external.emplace(location, missing(location));
-    return source.external[location];
-  };
+Bytes no_external_data(const std::string& location) {
+  throw Error(text("its external data, '{}', is not at hand", location),
+              "build from the model's path");
+}
+
+void compile_decided(Engine::Impl& engine, const onnx::ModelSource& model, TuningRequest request) {
+  const EngineSource& source = engine.file.source;
   if (request.progress) request.progress("Importing", 0, 1);
-  engine.module = onnx::import_model({source.model, external}, source.options);
+  engine.module = onnx::import_model(model, source.options);
   optimize(engine.module, pass_options(source.options, engine.device));
   warn_if_usual_shapes_fail(engine.module);
   describe_tensors(engine);
@@ -81,6 +81,49 @@ void compile(Engine::Impl& engine, const onnx::ExternalData& missing, TuningRequ
                                           Bytes(backend.save_binaries())};
 }
 
+/// `missing` supplies the files of external data that the engine's source does not hold yet.
+onnx::ModelSource model_of(EngineSource& source, const onnx::ExternalData& missing) {
+  return {source.model, [&source, missing](const std::string& location) {
+            if (!source.external.contains(location))
+              source.external.emplace(location, missing(location));
+            return source.external[location];
+          }};
+}
+
+Variants::Variant compile_variant(const Engine::Impl& engine, bool may_compile,
+                                  std::span<const onnx::Decision> decisions) {
+  auto variant = std::make_shared<Engine::Impl>();
+  variant->file.source = engine.file.source;
+  variant->device = engine.device;
+  variant->backend = engine.backend;
+  onnx::ModelSource model = model_of(variant->file.source, no_external_data);
+  model.decisions = decisions;
+  compile_decided(*variant, model, {.may_compile = may_compile});
+  for (size_t i = 0; i < engine.outputs.size(); ++i) {
+    const TensorInfo& declared = engine.outputs[i];
+    if (variant->outputs[i].type == declared.type) continue;
+    throw Error(text("output '{}' is declared as {}, but is {}", declared.name,
+                     name_of(declared.type), name_of(variant->outputs[i].type)),
+                "correct the model's declaration");
+  }
+  return variant;
+}
+
+void compile(Engine::Impl& engine, const onnx::ExternalData& missing,
+             const TuningRequest& request) {
+  const onnx::ModelSource model = model_of(engine.file.source, missing);
+  try {
+    compile_decided(engine, model, request);
+  } catch (const onnx::Question& question) {
+    log_at(Severity::info, "the inputs decide, for {}; a plan is built for each value on first use",
+           question.subject);
+    engine.module = onnx::import_interface(model, engine.file.source.options);
+    describe_tensors(engine);
+    engine.variants = std::make_unique<Variants>(
+        std::bind_front(compile_variant, std::cref(engine), request.may_compile));
+  }
+}
+
 std::shared_ptr<Engine::Impl> build_engine(Bytes model, const onnx::ExternalData& external,
                                            const BuildOptions& options) {
   refuse_foreign_model(model.view());
@@ -95,11 +138,6 @@ std::shared_ptr<Engine::Impl> build_engine(Bytes model, const onnx::ExternalData
   reporting_exhaustion([&] { compile(*engine, external, request); });
   if (engine->plan && !cache.empty()) engine->plan->tuning.choices.add_to_file(cache);
   return engine;
-}
-
-Bytes no_external_data(const std::string& location) {
-  throw Error(text("its external data, '{}', is not at hand", location),
-              "build from the model's path");
 }
 
 }  // namespace
@@ -178,7 +216,8 @@ Device Engine::device() const { return impl_->device; }
 size_t Engine::arena_bytes() const { return impl_->plan ? impl_->plan->arena_bytes : 0; }
 
 std::vector<LayerInfo> Engine::layers() const {
-  if (!impl_->plan) return {{"the whole model", "reference"}};
+  if (!impl_->plan)
+    return {{"the whole model", impl_->variants ? "planned on first use" : "reference"}};
   std::vector<LayerInfo> layers;
   for (const ComputeStep* step : impl_->plan->program.layers()) {
     const std::string tactic = impl_->plan->tuning.steps[step->id].choice.str();

@@ -2,6 +2,7 @@
 
 #include "engine/engine_file.h"
 #include "engine/front_end.h"
+#include "engine/variants.h"
 #include "plan/plan.h"
 
 namespace burnish {
@@ -15,6 +16,8 @@ struct Engine::Impl {
   Module module;
   /// None on the reference device, which interprets the module.
   std::optional<Plan> plan;
+  /// If the inputs decide the structure of the model, these run it, and `module` only describes it.
+  std::unique_ptr<Variants> variants;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
 };

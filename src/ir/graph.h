@@ -113,6 +113,10 @@ struct Module {
   Block body;
   std::vector<Input> inputs;  // one for each parameter of the body
   std::vector<std::string> output_names;
+  /// A symbol that is bound only if the module `is_random`. Its low 32 bits count the runs of a
+  /// context, and the rest differ between contexts.
+  Size run_number;
+  bool is_random = false;
   int symbol_count = 0;
   int instruction_count = 0;
 

@@ -39,22 +39,14 @@ Expr scalar_input(Node& node, Builder& b, size_t position, DataType type, double
                                        : literal(b, type, otherwise);
 }
 
-Tensor structural(Builder& b, Value value, std::string_view what) {
-  if (auto tensor = b.known(value)) return *tensor;
-  if (element_count(value.shape()) == 0) return {value.element(), {0}};
-  throw Error(text("{} would be computed from tensor data", what),
-              "export the model with this value as a constant or an input");
+int64_t structural_length(Node& node, Builder& b, Value value, std::string_view what) {
+  return structural(node, b, Shape{element_count(value.shape())},
+                    text("the length of {}", what))[0];
 }
 
-int64_t structural_length(Builder& b, Value value, std::string_view what) {
-  if (const auto count = b.canonical(element_count(value.shape())).constant()) return *count;
-  throw Error(text("the length of {} would be computed from tensor data", what),
-              "export the model with a fixed length for it");
-}
-
-Shape read_list(Builder& b, Value value, Range range) {
-  structural_length(b, value, "a list of sizes");
-  Shape sizes = b.read_sizes(value, range);
+Shape read_list(Node& node, Builder& b, Value value, Range range) {
+  const int64_t length = structural_length(node, b, value, "a list of its sizes");
+  Shape sizes = b.read_sizes(b.reshape(value, {length}), range);
   for (const Size& size : sizes) {
     if (range.min == -kUnbounded) break;
     if (size.is_constant() && size.constant_term() >= range.min) continue;
@@ -65,7 +57,7 @@ Shape read_list(Builder& b, Value value, Range range) {
 }
 
 Size size_input(Node& node, Builder& b, size_t position, Range range) {
-  return read_list(b, scalar_input(node, b, position), range)[0];
+  return read_list(node, b, scalar_input(node, b, position), range)[0];
 }
 
 int64_t take_axis(Node& node, int64_t otherwise, int64_t rank) {
@@ -83,7 +75,7 @@ Axes normalize_axes(Axes axes, int64_t rank) {
 std::optional<Axes> take_axes(Node& node, Builder& b, size_t position, int64_t moved) {
   if (node.opset() < moved) return node.take_optional<Axes>("axes");
   const auto axes = node.optional_input(position);
-  return axes ? std::optional(structural(b, *axes, "its axes").integers()) : std::nullopt;
+  return axes ? std::optional(structural(node, b, *axes, "its axes")) : std::nullopt;
 }
 
 DataType take_type(Node& node, std::string_view name, DataType otherwise) {

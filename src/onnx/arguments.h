@@ -19,12 +19,14 @@ Expr scalar_input(Node& node, Builder& b, size_t position);
 /// The same, as `type`, or `otherwise` where the node has no such input.
 Expr scalar_input(Node& node, Builder& b, size_t position, DataType type, double otherwise);
 
-/// The elements of a value that decides the structure of the graph. `what` is "its axes".
-Tensor structural(Builder& b, Value value, std::string_view what);
-/// The number of elements of a value, where that decides the structure of the graph.
-int64_t structural_length(Builder& b, Value value, std::string_view what);
+/// Integers that decide the structure of the graph. They may come from the model's inputs, but not
+/// from tensor data: see decisions.h. `what` is "its axes".
+Dims structural(Node& node, Builder& b, Value value, std::string_view what);
+Dims structural(Node& node, Builder& b, const Shape& given, std::string_view what);
+/// The number of elements of `what`, where that is structural.
+int64_t structural_length(Node& node, Builder& b, Value value, std::string_view what);
 /// Builder::read_sizes for a list whose length is structural.
-Shape read_list(Builder& b, Value value, Range range);
+Shape read_list(Node& node, Builder& b, Value value, Range range);
 /// The value of an input of one integer.
 Size size_input(Node& node, Builder& b, size_t position, Range range);
 constexpr Range kNatural{0, kUnbounded};

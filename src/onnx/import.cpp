@@ -28,9 +28,42 @@ DataType boundary_type(const std::vector<DataType>& asked, size_t position, size
   return asked[position];
 }
 
-}  // namespace
+void decode_all(const Graph& graph, const Scope& scope) {
+  for (const TensorProto& initializer : graph.initializers) scope.decode(initializer);
+  for (const NodeProto& node : graph.nodes) {
+    for (const Attribute& attribute : node.attributes) {
+      if (const auto* tensor = std::get_if<TensorProto>(&attribute.value)) scope.decode(*tensor);
+      if (const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute.value)) {
+        decode_all(**body, scope);
+      }
+    }
+  }
+}
 
-Module import_model(const ModelSource& source, const BuildOptions& options) {
+std::vector<Value> declared_outputs(const Model& model, Scope& scope, Builder& b) {
+  decode_all(model.graph, scope);
+  for (const auto& entry : model.functions) decode_all(entry.second.body, scope);
+  std::vector<Value> outputs;
+  for (const ValueInfo& output : model.graph.outputs) {
+    if (output.kind != ValueInfo::Kind::tensor || output.element_type == 0) {
+      throw Error(text("the model's inputs decide its structure, and output '{}' is not declared "
+                       "as a tensor of some type",
+                       output.name),
+                  "declare its type, as onnx.shape_inference does");
+    }
+    Shape shape(output.shape ? output.shape->size() : 1);
+    for (Size& size : shape) size = b.module().new_symbol({0, kUnbounded}, 1);
+    outputs.push_back(b.broadcast_to(b.scalar(element_type(output.element_type), 0), shape));
+  }
+  return outputs;
+}
+
+std::vector<Value> computed_outputs(const Model& model, Scope& scope, Builder& b) {
+  return scope.import_graph(model.graph, b);
+}
+
+Module import_with(const ModelSource& source, const BuildOptions& options,
+                   std::vector<Value> (*make_outputs)(const Model&, Scope&, Builder&)) {
   const Model model = parse_model(source.bytes.view());
   require_supported(model);
 
@@ -45,7 +78,8 @@ Module import_model(const ModelSource& source, const BuildOptions& options) {
     scope.bind(inputs[i]->name, b.cast(b.parameter({type, module.inputs[i].shape}), own));
   }
   declare_values(inputs, options.shapes, b);
-  const std::vector<Value> outputs = scope.import_graph(model.graph, b);
+  module.run_number = module.new_symbol({0, kUnbounded}, 0);
+  const std::vector<Value> outputs = make_outputs(model, scope, b);
   for (size_t i = 0; i < outputs.size(); ++i) {
     require_tensor(outputs[i], text("output '{}'", model.graph.outputs[i].name));
     const DataType type =
@@ -55,6 +89,16 @@ Module import_model(const ModelSource& source, const BuildOptions& options) {
   }
   tidy(module);
   return module;
+}
+
+}  // namespace
+
+Module import_model(const ModelSource& source, const BuildOptions& options) {
+  return import_with(source, options, computed_outputs);
+}
+
+Module import_interface(const ModelSource& source, const BuildOptions& options) {
+  return import_with(source, options, declared_outputs);
 }
 
 }  // namespace burnish::onnx

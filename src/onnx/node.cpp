@@ -11,11 +11,13 @@ Node::Node(const NodeProto& proto, int64_t opset, std::vector<Value> inputs, Sco
       opset_(opset),
       inputs_(std::move(inputs)),
       scope_(scope),
-      consumed_(proto.attributes.size()) {}
+      consumed_(proto.attributes.size()),
+      inputs_read_(inputs_.size()) {}
 
 std::optional<Value> Node::optional_input(size_t position) const {
-  return position < inputs_.size() && inputs_[position] ? std::optional(inputs_[position])
-                                                        : std::nullopt;
+  if (position >= inputs_.size() || !inputs_[position]) return std::nullopt;
+  inputs_read_[position] = true;
+  return inputs_[position];
 }
 
 Value Node::input(size_t position) const {
@@ -79,6 +81,13 @@ std::vector<std::string_view> Node::unconsumed_attributes() const {
     if (!consumed_[i]) names.push_back(proto_.attributes[i].name);
   }
   return names;
+}
+
+std::optional<size_t> Node::unconsumed_input() const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs_[i] && !inputs_read_[i]) return i;
+  }
+  return std::nullopt;
 }
 
 int64_t normalize_axis(int64_t axis, int64_t rank) {

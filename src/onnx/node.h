@@ -49,6 +49,8 @@ class Node {
                                std::initializer_list<std::string_view> choices);
 
   std::vector<std::string_view> unconsumed_attributes() const;
+  /// The position of an input that the converter never asked for.
+  std::optional<size_t> unconsumed_input() const;
 
  private:
   const NodeProto& proto_;
@@ -56,6 +58,7 @@ class Node {
   std::vector<Value> inputs_;
   Scope& scope_;
   std::vector<bool> consumed_;
+  mutable std::vector<bool> inputs_read_;
 };
 
 /// An axis in [-rank, rank), made non-negative.

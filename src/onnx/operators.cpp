@@ -1,6 +1,7 @@
 #include "onnx/operators.h"
 
 #include <algorithm>
+#include <set>
 
 #include "onnx/scope.h"
 
@@ -12,22 +13,43 @@ struct Sighting {
   int count = 0;
 };
 
-void find_unsupported(const Model& model, const Graph& graph,
-                      std::map<std::string, Sighting>& found) {
-  for (const NodeProto& node : graph.nodes) {
-    if (find_operator(model, node) == nullptr) {
-      const std::string name = node.domain.empty()
-                                   ? text("{} (opset {})", node.op_type, opset_of(model, node))
-                                   : text("{} (domain {})", node.op_type, node.domain);
-      ++found.try_emplace(name, Sighting{display_name(node)}).first->second.count;
-    }
-    for (const Attribute& attribute : node.attributes) {
-      if (const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute.value)) {
-        find_unsupported(model, **body, found);
+class Survey {
+ public:
+  explicit Survey(const Model& model) : model_(model) { visit(model.graph, model.opsets); }
+
+  std::map<std::string, Sighting> unsupported;
+
+ private:
+  void visit(const Graph& graph, const Opsets& opsets) {
+    for (const NodeProto& node : graph.nodes) {
+      for (const Attribute& attribute : node.attributes) {
+        if (const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute.value)) {
+          visit(**body, opsets);
+        }
       }
+      if (find_operator(opsets, node) != nullptr) continue;
+      if (const Function* function = find_function(model_, node)) {
+        visit(*function, node);
+        continue;
+      }
+      const std::string name = node.domain.empty()
+                                   ? text("{} (opset {})", node.op_type, opset_of(opsets, node))
+                                   : text("{} (domain {})", node.op_type, node.domain);
+      ++unsupported.try_emplace(name, Sighting{display_name(node)}).first->second.count;
     }
   }
-}
+
+  void visit(const Function& function, const NodeProto& call) {
+    if (!seen_.insert(&function).second) return;
+    require_shallow(++depth_, call);
+    visit(function.body, function.opsets);
+    --depth_;
+  }
+
+  const Model& model_;
+  std::set<const Function*> seen_;
+  int depth_ = 0;
+};
 
 }  // namespace
 
@@ -35,23 +57,15 @@ std::span<const Operator> all_operators() {
   static const std::vector<Operator> table = [] {
     std::vector<Operator> all;
     for (const auto family : {
-             activation_operators(),
-             cast_operators(),
-             control_flow_operators(),
-             recurrent_operators(),
-             sequence_operators(),
-             generator_operators(),
-             indexing_operators(),
-             normalization_operators(),
-             pooling_operators(),
-             reduction_operators(),
-             resize_operators(),
-             selection_operators(),
-             shape_operators(),
-             slicing_operators(),
-             convolution_operators(),
-             elementwise_operators(),
-             linear_operators(),
+             activation_operators(),   attention_operators(),     cast_operators(),
+             control_flow_operators(), convolution_operators(),   detection_operators(),
+             einsum_operators(),       elementwise_operators(),   generator_operators(),
+             indexing_operators(),     linear_operators(),        loss_operators(),
+             ngram_operators(),        normalization_operators(), pooling_operators(),
+             quantization_operators(), random_operators(),        recurrent_operators(),
+             reduction_operators(),    resize_operators(),        sampling_operators(),
+             selection_operators(),    sequence_operators(),      shape_operators(),
+             signal_operators(),       slicing_operators(),
          }) {
       all.insert(all.end(), family.begin(), family.end());
     }
@@ -61,13 +75,26 @@ std::span<const Operator> all_operators() {
   return table;
 }
 
-int64_t opset_of(const Model& model, const NodeProto& node) {
-  const auto found = model.opsets.find(node.domain);
-  return found == model.opsets.end() ? 0 : found->second;
+int64_t opset_of(const Opsets& opsets, const NodeProto& node) {
+  const auto found = opsets.find(node.domain);
+  return found == opsets.end() ? 0 : found->second;
 }
 
-const Operator* find_operator(const Model& model, const NodeProto& node) {
-  const int64_t opset = opset_of(model, node);
+const Function* find_function(const Model& model, const NodeProto& node) {
+  const auto found = model.functions.find({node.domain, node.op_type, node.overload});
+  return found == model.functions.end() ? nullptr : &found->second;
+}
+
+void require_shallow(int depth, const NodeProto& call) {
+  constexpr int kDeepest = 64;
+  if (depth <= kDeepest) return;
+  throw Error(text("the function '{}' calls itself, or lies more than {} calls deep", call.op_type,
+                   kDeepest),
+              "export the model with its functions inlined");
+}
+
+const Operator* find_operator(const Opsets& opsets, const NodeProto& node) {
+  const int64_t opset = opset_of(opsets, node);
   if (!node.domain.empty() || opset > kNewestOpset) return nullptr;
   const Operator* newest = nullptr;
   for (const Operator& op :
@@ -78,8 +105,7 @@ const Operator* find_operator(const Model& model, const NodeProto& node) {
 }
 
 void require_supported(const Model& model) {
-  std::map<std::string, Sighting> found;
-  find_unsupported(model, model.graph, found);
+  const std::map<std::string, Sighting> found = Survey(model).unsupported;
   if (found.empty()) return;
   const std::string list = join(found, "", [](const auto& entry) {
     const Sighting& seen = entry.second;

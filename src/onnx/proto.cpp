@@ -22,6 +22,14 @@ TensorProto parse_tensor(std::string_view message) {
   return tensor;
 }
 
+TensorProto parse_sparse_tensor(std::string_view message) {
+  TensorProto tensor{{}, message, true};
+  for (Fields field(message); field.next();) {
+    if (field.tag() == 1) tensor.name = parse_tensor(field.bytes()).name;
+  }
+  return tensor;
+}
+
 std::vector<Dimension> parse_shape(std::string_view message) {
   std::vector<Dimension> shape;
   for (Fields entry(message); entry.next();) {
@@ -96,6 +104,7 @@ Attribute parse_attribute(std::string_view message, int depth) {
       case 14: parse_type(field.bytes(), attribute.value.emplace<ValueInfo>(), 0); break;
       case 20: kind = field.integer(); break;
       case 21: attribute.reference = field.bytes(); break;
+      case 22: attribute.value = parse_sparse_tensor(field.bytes()); break;
       default: break;
     }
   }
@@ -119,6 +128,7 @@ NodeProto parse_node(std::string_view message, int depth) {
       case 4: node.op_type = field.bytes(); break;
       case 5: node.attributes.push_back(parse_attribute(field.bytes(), depth)); break;
       case 7: node.domain = domain_name(field.bytes()); break;
+      case 8: node.overload = field.bytes(); break;
       default: break;
     }
   }
@@ -134,7 +144,7 @@ Graph parse_graph(std::string_view message, int depth) {
       case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
       case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
-      case 15: graph.has_sparse_initializers = true; break;
+      case 15: graph.initializers.push_back(parse_sparse_tensor(field.bytes())); break;
       default: break;
     }
   }
@@ -153,6 +163,26 @@ std::pair<std::string_view, int64_t> parse_opset(std::string_view message) {
   return opset;
 }
 
+void add_function(std::string_view message, Model& model) {
+  std::array<std::string_view, 3> key;
+  Function function;
+  for (Fields field(message); field.next();) {
+    switch (field.tag()) {
+      case 1: key[1] = field.bytes(); break;
+      case 4: function.body.inputs.push_back({field.bytes()}); break;
+      case 5: function.body.outputs.push_back({field.bytes()}); break;
+      case 6: function.attributes.push_back({field.bytes()}); break;
+      case 7: function.body.nodes.push_back(parse_node(field.bytes(), 0)); break;
+      case 9: function.opsets.insert(parse_opset(field.bytes())); break;
+      case 10: key[0] = domain_name(field.bytes()); break;
+      case 11: function.attributes.push_back(parse_attribute(field.bytes(), 0)); break;
+      case 13: key[2] = field.bytes(); break;
+      default: break;
+    }
+  }
+  model.functions.emplace(key, std::move(function));
+}
+
 }  // namespace
 
 Model parse_model(std::string_view bytes) {
@@ -165,6 +195,8 @@ Model parse_model(std::string_view bytes) {
         model.graph = parse_graph(field.bytes(), 0);
       } else if (field.tag() == 8) {
         model.opsets.insert(parse_opset(field.bytes()));
+      } else if (field.tag() == 25) {
+        add_function(field.bytes(), model);
       }
     }
     if (model.graph.outputs.empty()) throw Error("it has no graph with outputs", kRemedy);

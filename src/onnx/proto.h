@@ -1,6 +1,7 @@
 // ONNX's messages, as far as we use them. Strings and tensors refer into the model's bytes.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <memory>
@@ -18,6 +19,8 @@ namespace burnish::onnx {
 struct TensorProto {
   std::string_view name;
   std::string_view message;
+  /// Whether the message is a SparseTensorProto.
+  bool sparse = false;
 };
 
 struct Dimension {
@@ -52,6 +55,7 @@ struct NodeProto {
   std::string_view op_type;
   /// Empty for the default domain, however the model spells it.
   std::string_view domain;
+  std::string_view overload;
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<Attribute> attributes;
@@ -62,12 +66,23 @@ struct Graph {
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
-  bool has_sparse_initializers = false;
+};
+
+/// Versions by domain.
+using Opsets = std::map<std::string_view, int64_t>;
+
+struct Function {
+  Graph body;
+  /// Those without a default have no value.
+  std::vector<Attribute> attributes;
+  Opsets opsets;
 };
 
 struct Model {
   Graph graph;
-  std::map<std::string_view, int64_t> opsets;
+  Opsets opsets;
+  /// By domain, name and overload.
+  std::map<std::array<std::string_view, 3>, Function> functions;
 };
 
 /// Throws an Error if `bytes` is not a whole ONNX model.

@@ -1,5 +1,7 @@
 #include "onnx/scope.h"
 
+#include <algorithm>
+
 #include "onnx/operators.h"
 #include "onnx/ops/sequence_forms.h"
 
@@ -15,6 +17,12 @@ Error blame(const Error& error, std::string subject) {
                std::move(subject));
 }
 
+[[noreturn]] void refuse_attribute(std::string_view name) {
+  throw Error(
+      text("nothing consumed its attribute '{}', and ignoring it could change the result", name),
+      "remove the attribute if it means nothing, or export for another opset");
+}
+
 bool takes_only_tensors(std::string_view op_type) {
   return !op_type.starts_with("Sequence") && !op_type.starts_with("Optional") &&
          op_type != "ConcatFromSequence" && op_type != "Identity" && op_type != "Loop";
@@ -26,9 +34,13 @@ std::string_view display_name(const NodeProto& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
 }
 
-Scope Scope::nested() const {
+Scope Scope::nested(const Shape& turns) const {
   Scope inner(model_, source_);
+  inner.opsets_ = opsets_;
   inner.parent_ = this;
+  inner.turns_ = joined(turns_, turns);
+  inner.arguments_ = arguments_;
+  inner.call_depth_ = call_depth_;
   return inner;
 }
 
@@ -47,9 +59,6 @@ Value Scope::lookup(std::string_view name) const {
 }
 
 std::vector<Value> Scope::import_graph(const Graph& graph, Builder& b) {
-  if (graph.has_sparse_initializers) {
-    throw Error("sparse initializers are not supported", "export the model with dense weights");
-  }
   const Origin outer = b.origin();
   b.set_origin(nullptr);
   for (const TensorProto& initializer : graph.initializers) {
@@ -62,17 +71,81 @@ std::vector<Value> Scope::import_graph(const Graph& graph, Builder& b) {
   }
   for (const NodeProto& node : graph.nodes) {
     try {
-      import_node(node, b);
+      if (call_depth_ == 0) {
+        import_node(node, b);
+      } else {
+        import_node(resolved(node), b);
+      }
     } catch (const Error& error) {
       throw blame(error, text("node '{}' ({}, opset {}) cannot be imported", display_name(node),
-                              node.op_type, opset_of(model_, node)));
+                              node.op_type, opset_of(*opsets_, node)));
     }
   }
   b.set_origin(outer);
   std::vector<Value> outputs;
   outputs.reserve(graph.outputs.size());
-  for (const ValueInfo& output : graph.outputs) outputs.push_back(lookup(output.name));
+  for (const ValueInfo& output : graph.outputs) {
+    outputs.push_back(lookup(output.name));
+    if (!outputs.back()) throw Error(text("'{}' is an input that was left out", output.name));
+  }
   return outputs;
+}
+
+NodeProto Scope::resolved(NodeProto proto) const {
+  std::vector<Attribute> attributes;
+  for (const Attribute& attribute : proto.attributes) {
+    if (attribute.reference.empty()) {
+      attributes.push_back(attribute);
+      continue;
+    }
+    const auto given = std::ranges::find(arguments_, attribute.reference, &Attribute::name);
+    if (given != arguments_.end() && given->value.index() != 0) {
+      attributes.push_back({attribute.name, {}, given->value});
+    }
+  }
+  proto.attributes = std::move(attributes);
+  return proto;
+}
+
+Outputs Scope::convert(const Operator& op, const NodeProto& proto, std::vector<Value> inputs,
+                       Builder& b) {
+  for (const Value input : inputs) {
+    if (input && takes_only_tensors(proto.op_type)) require_tensor(input, "its input");
+  }
+  Node node(proto, opset_of(*opsets_, proto), std::move(inputs), *this);
+  Outputs outputs = op.convert(node, b);
+  if (const auto left = node.unconsumed_attributes(); !left.empty())
+    refuse_attribute(join(left, "', '"));
+  if (const auto position = node.unconsumed_input()) {
+    throw Error(text("nothing consumed its input {}, '{}', and ignoring it could change the result",
+                     *position, proto.inputs[*position]));
+  }
+  return outputs;
+}
+
+Outputs Scope::call(const Function& function, const NodeProto& proto, std::span<const Value> inputs,
+                    Builder& b) const {
+  std::vector<Attribute> arguments = function.attributes;
+  for (const Attribute& given : proto.attributes) {
+    const auto declared = std::ranges::find(arguments, given.name, &Attribute::name);
+    if (declared == arguments.end()) refuse_attribute(given.name);
+    *declared = given;
+  }
+  const std::vector<ValueInfo>& parameters = function.body.inputs;
+  if (inputs.size() > parameters.size()) {
+    throw Error(
+        text("it has {} inputs, but its function takes {}", inputs.size(), parameters.size()));
+  }
+  Scope inner = nested();
+  inner.parent_ = nullptr;
+  inner.opsets_ = &function.opsets;
+  inner.arguments_ = arguments;
+  require_shallow(++inner.call_depth_, proto);
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    inner.bind(parameters[i].name, i < inputs.size() ? inputs[i] : Value());
+  }
+  const std::vector<Value> results = inner.import_graph(function.body, b);
+  return {results.begin(), results.end()};
 }
 
 void Scope::import_node(const NodeProto& proto, Builder& b) {
@@ -82,19 +155,13 @@ void Scope::import_node(const NodeProto& proto, Builder& b) {
     inputs.push_back(name.empty() ? Value() : lookup(name));
   b.set_origin(std::make_shared<const SourceNode>(
       SourceNode{std::string(display_name(proto)), std::string(proto.op_type)}));
-  for (const Value input : inputs) {
-    if (input && takes_only_tensors(proto.op_type)) require_tensor(input, "its input");
-  }
-  Node node(proto, opset_of(model_, proto), std::move(inputs), *this);
-  const Outputs outputs = find_operator(model_, proto)->convert(node, b);
-
-  if (const auto left = node.unconsumed_attributes(); !left.empty()) {
-    throw Error(text("nothing consumed its attribute '{}', and ignoring it could change the result",
-                     join(left, "', '")),
-                "remove the attribute if it means nothing, or export for another opset");
-  }
+  const Operator* op = find_operator(*opsets_, proto);
+  const Function* function = find_function(model_, proto);
+  if (op == nullptr && function == nullptr) throw Error("its operator is not supported");
+  const Outputs outputs =
+      op != nullptr ? convert(*op, proto, std::move(inputs), b) : call(*function, proto, inputs, b);
   for (size_t i = 0; i < proto.outputs.size(); ++i) {
-    if (!node.wants_output(i)) continue;
+    if (proto.outputs[i].empty()) continue;
     if (i >= outputs.size() || !outputs[i]) throw Error(text("it has no output {}", i));
     bind(proto.outputs[i], outputs[i]);
   }

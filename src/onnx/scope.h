@@ -10,9 +10,13 @@ namespace burnish::onnx {
 /// The names visible in one ONNX graph, and the conversion of its nodes.
 class Scope {
  public:
-  Scope(const Model& model, const ModelSource& source) : model_(model), source_(source) {}
-  /// A subgraph's scope, which also sees the names of this one.
-  Scope nested() const;
+  Scope(const Model& model, const ModelSource& source)
+      : model_(model), source_(source), opsets_(&model.opsets) {}
+  /// A subgraph's scope, which also sees the names of this one. A loop gives its iteration.
+  Scope nested(const Shape& turns = {}) const;
+  /// The iteration of each loop that this scope lies in.
+  const Shape& turns() const { return turns_; }
+  std::span<const Decision> decisions() const { return source_.decisions; }
 
   void bind(std::string_view name, Value value) { values_[name] = value; }
   /// Converts a graph whose inputs are bound, and returns its outputs. An input that is not bound
@@ -25,10 +29,21 @@ class Scope {
   std::optional<Value> find(std::string_view name) const;
   Value lookup(std::string_view name) const;
   void import_node(const NodeProto& proto, Builder& b);
+  /// A node of a function's body, with the attributes of the call filled in.
+  NodeProto resolved(NodeProto proto) const;
+  Outputs convert(const Operator& op, const NodeProto& proto, std::vector<Value> inputs,
+                  Builder& b);
+  Outputs call(const Function& function, const NodeProto& proto, std::span<const Value> inputs,
+               Builder& b) const;
 
   const Model& model_;
   const ModelSource& source_;
+  const Opsets* opsets_;
   const Scope* parent_ = nullptr;
+  Shape turns_;
+  /// Within a function: the attributes of its call, and how many calls lead to it.
+  std::span<const Attribute> arguments_;
+  int call_depth_ = 0;
   std::unordered_map<std::string_view, Value> values_;
 };
 

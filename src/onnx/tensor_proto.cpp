@@ -95,6 +95,41 @@ Tensor unpack(DataType type, const Dims& dims, std::string_view packed) {
   return tensor;
 }
 
+Tensor decode_sparse(std::string_view message, const Bytes& model, const ExternalData& external) {
+  std::array<TensorProto, 2> parts;
+  const Dims dims = parse_checked([&] {
+    Dims found;
+    for (Fields field(message); field.next();) {
+      if (field.tag() == 1 || field.tag() == 2) {
+        TensorProto& part = parts[field.tag() - 1];
+        part.message = field.bytes();
+      } else if (field.tag() == 3) {
+        field.append(found);
+      }
+    }
+    return found;
+  });
+  const Tensor values = decode_tensor(parts[0], model, external);
+  const Tensor indices = decode_tensor(parts[1], model, external);
+  Tensor dense(values.type(), dims);
+  if (dense.count() > 0) std::memset(dense.mutable_data(), 0, dense.byte_count());
+  const Dims extents = indices.dims().size() == 2 ? dims : Dims{dense.count()};
+  const Dims coordinates = indices.integers();
+  if (coordinates.size() != values.count() * extents.size()) {
+    throw Error("a sparse tensor's indices do not match its values");
+  }
+  auto next = coordinates.begin();
+  for (int64_t i = 0; i < values.count(); ++i) {
+    int64_t offset = 0;
+    for (const int64_t extent : extents) {
+      if (*next < 0 || *next >= extent) throw Error("a sparse tensor has an index out of range");
+      offset = (offset * extent) + *next++;
+    }
+    dense.set(offset, values.get(i));
+  }
+  return dense;
+}
+
 }  // namespace
 
 DataType element_type(int64_t onnx_number) {
@@ -108,6 +143,7 @@ DataType element_type(int64_t onnx_number) {
 }
 
 Tensor decode_tensor(const TensorProto& tensor, const Bytes& model, const ExternalData& external) {
+  if (tensor.sparse) return decode_sparse(tensor.message, model, external);
   const Encoded encoded = parse_checked([&] { return parse(tensor.message); });
   const DataType type = element_type(encoded.type);
   const size_t expected = ceil_div(count_of(encoded.dims) * bit_width(type), 8);

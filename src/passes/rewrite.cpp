@@ -90,6 +90,8 @@ bool rewrite(Module& module, const Rule& rule) {
 
   Module target{.inputs = module.inputs,
                 .output_names = module.output_names,
+                .run_number = module.run_number,
+                .is_random = module.is_random,
                 .symbol_count = module.symbol_count};
   Rewriter(target, state).copy_block(module.body);
   tidy(target);

@@ -9,12 +9,13 @@
 namespace burnish::onnx {
 namespace {
 
-Values call(Node& node, const Graph& graph, Builder& b, const Values& arguments) {
+Values call(Node& node, const Graph& graph, Builder& b, const Values& arguments,
+            const Shape& turns = {}) {
   if (graph.inputs.size() < arguments.size()) {
     throw Error(text("its subgraph takes {} inputs, but is given {}", graph.inputs.size(),
                      arguments.size()));
   }
-  Scope scope = node.scope().nested();
+  Scope scope = node.scope().nested(turns);
   for (size_t i = 0; i < arguments.size(); ++i) scope.bind(graph.inputs[i].name, arguments[i]);
   return scope.import_graph(graph, b);
 }
@@ -64,7 +65,7 @@ Outputs loop(Node& node, Builder& b) {
       if (declared && declared->size() == 1) arguments[i] = inner.reshape(arguments[i], {1});
     }
     arguments.insert(arguments.end(), carried.begin(), carried.end());
-    const Values results = call(node, graph, inner, arguments);
+    const Values results = call(node, graph, inner, arguments, {iteration});
     return Turn{{results.begin() + 1, results.end()},
                 condition ? condition_of(inner, results[0]) : 1};
   };
@@ -119,7 +120,7 @@ Values run_scan(Node& node, Builder& b, const Scanning& scanning, Values state) 
                               [&](Builder& inner, const Size& i, Values arguments) {
                                 for (const Value rows : scanned)
                                   arguments.push_back(Expr(inner, rows).at(0, i));
-                                return Turn{call(node, *scanning.body, inner, arguments)};
+                                return Turn{call(node, *scanning.body, inner, arguments, {i})};
                               });
   for (size_t i = 0; i < scanning.output_axes.size(); ++i) {
     Expr rows(b, results[scanning.carried + i]);
@@ -165,7 +166,7 @@ Outputs sequence_map(Node& node, Builder& b) {
     for (Value& value : arguments) {
       if (!is_tensor(value)) value = element_at(inner, unpack(value), i);
     }
-    Values results = call(node, graph, inner, arguments);
+    Values results = call(node, graph, inner, arguments, {i});
     for (size_t k = 0; k < results.size(); ++k) {
       const Compound so_far = require_sequence(mapped[k]);
       const Value added = require_tensor(results[k], "an output of its body");

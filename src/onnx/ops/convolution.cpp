@@ -121,8 +121,8 @@ Outputs conv_transpose(Node& node, Builder& b) {
 // Each column is added to the pixels that its window covers.
 Outputs col2im(Node& node, Builder& b) {
   const Expr columns = input(node, b, 0, 3);
-  const Shape image = read_list(b, node.input(1), kNatural);
-  const Shape block = read_list(b, node.input(2), kPositive);
+  const Shape image = read_list(node, b, node.input(1), kNatural);
+  const Shape block = read_list(node, b, node.input(2), kPositive);
   const Conv geometry = take_geometry(node, image, block);
   const auto axes = std::ssize(image);
   const int64_t rank = 2 + (2 * axes);

@@ -27,7 +27,8 @@ Outputs constant(Node& node, Builder& b) {
 Outputs constant_of_shape(Node& node, Builder& b) {
   const Tensor value = node.take("value", Tensor::scalar(DataType::f32, {.f = 0}));
   require_count(value.count(), 1, "value");
-  return b.broadcast_to(b.constant(value.reshaped({})), read_list(b, node.input(0), kNatural));
+  return b.broadcast_to(b.constant(value.reshaped({})),
+                        read_list(node, b, node.input(0), kNatural));
 }
 
 Size range_length(const Expr& start, const Expr& limit, const Expr& delta) {

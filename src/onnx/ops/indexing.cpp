@@ -64,10 +64,10 @@ struct Addresses {
   Shape shape;
 };
 
-Addresses read_tuples(const Expr& data, const Expr& tuples, int64_t batch) {
+Addresses read_tuples(Node& node, const Expr& data, const Expr& tuples, int64_t batch) {
   Builder& b = data.builder();
   const int64_t outer = tuples.rank() - 1;
-  const int64_t depth = structural(b, b.size(tuples.dim(-1)), "the length of its tuples").get(0).i;
+  const int64_t depth = structural(node, b, Shape{tuples.dim(-1)}, "the length of its tuples")[0];
   if (batch < 0 || batch > outer || depth < 1 || batch + depth > data.rank()) {
     throw Error(text("tuples of {} indices after {} batch axes do not suit data of rank {}", depth,
                      batch, data.rank()));
@@ -90,13 +90,13 @@ Addresses read_tuples(const Expr& data, const Expr& tuples, int64_t batch) {
 Outputs gather_nd(Node& node, Builder& b) {
   const Expr data = input(node, b, 0);
   const Addresses at =
-      read_tuples(data, input_from_rank(node, b, 1, 1), node.take("batch_dims", int64_t{0}));
+      read_tuples(node, data, input_from_rank(node, b, 1, 1), node.take("batch_dims", int64_t{0}));
   return gather(data, at.from, at.indices, at.shape);
 }
 
 Outputs scatter_nd(Node& node, Builder& b) {
   const Expr data = input(node, b, 0);
-  const Addresses at = read_tuples(data, input_from_rank(node, b, 1, 1), 0);
+  const Addresses at = read_tuples(node, data, input_from_rank(node, b, 1, 1), 0);
   const Expr updates = input(node, b, 2, std::ssize(at.shape));
   for (int64_t i = 0; i < updates.rank(); ++i) {
     b.require_equal(updates.dim(i), at.shape[i], "the sizes of its updates and what they replace");
@@ -135,7 +135,7 @@ Outputs reverse_sequence(Node& node, Builder& b) {
 
 Outputs one_hot(Node& node, Builder& b) {
   const Expr indices = input(node, b, 0).to(DataType::i64);
-  const Size depth = read_list(b, scalar_input(node, b, 1).to(DataType::i64), kNatural)[0];
+  const Size depth = read_list(node, b, scalar_input(node, b, 1).to(DataType::i64), kNatural)[0];
   const Expr values = input(node, b, 2).reshaped({2});
   const int64_t rank = indices.rank() + 1;
   const int64_t axis = take_axis(node, -1, rank);

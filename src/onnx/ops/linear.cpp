@@ -1,7 +1,7 @@
-// Matrix products.
-#include <array>
-
-#include "onnx/operators.h"
+// Matrix products and determinants.
+#include "onnx/arguments.h"
+#include "onnx/ops/control_flow.h"
+#include "onnx/ops/shared.h"
 
 namespace burnish::onnx {
 namespace {
@@ -17,15 +17,49 @@ Outputs gemm(Node& node, Builder& b) {
   if (node.take("transA", false)) lhs = b.transpose_matrix(lhs);
   if (node.take("transB", false)) rhs = b.transpose_matrix(rhs);
   const float beta = node.take("beta", 1.0F);
+  const float alpha = node.take("alpha", 1.0F);
 
-  Value y = b.scale(b.matmul(lhs, rhs), node.take("alpha", 1.0F));
+  Value y = b.matmul(lhs, rhs);
+  if (!is_float(y.element()) && (alpha != 1 || beta != 1)) y = b.cast(y, DataType::f64);
+  y = b.scale(y, alpha);
   if (const auto bias = node.optional_input(2); bias && beta != 0) {
     y = b.add(y, b.broadcast_to(b.scale(b.cast(*bias, y.element()), beta), y.shape()));
   }
   return b.cast(y, lhs.element());
 }
 
-constexpr auto kOperators = std::to_array<Operator>({{"Gemm", 7, gemm}, {"MatMul", 1, matmul}});
+// One column of Gaussian elimination with partial pivoting, on [batch, n, n].
+Turn eliminate(Builder& b, const Size& column, const Values& state) {
+  const Expr matrix(b, state[0]);
+  const Expr row = positions(b, matrix.dim(1), 1, 3);
+  const Expr sizes = where(row >= column, matrix.sliced(2, column, 1).apply(Fn::abs), -1);
+  const Expr best = position_of_extreme(Fn::max, sizes, 1, false);
+  const Expr source = where(row.equals(column), best, where(row.equals(best), column, row));
+  const Expr swapped = take_along(matrix, 1, source.spread(matrix.shape()));
+  const Expr top = swapped.sliced(1, column, 1);
+  const Expr pivot = top.sliced(2, column, 1);
+  const Expr factors =
+      where((row > column) & ~pivot.equals(0), swapped.sliced(2, column, 1) / pivot, 0);
+  return {{swapped - factors * top, state[1] * where(best.equals(column), pivot, -pivot)}};
+}
+
+Outputs determinant(Node& node, Builder& b) {
+  const Expr x = input_from_rank(node, b, 0, 2).widened();
+  require_float(x);
+  b.require_equal(x.dim(-2), x.dim(-1), "the sides of its matrices");
+  const Shape leading = dims_between(x, 0, x.rank() - 2);
+  const Size batch = element_count(leading);
+  const Values start{x.reshaped({batch, x.dim(-1), x.dim(-1)}),
+                     literal(b, x.element(), 1).spread({batch, 1, 1})};
+  const Expr product(b, build_loop(b, {x.dim(-1)}, start, eliminate)[1]);
+  return product.reshaped(leading).to(node.input(0).element());
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"Det", 11, determinant},
+    {"Gemm", 7, gemm},
+    {"MatMul", 1, matmul},
+});
 
 }  // namespace
 

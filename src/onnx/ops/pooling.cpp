@@ -145,7 +145,7 @@ Outputs max_unpool(Node& node, Builder& b) {
   Expr y = scatter(zeros, {kIndexed}, {input(node, b, 1).to(DataType::i64)}, x).reshaped(shape);
   if (const auto wanted = node.optional_input(2)) {
     // The indices address the inferred shape, which then grows at its far edges.
-    const Shape sizes = read_list(b, *wanted, kNatural);
+    const Shape sizes = read_list(node, b, *wanted, kNatural);
     require_count(sizes.size(), x.rank(), "output_shape");
     for (int64_t i = 0; i < x.rank(); ++i) y = y.padded(i, 0, sizes[i] - shape[i], 0);
   }

@@ -52,7 +52,7 @@ template <Fn kFn>
 Outputs cumulative(Node& node, Builder& b) {
   Expr x = input(node, b, 0).widened();
   const int64_t axis =
-      normalize_axis(structural(b, scalar_input(node, b, 1), "its axis").integers()[0], x.rank());
+      normalize_axis(structural(node, b, scalar_input(node, b, 1), "its axis")[0], x.rank());
   const bool reverse = node.take("reverse", false);
   if (reverse) x = x.reversed(axis);
   if (node.take("exclusive", false)) x = x.padded(axis, 1, -1, kFn == Fn::mul ? 1 : 0);

@@ -89,11 +89,7 @@ Expr nearest(const Expr& x, const Stretch& s, const Expr& at, const Method& meth
           : method.coordinates.ends_with("half_pixel") && method.rounding.starts_with("round");
   if (repeats && scale >= 1 && s.to == s.from * static_cast<int64_t>(*scale) &&
       *scale == std::floor(*scale)) {
-    Shape copies = x.unsqueezed(s.axis + 1).shape();
-    copies[s.axis + 1] = static_cast<int64_t>(*scale);
-    Shape shape = x.shape();
-    shape[s.axis] = s.to;
-    return x.unsqueezed(s.axis + 1).spread(copies).reshaped(shape);
+    return repeated(x, s.axis, static_cast<int64_t>(*scale));
   }
   Expr whole = at.apply(method.rounding == "ceil" ? Fn::ceil : Fn::floor);
   if (method.rounding == "round_prefer_floor") whole = (at - 0.5).apply(Fn::ceil);
@@ -171,19 +167,21 @@ Size scaled_size(const Size& size, const Expr& scale, double bias) {
   return b.read_sizes((size * scale.to(DataType::f32) + bias).to(DataType::i64), range)[0];
 }
 
-void stretch_by(std::vector<Stretch>& stretches, const Expr& scales) {
+void stretch_by(Node& node, std::vector<Stretch>& stretches, const Expr& scales) {
   Builder& b = scales.builder();
-  require_count(structural_length(b, scales, "its scales"), std::ssize(stretches), "scales");
+  const auto count = std::ssize(stretches);
+  require_count(structural_length(node, b, scales, "its scales"), count, "scales");
   for (int64_t i = 0; i < std::ssize(stretches); ++i) {
     Stretch& s = stretches[i];
-    s.numerator = Expr(b, b.element(scales, i)).to(s.start.element());
+    s.numerator = Expr(b, b.element(scales.reshaped({count}), i)).to(s.start.element());
     s.to = scaled_size(s.from, s.numerator, 0);
   }
 }
 
-void stretch_to(std::vector<Stretch>& stretches, const Expr& sizes, std::string_view policy) {
+void stretch_to(Node& node, std::vector<Stretch>& stretches, const Expr& sizes,
+                std::string_view policy) {
   Builder& b = sizes.builder();
-  const Shape wanted = read_list(b, sizes, kNatural);
+  const Shape wanted = read_list(node, b, sizes, kNatural);
   require_count(wanted.size(), std::ssize(stretches), "sizes");
   std::optional<Expr> common;
   for (size_t i = 0; i < stretches.size(); ++i) {
@@ -224,10 +222,10 @@ Outputs resize(Node& node, Builder& b) {
     return node.optional_input(position) && element_count(node.input(position).shape()) != 0;
   };
   if (has(2) == has(3)) throw Error("it needs either scales or sizes");
-  if (has(2)) stretch_by(stretches, input(node, b, 2));
-  if (has(3)) stretch_to(stretches, input(node, b, 3), policy);
+  if (has(2)) stretch_by(node, stretches, input(node, b, 2));
+  if (has(3)) stretch_to(node, stretches, input(node, b, 3), policy);
   const auto count = std::ssize(stretches);
-  for (int64_t i = 0; method.crops() && has(1) && i < count; ++i) {
+  for (int64_t i = 0; has(1) && method.crops() && i < count; ++i) {
     const Expr region = input(node, b, 1).to(stretches[i].start.element()).reshaped({2 * count});
     stretches[i].start = region.at(0, i);
     stretches[i].end = region.at(0, count + i);
@@ -239,9 +237,9 @@ Outputs upsample(Node& node, Builder& b) {
   const Expr x = input(node, b, 0);
   const Method method{node.take_choice("mode", {"nearest", "linear", "bilinear"})};
   auto stretches = unit_stretches(x, identity_axes(x.rank()));
-  stretch_by(stretches, node.opset() < 9
-                            ? float_constants(b, node.take<std::vector<float>>("scales"))
-                            : input(node, b, 1));
+  stretch_by(node, stretches,
+             node.opset() < 9 ? float_constants(b, node.take<std::vector<float>>("scales"))
+                              : input(node, b, 1));
   return resample(x, stretches, method);
 }
 

@@ -18,9 +18,9 @@ Outputs shape(Node& node, Builder& b) {
 Outputs size(Node& node, Builder& b) { return b.size(element_count(node.input(0).shape())); }
 
 // The entries that are tensor data may each be 0 or -1, so they are resolved before they are read.
-Shape read_target(const Expr& x, const Expr& target, bool copies_zeros) {
+Shape read_target(Node& node, const Expr& x, const Expr& target, bool copies_zeros) {
   Builder& b = x.builder();
-  const int64_t rank = structural_length(b, target, "its shape");
+  const int64_t rank = structural_length(node, b, target, "its shape");
   const Expr list = target.to(DataType::i64).reshaped({rank});
   std::vector<Expr> entries;
   Expr product = literal(b, DataType::i64, 1);
@@ -49,7 +49,7 @@ Outputs reshape(Node& node, Builder& b) {
   const Expr x = input(node, b, 0);
   const bool copies_zeros = !node.take("allowzero", false);
   const auto known = b.known_sizes(node.input(1));
-  Shape target = known ? *known : read_target(x, input(node, b, 1), copies_zeros);
+  Shape target = known ? *known : read_target(node, x, input(node, b, 1), copies_zeros);
   // A size that came from a shape and happens to be 0 means an empty axis, not a copy.
   for (int64_t i = 0; copies_zeros && i < std::ssize(target); ++i) {
     if (target[i] == 0 && i < x.rank()) target[i] = x.dim(i);
@@ -85,9 +85,11 @@ Outputs squeeze(Node& node, Builder& b) {
   Axes axes = normalize_axes(take_axes(node, b, 1, 13).value_or(Axes{}), x.rank());
   for (const int64_t axis : axes) b.require_equal(x.dim(axis), 1, "a squeezed size and 1");
   if (!axes.empty()) return x.squeezed(axes);
+  Shape is_one;
+  for (const Size& size : x.shape()) is_one.push_back(equal(b.canonical(size), 1));
+  const Dims ones = structural(node, b, is_one, "which of its axes have size 1");
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const Value is_one = b.size(equal(b.canonical(x.dim(axis)), 1));
-    if (structural(b, is_one, "which of its axes have size 1").get(0).i == 1) axes.push_back(axis);
+    if (ones[axis] == 1) axes.push_back(axis);
   }
   return x.squeezed(axes);
 }
@@ -110,12 +112,12 @@ Outputs transpose(Node& node, Builder& b) {
 
 Outputs expand(Node& node, Builder& b) {
   const Expr x = input(node, b, 0);
-  return x.spread(b.broadcast_shape(x.shape(), read_list(b, node.input(1), kNatural)));
+  return x.spread(b.broadcast_shape(x.shape(), read_list(node, b, node.input(1), kNatural)));
 }
 
 Outputs tile(Node& node, Builder& b) {
   const Expr x = input(node, b, 0);
-  const Shape repeats = read_list(b, node.input(1), kNatural);
+  const Shape repeats = read_list(node, b, node.input(1), kNatural);
   require_count(repeats.size(), x.rank(), "repeats");
   Shape spaced;
   Shape repeated;

@@ -44,6 +44,15 @@ Expr true_positions(const Expr& mask) {
   return scatter(position, {kIndexed}, {place}, position).sliced(0, 0, count);
 }
 
+Expr repeated(const Expr& x, int64_t axis, const Size& count) {
+  if (count == 1) return x;
+  Shape copies = x.shape();
+  copies.insert(copies.begin() + axis + 1, count);
+  Shape shape = x.shape();
+  shape[axis] = shape[axis] * count;
+  return x.unsqueezed(axis + 1).spread(copies).reshaped(shape);
+}
+
 Expr cubic_weight(const Expr& distance, double a) {
   const Expr near = (distance * (a + 2) - (a + 3)) * distance * distance + 1;
   const Expr far = (((distance - 5) * distance + 8) * distance - 4) * a;

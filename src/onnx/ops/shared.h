@@ -19,6 +19,9 @@ Expr take_along(const Expr& data, int64_t axis, Value indices);
 /// The positions at which a boolean vector is true. Their number is read at run time.
 Expr true_positions(const Expr& mask);
 
+/// Each element `count` times in a row along `axis`.
+Expr repeated(const Expr& x, int64_t axis, const Size& count);
+
 /// The weight that cubic convolution gives a sample at `distance`, which is not negative.
 Expr cubic_weight(const Expr& distance, double a);
 

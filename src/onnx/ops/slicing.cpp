@@ -1,6 +1,5 @@
 // Cutting, joining and padding.
 #include <algorithm>
-#include <limits>
 
 #include "onnx/arguments.h"
 
@@ -41,12 +40,13 @@ Outputs slice(Node& node, Builder& b) {
   Expr x = input(node, b, 0);
   const auto list = [&](std::string_view name, size_t position) {
     return node.opset() < 10 ? to_shape(node.take<Axes>(name))
-                             : read_list(b, node.input(position), {});
+                             : read_list(node, b, node.input(position), {});
   };
   const Shape starts = list("starts", 1);
   const Shape ends = list("ends", 2);
   const auto count = std::ssize(starts);
-  const Shape steps = node.optional_input(4) ? list("steps", 4) : Shape(count, 1);
+  const Shape steps =
+      node.opset() >= 10 && node.optional_input(4) ? list("steps", 4) : Shape(count, 1);
   const Axes axes =
       normalize_axes(take_axes(node, b, 3, 10).value_or(identity_axes(count)), x.rank());
   require_count(ends.size(), count, "ends");
@@ -59,7 +59,7 @@ Outputs slice(Node& node, Builder& b) {
 Shape split_lengths(Node& node, Builder& b, const Size& total) {
   const auto parts = static_cast<int64_t>(node.output_count());
   if (const auto lengths = node.take_optional<Axes>("split")) return to_shape(*lengths);
-  if (const auto lengths = node.optional_input(1)) return read_list(b, *lengths, kNatural);
+  if (const auto lengths = node.optional_input(1)) return read_list(node, b, *lengths, kNatural);
   if (node.take("num_outputs", parts) != parts) {
     throw Error(text("its attribute 'num_outputs' is not the number of its outputs, {}", parts));
   }
@@ -113,7 +113,8 @@ Outputs pad(Node& node, Builder& b) {
   Expr x = input(node, b, 0);
   const bool old = node.opset() < 11;
   const auto mode = node.take_choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const Shape pads = old ? to_shape(node.take<Axes>("pads")) : read_list(b, node.input(1), {});
+  const Shape pads =
+      old ? to_shape(node.take<Axes>("pads")) : read_list(node, b, node.input(1), {});
   const auto given = node.optional_input(2);
   Expr fill = literal(b, x.element(), old ? node.take("value", 0.0F) : 0);
   if (given && element_count(given->shape()) != 0) fill = scalar_input(node, b, 2);
@@ -133,7 +134,7 @@ Outputs pad(Node& node, Builder& b) {
 Outputs center_crop_pad(Node& node, Builder& b) {
   Expr x = input(node, b, 0);
   const Axes axes = normalize_axes(node.take("axes", identity_axes(x.rank())), x.rank());
-  const Shape sizes = read_list(b, node.input(1), kNatural);
+  const Shape sizes = read_list(node, b, node.input(1), kNatural);
   require_count(sizes.size(), std::ssize(axes), "shape");
   for (size_t i = 0; i < axes.size(); ++i) {
     const Size growth = sizes[i] - x.dim(axes[i]);

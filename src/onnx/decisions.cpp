@@ -1,0 +1,69 @@
+#include "onnx/decisions.h"
+
+#include <algorithm>
+
+#include "onnx/arguments.h"
+#include "onnx/scope.h"
+
+namespace burnish::onnx {
+namespace {
+
+[[noreturn]] void refuse(std::string_view what) {
+  throw Error(text("{} would be computed from tensor data", what),
+              "export the model with this value as a constant or an input");
+}
+
+bool bound_by_inputs(const Size& size, const Module& module) {
+  bool bound = true;
+  size.for_each_leaf([&](const AtomPtr& atom) {
+    bound = bound && std::ranges::any_of(module.inputs, [&](const Input& input) {
+              return std::ranges::count(joined(input.shape, input.values), Size(atom)) != 0;
+            });
+  });
+  return bound;
+}
+
+Dims ask(Node& node, Builder& b, Question question, std::string_view what) {
+  for (const Decision& decision : node.scope().decisions()) {
+    if (decision.question.input == question.input && decision.question.sizes == question.sizes) {
+      return decision.answer;
+    }
+  }
+  question.subject = text("{}, {}", describe(b.origin()), what);
+  throw std::move(question);
+}
+
+}  // namespace
+
+Dims structural(Node& node, Builder& b, const Shape& given, std::string_view what) {
+  const Shape sizes = b.canonical(given);
+  if (auto fixed = static_dims(sizes)) return *fixed;
+  for (const Size& size : sizes) {
+    if (!bound_by_inputs(size, b.module())) refuse(what);
+  }
+  Dims answer = ask(node, b, {.sizes = sizes}, what);
+  for (size_t i = 0; i < sizes.size(); ++i) b.require_equal(sizes[i], answer[i], "decided sizes");
+  return answer;
+}
+
+Dims structural(Node& node, Builder& b, Value value, std::string_view what) {
+  constexpr int64_t kLongest = 256;
+  if (is_float(value.element())) throw Error(text("{} must be integers", what));
+  if (const auto tensor = b.known(value)) return tensor->integers();
+  const Size count = b.canonical(element_count(value.shape()));
+  if (count == 0) return {};
+  if (count.is_constant()) {
+    if (count.constant_term() > kLongest) refuse(what);
+    const Shape sizes = b.read_sizes(value);
+    const auto usable = [&](const Size& size) { return bound_by_inputs(size, b.module()); };
+    if (std::ranges::all_of(sizes, usable)) return structural(node, b, sizes, what);
+  }
+  // A long list, or one whose length varies, has no symbols for its elements.
+  while (is_any<Reshape>(value.op())) value = value.operand(0);
+  const std::vector<Value>& parameters = b.module().body.parameters;
+  const auto found = std::ranges::find(parameters, value);
+  if (found == parameters.end()) refuse(what);
+  return ask(node, b, {.input = found - parameters.begin()}, what);
+}
+
+}  // namespace burnish::onnx

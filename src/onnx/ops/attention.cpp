@@ -1,0 +1,130 @@
+// Attention is spelled out here, and the passes recognise it as they do an exporter's.
+#include <limits>
+
+#include "onnx/arguments.h"
+#include "onnx/ops/shared.h"
+
+namespace burnish::onnx {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+// An input as [batch, heads, length, depth].
+Expr by_heads(Node& node, Builder& b, size_t position, std::string_view attribute) {
+  const Expr x = input_from_rank(node, b, position, 3);
+  if (x.rank() == 3) {
+    const int64_t heads = take_positive(node, attribute);
+    return x.reshaped({x.dim(0), x.dim(1), heads, floor_div(x.dim(2), heads)}).moved(2, 1);
+  }
+  if (const int64_t heads = node.take(attribute, int64_t{0}); heads != 0) {
+    b.require_equal(x.dim(1), heads, text("the number of heads and '{}'", attribute));
+  }
+  return input(node, b, position, 4);
+}
+
+Expr merge_heads(const Expr& x) {
+  return x.moved(1, 2).reshaped({x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
+}
+
+Expr with_past(Node& node, size_t position, const Expr& x) {
+  const auto past = node.optional_input(position);
+  return past ? Expr(x.builder(), x.builder().concat({*past, x}, 2)) : x;
+}
+
+std::optional<Expr> take_bias(Node& node, const Expr& scores) {
+  Builder& b = scores.builder();
+  const Expr key = positions(b, scores.dim(3));
+  std::optional<Expr> bias;
+  const auto hide_unless = [&](const Expr& visible) {
+    bias = where(visible, bias.value_or(literal(b, scores.element(), 0)), kHidden);
+  };
+  if (node.optional_input(3)) {
+    Expr mask = input_from_rank(node, b, 3, 1);
+    const bool boolean = mask.element() == DataType::boolean;
+    if (!boolean) mask = mask.to(scores.element());
+    if (node.opset() >= 24 && !b.same(mask.dim(-1), scores.dim(3))) {
+      const Size missing = scores.dim(3) - mask.dim(-1);
+      b.require(missing, "its mask is longer than its keys: {} and {}",
+                {mask.dim(-1), scores.dim(3)});
+      mask = mask.padded(mask.rank() - 1, 0, missing, boolean ? 0 : kHidden);
+    }
+    if (boolean) {
+      hide_unless(mask);
+    } else {
+      bias = mask;
+    }
+  }
+  if (node.take("is_causal", false)) {
+    const Size past = node.optional_input(4) ? input(node, b, 4, 4).dim(2) : 0;
+    hide_unless(key <= positions(b, scores.dim(2), 0, 2) + past);
+  }
+  if (const auto lengths = optional_input(node, b, 6)) {
+    hide_unless(key < lengths->to(DataType::i64).along(0, 4));
+  }
+  return bias;
+}
+
+Outputs attention(Node& node, Builder& b) {
+  const Expr q = by_heads(node, b, 0, "q_num_heads");
+  const Expr k = with_past(node, 4, by_heads(node, b, 1, "kv_num_heads"));
+  const Expr v = with_past(node, 5, by_heads(node, b, 2, "kv_num_heads"));
+  const Size sharing = floor_div(q.dim(1), k.dim(1));
+  b.require_equal(sharing * k.dim(1), q.dim(1), "the query heads and their whole groups");
+
+  const Expr products(b, b.matmul(q, b.transpose_matrix(repeated(k, 1, sharing))));
+  const auto scale = node.take_optional<float>("scale");
+  const Expr scores =
+      products * (scale ? literal(b, products.element(), *scale)
+                        : 1 / literal(b, products.element(), q.dim(3)).apply(Fn::sqrt));
+  const auto bias = take_bias(node, scores);
+  const Expr biased = bias ? scores + bias->spread(scores.shape()) : scores;
+  const float cap = node.take("softcap", 0.0F);
+  const Expr capped = cap > 0 ? (biased / cap).apply(Fn::tanh) * cap : biased;
+  const bool doubles = take_type(node, "softmax_precision", DataType::f32) == DataType::f64;
+  const Expr weights(b, b.emit(Softmax{3}, {doubles ? capped.to(DataType::f64) : capped}));
+  const Expr y =
+      Expr(b, b.matmul(weights.to(v.element()), repeated(v, 1, sharing))).to(q.element());
+
+  const std::array stages{scores, biased, capped, weights};
+  const int64_t stage = node.take("qk_matmul_output_mode", int64_t{0});
+  if (stage < 0 || stage >= std::ssize(stages)) {
+    throw Error(text("its attribute 'qk_matmul_output_mode' is {}, but must be 0 to 3", stage));
+  }
+  return {node.input(0).rank() == 3 ? merge_heads(y) : y, k, v, stages[stage].to(q.element())};
+}
+
+Outputs rotary_embedding(Node& node, Builder& b) {
+  const Expr x = by_heads(node, b, 0, "num_heads").widened();
+  const int64_t asked = node.take("rotary_embedding_dim", int64_t{0});
+  const Size turned = asked == 0 ? x.dim(3) : asked;
+  b.require(x.dim(3) - turned, "it cannot rotate {} elements of {}", {turned, x.dim(3)});
+  const Size half = floor_div(turned, 2);
+  const bool interleaved = node.take("interleaved", false);
+  const int64_t pair_axis = interleaved ? 4 : 3;
+  const auto table = [&](size_t position) {
+    const bool indexed = node.optional_input(3).has_value();
+    Expr rows = input(node, b, position, indexed ? 2 : 3).to(x.element());
+    if (indexed) rows = rows.taken(0, input(node, b, 3, 2));
+    b.require_equal(rows.dim(2), half, "the width of a cache and half of what it rotates");
+    return rows.unsqueezed(1).unsqueezed(pair_axis);
+  };
+  const Expr rotated = x.sliced(3, 0, turned);
+  const Expr pairs = rotated.reshaped(
+      joined(dims_between(x, 0, 3), interleaved ? Shape{half, 2} : Shape{2, half}));
+  const Expr sign = (positions(b, 2, pair_axis, 5) * 2 - 1).to(x.element());
+  const Expr turn = pairs * table(1) + pairs.reversed(pair_axis) * (table(2) * sign);
+  const Expr y(
+      b, b.concat({turn.reshaped(rotated.shape()), x.sliced(3, turned, x.dim(3) - turned)}, 3));
+  return (node.input(0).rank() == 3 ? merge_heads(y) : y).to(node.input(0).element());
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"Attention", 23, attention},
+    {"RotaryEmbedding", 23, rotary_embedding},
+});
+
+}  // namespace
+
+std::span<const Operator> attention_operators() { return kOperators; }
+
+}  // namespace burnish::onnx

@@ -1,0 +1,160 @@
+// Fourier transforms and their windows. They work in f64, which no precision flag narrows: a
+// spectrum's quiet bins are the small differences of large sums.
+#include <numbers>
+
+#include "onnx/arguments.h"
+
+namespace burnish::onnx {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// The real matrix that multiplies by exp(direction * 2 pi i * j * k / n). `from` and `to` are 0 for
+// the real part of the operand and of the result, and 1 for the imaginary.
+Expr rotation(const Expr& j, const Expr& k, const Size& n, int direction, const Expr& from,
+              const Expr& to) {
+  const Expr turns = (j * k % n).to(DataType::f64) * direction / n;
+  return ((turns + (from - to).to(DataType::f64) * 0.25) * kTurn).apply(Fn::cos);
+}
+
+int64_t radix_for(const Size& length) {
+  constexpr int64_t kLargestRadix = 32;
+  const int64_t n = length.constant().value_or(0);
+  if (n <= 2 * kLargestRadix) return 1;
+  int64_t radix = kLargestRadix;
+  while (n % radix != 0) --radix;
+  return radix;
+}
+
+// From [rows, n, 1 or 2] to [rows, n, 2].
+Expr transform(const Expr& x, int direction) {
+  Builder& b = x.builder();
+  const Size rows = x.dim(0);
+  const Size n = x.dim(1);
+  const Size parts = x.dim(2);
+  const int64_t radix = radix_for(n);
+  if (radix == 1) {
+    const Expr matrix = rotation(positions(b, n, 0, 4), positions(b, n, 2, 4), n, direction,
+                                 positions(b, parts, 1, 4), positions(b, 2, 3, 4));
+    return Expr(b, b.matmul(x.reshaped({rows, n * parts}), matrix.reshaped({n * parts, n * 2})))
+        .reshaped({rows, n, 2});
+  }
+  // Cooley and Tukey: transform the columns of a radix-by-rest table, twiddle, then the rows.
+  const Size rest = floor_div(n, radix);
+  const Expr columns = x.reshaped({rows, radix, rest, parts}).moved(2, 1);
+  const Expr first = transform(columns.reshaped({rows * rest, radix, parts}), direction)
+                         .reshaped({rows, rest, radix, 2});
+  const auto twiddled = [&](int part) {
+    return first.sliced(3, part, 1) * rotation(positions(b, rest, 0, 3), positions(b, radix, 1, 3),
+                                               n, direction, literal(b, DataType::i64, part),
+                                               positions(b, 2));
+  };
+  return transform((twiddled(0) + twiddled(1)).moved(2, 1).reshaped({rows * radix, rest, 2}),
+                   direction)
+      .reshaped({rows, radix, rest, 2})
+      .moved(2, 1)
+      .reshaped({rows, n, 2});
+}
+
+// Along the last axis but one.
+Expr fourier(const Expr& x, int direction) {
+  Builder& b = x.builder();
+  b.require(minimum(x.dim(-1) - 1, Size(2) - x.dim(-1)),
+            "the last axis of its signal has the size {}, but needs 1 or 2", {x.dim(-1)});
+  const Shape leading = dims_between(x, 0, x.rank() - 2);
+  const Shape table = b.canonical({element_count(leading), x.dim(-2), x.dim(-1)});
+  return transform(x.to(DataType::f64).reshaped(table), direction)
+      .reshaped(joined(leading, {x.dim(-2), 2}));
+}
+
+Size one_side_of(const Size& n) { return floor_div(n, 2) + 1; }
+
+// The whole spectrum of a real signal, from its first half.
+Expr mirrored(const Expr& half, const Size& n) {
+  Builder& b = half.builder();
+  const Expr bin = positions(b, n);
+  const Expr whole = half.taken(half.rank() - 2, bin.at_most(n - bin));
+  const Expr conjugated = (bin > n - bin).unsqueezed(1) & positions(b, half.dim(-1)).equals(1);
+  return where(conjugated, -whole, whole);
+}
+
+Outputs dft(Node& node, Builder& b) {
+  const Expr given = input_from_rank(node, b, 0, 2);
+  int64_t axis = node.opset() < 20 ? node.take("axis", int64_t{1}) : -2;
+  if (node.optional_input(2)) axis = structural(node, b, scalar_input(node, b, 2), "its axis")[0];
+  axis = normalize_axis(axis, given.rank());
+  const int64_t along = given.rank() - 2;
+  if (axis > along) throw Error("its axis is the one of real and imaginary parts");
+  const bool inverse = node.take("inverse", false);
+  const bool one_sided = node.take("onesided", false);
+  const bool to_real = inverse && one_sided;
+  Size n = to_real ? (given.dim(axis) - 1) * 2 : given.dim(axis);
+  if (node.optional_input(1)) n = size_input(node, b, 1, kPositive);
+
+  Expr x = given.moved(axis, along);
+  x = x.padded(along, 0, (to_real ? one_side_of(n) : n) - x.dim(along), 0);
+  Expr y = fourier(to_real ? mirrored(x, n) : x, inverse ? 1 : -1);
+  if (one_sided) y = to_real ? y.sliced(along + 1, 0, 1) : y.sliced(along, 0, one_side_of(n));
+  return (inverse ? y / n : y).moved(along, axis).to(given.element());
+}
+
+Outputs stft(Node& node, Builder& b) {
+  Expr signal = input_from_rank(node, b, 0, 2);
+  signal = signal.rank() == 2 ? signal.unsqueezed(2) : input(node, b, 0, 3);
+  const Size step = size_input(node, b, 1, kPositive);
+  const auto window = optional_input(node, b, 2);
+  Size n = window ? element_count(window->shape()) : signal.dim(1);
+  if (node.optional_input(3)) n = size_input(node, b, 3, kPositive);
+  const Size count = maximum(floor_div(signal.dim(1) - n, step) + 1, 0);
+  Expr frames = signal.taken(1, positions(b, count, 0, 2) * step + positions(b, n));
+  if (window) frames = frames.to(DataType::f64) * window->reshaped({n, 1}).to(DataType::f64);
+  const Expr y = fourier(frames, -1).to(signal.element());
+  return node.take("onesided", true) ? y.sliced(2, 0, one_side_of(n)) : y;
+}
+
+Expr cosine_window(Node& node, Builder& b, double constant, double first, double second) {
+  const Size n = size_input(node, b, 0, kNatural);
+  const Size period = node.take("periodic", true) ? n : n - 1;
+  const Expr angle = positions(b, n).to(DataType::f64) * kTurn / period;
+  return (constant - angle.apply(Fn::cos) * first + (angle * 2).apply(Fn::cos) * second)
+      .to(take_type(node, "output_datatype", DataType::f32));
+}
+
+Outputs hann(Node& node, Builder& b) { return cosine_window(node, b, 0.5, 0.5, 0); }
+Outputs hamming(Node& node, Builder& b) { return cosine_window(node, b, 25.0 / 46, 21.0 / 46, 0); }
+Outputs blackman(Node& node, Builder& b) { return cosine_window(node, b, 0.42, 0.5, 0.08); }
+
+Outputs mel_weights(Node& node, Builder& b) {
+  const Size bands = size_input(node, b, 0, kNatural);
+  const Size n = size_input(node, b, 1, kNatural);
+  const auto number = [&](size_t position) {
+    return scalar_input(node, b, position).to(DataType::f64);
+  };
+  // The mel scale is this, times a constant that cancels.
+  const auto pitch = [&](size_t position) { return (number(position) / 700).apply(Fn::log1p); };
+  const Expr step = (pitch(4) - pitch(3)) / (bands + 2);
+  const auto edge = [&](int offset) {
+    const Expr level = (positions(b, bands) + offset).to(DataType::f64) * step + pitch(3);
+    return (level.apply(Fn::expm1) * 700 * (n + 1) / number(2)).apply(Fn::floor);
+  };
+  const Expr bin = positions(b, one_side_of(n), 0, 2).to(DataType::f64);
+  const Expr slope = where(bin < edge(1), (bin - edge(0)) / (edge(1) - edge(0)),
+                           (edge(2) - bin) / (edge(2) - edge(1)));
+  return where(bin.equals(edge(1)), 1, slope.at_least(0))
+      .to(take_type(node, "output_datatype", DataType::f32));
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"BlackmanWindow", 17, blackman},
+    {"DFT", 17, dft},
+    {"HammingWindow", 17, hamming},
+    {"HannWindow", 17, hann},
+    {"MelWeightMatrix", 17, mel_weights},
+    {"STFT", 17, stft},
+});
+
+}  // namespace
+
+std::span<const Operator> signal_operators() { return kOperators; }
+
+}  // namespace burnish::onnx

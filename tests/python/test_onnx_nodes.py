@@ -1,0 +1,96 @@
+"""The node tests that come with the onnx package, through burnish.backend."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import burnish
+from burnish import backend
+
+FOLDERS = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
+# Their expected outputs are draws from NumPy's generator.
+NUMPY_RANDOM = {
+    "test_bernoulli",
+    "test_bernoulli_double",
+    "test_bernoulli_seed",
+    "test_training_dropout",
+    "test_training_dropout_default",
+    "test_training_dropout_default_mask",
+    "test_training_dropout_mask",
+}
+
+
+def holds_strings(declared):
+    kind = declared.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return holds_strings(getattr(declared, kind).elem_type)
+    return declared.tensor_type.elem_type == onnx.TensorProto.STRING
+
+
+def is_out_of_scope(model):
+    graph = model.graph
+    return any(node.domain or node.op_type == "ImageDecoder" for node in graph.node) or any(
+        holds_strings(info.type) for info in (*graph.input, *graph.output)
+    )
+
+
+def classify():
+    supported, refused = [], []
+    for folder in FOLDERS:
+        if folder.name.removesuffix("_expanded") not in NUMPY_RANDOM:
+            out = is_out_of_scope(onnx.load(folder / "model.onnx"))
+            (refused if out else supported).append(pytest.param(folder, id=folder.name[5:]))
+    return supported, refused
+
+
+SUPPORTED, REFUSED = classify()
+
+
+def read_value(path, declared):
+    if declared.HasField("sequence_type"):
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
+    if declared.HasField("optional_type"):
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(path.read_bytes()))
+    return numpy_helper.to_array(onnx.load_tensor(path))
+
+
+def read_values(folder, stem, infos):
+    return [read_value(folder / f"{stem}_{i}.pb", info.type) for i, info in enumerate(infos)]
+
+
+def assert_same(got, want):
+    """With the tolerances of onnx.backend.test."""
+    if want is None:
+        assert got is None
+    elif isinstance(want, list):
+        for got_item, want_item in zip(got, want, strict=True):
+            assert_same(got_item, want_item)
+    else:
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if "float" not in want.dtype.name:
+            np.testing.assert_array_equal(got, want)
+            return
+        rtol = 2**-6 if want.dtype.name == "bfloat16" else 1e-3
+        np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol, 1e-7)
+
+
+@pytest.mark.parametrize("folder", SUPPORTED)
+def test_node(folder, device):
+    model = onnx.load(folder / "model.onnx")
+    prepared = backend.prepare(model, device)
+    data_sets = sorted(folder.glob("test_data_set_*"))
+    assert data_sets
+    for data in data_sets:
+        outputs = prepared.run(read_values(data, "input", model.graph.input))
+        assert_same(list(outputs), read_values(data, "output", model.graph.output))
+
+
+@pytest.mark.parametrize("folder", REFUSED)
+def test_strings_images_and_other_domains_are_refused_by_name(folder):
+    model = onnx.load(folder / "model.onnx")
+    inputs = read_values(folder / "test_data_set_0", "input", model.graph.input)
+    with pytest.raises(burnish.Error, match=rf"string|{model.graph.node[0].op_type}"):
+        backend.run_model(model, inputs)
