@@ -38,6 +38,7 @@ set_source_files_properties(src/engine/engine.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 
 include(cmake/Cpu.cmake)
+include(cmake/Cuda.cmake)
 
 add_library(burnish SHARED)
 add_library(burnish::burnish ALIAS burnish)

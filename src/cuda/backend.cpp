@@ -1,9 +1,88 @@
 #include "cuda/backend.h"
 
-namespace burnish::cuda {
+#include <algorithm>
 
-std::shared_ptr<Backend> make_backend(int /*index*/, const TacticOptions& /*options*/) {
-  throw Error("this build has no CUDA back end");
+#include "cuda/stream.h"
+#include "cuda/tactics/tactics.h"
+#include "support/format.h"
+
+namespace burnish::cuda {
+namespace {
+
+// Whether a copy would give the kernels nothing more: rows that cannot be aligned need not be.
+bool has_good_rows(const View& view, int64_t axis) {
+  if (view.dim(axis) == 1) return true;
+  const bool alignable = view.dim(axis).divisible_by(static_cast<int64_t>(16 / size_of(view.type)));
+  return alignable ? has_aligned_rows(view, axis) : view.stride(axis) == 1;
+}
+
+class CudaBackend : public Backend {
+ public:
+  CudaBackend(Gpu gpu, const TacticOptions& options) : target_(std::move(gpu), options) {
+    for (const auto make : {make_few_rows_tactic, make_wgmma_tactic, make_attention_tactic,
+                            make_cublas_tactic, make_cudnn_tactic, make_generic_tactic}) {
+      tactics_.push_back(make(target_));
+    }
+  }
+
+  std::string description() const override {
+    return text("{} (sm_{})", target_.info().name, target_.info().sm);
+  }
+  std::string target() const override {
+    return text("{}, {} SMs, {}", description(), target_.info().multiprocessors,
+                target_.compiler.version());
+  }
+  bool uses_host_memory() const override { return false; }
+
+  std::shared_ptr<void> allocate(size_t bytes) override { return target_.gpu.allocate(bytes); }
+  std::shared_ptr<void> allocate_pinned(size_t bytes) override {
+    return target_.gpu.allocate_pinned(bytes);
+  }
+  std::unique_ptr<Stream> make_stream() override {
+    return std::make_unique<GpuStream>(target_.gpu);
+  }
+  std::unique_ptr<Event> make_event() override { return cuda::make_event(target_.gpu); }
+
+  bool accepts(const Op& op, size_t position, const View& view, bool constant) const override {
+    if (is_any<Attention>(op)) return position == 3 || has_good_rows(view, -1);
+    if (!is_any<MatMul, Conv>(op)) return true;
+    if (!view.strides()) return false;
+    if (is_any<Conv>(op)) {
+      // A depthwise filter is best read with its channels last, as a pass has put it.
+      return position == 0 ? has_good_rows(view, -1)
+                           : view.is_row_major() || (view.dim(-1) == 1 && view.stride(0) == 1);
+    }
+    // Our kernels want the depth contiguous. For f32 activations cuBLASLt will do, and saves a
+    // copy.
+    const bool transposed_will_do = view.type == DataType::f32 && !constant;
+    return has_good_rows(view, position == 0 ? -1 : -2) ||
+           (transposed_will_do && view.stride(position == 0 ? -2 : -1) == 1);
+  }
+
+  std::span<const std::unique_ptr<Tactic>> tactics() override { return tactics_; }
+  size_t cache_bytes() const override {
+    return 2 * static_cast<size_t>(target_.info().cache_bytes);
+  }
+
+  void compile(const Progress& progress) override { target_.compiler.compile(progress); }
+  bool needs_compiling() const override { return target_.compiler.has_pending(); }
+  std::string save_binaries() const override { return target_.compiler.save(); }
+  void restore_binaries(std::string_view saved) override { target_.compiler.restore(saved); }
+
+ private:
+  Target target_;
+  std::vector<std::unique_ptr<Tactic>> tactics_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_backend(int index, const TacticOptions& options) {
+  return std::make_shared<CudaBackend>(Gpu(index), options);
+}
+
+std::shared_ptr<Backend> make_offline_backend(const DeviceInfo& info,
+                                              const TacticOptions& options) {
+  return std::make_shared<CudaBackend>(Gpu(info), options);
 }
 
 }  // namespace burnish::cuda

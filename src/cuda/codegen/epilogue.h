@@ -1,0 +1,39 @@
+// The code that follows an anchor, as members of a kernel template's Problem:
+//
+//   rows(a), columns(a), batches(a)   the anchor's result, as a batch of matrices
+//   fetch_columns(a, n)               loads of constants that depend on the column alone
+//   fetch_rows(a, batch, m, n)        the other loads that can be issued ahead of time
+//   finish(a, batch, m, n, sums, fetched columns, fetched rows, inside)
+//
+// Each works on a run of 8 columns from n, a multiple of 8. `finish` does nothing unless `inside`.
+#pragma once
+
+#include "cuda/codegen/syntax.h"
+
+namespace burnish::cuda {
+
+/// An anchor's result as matrices. A convolution has one, with a row for each output pixel.
+struct MatrixShape {
+  explicit MatrixShape(const Region& region);
+
+  /// Index variables i0, i1 and i2 stand for the batch, the row and the column.
+  Index batch_index() const;
+
+  Shape batch_dims;
+  Shape row_dims;
+  Size batches;
+  Size rows;
+  Size columns;
+};
+
+struct Epilogue {
+  std::string members;
+  /// The registers that one result of fetch_rows takes.
+  int row_registers = 0;
+  /// Roughly, the instructions that one element takes.
+  int cost = 0;
+};
+
+Epilogue write_epilogue(const Region& region, const Syntax& syntax);
+
+}  // namespace burnish::cuda

@@ -1,0 +1,196 @@
+#include "cuda/compiler.h"
+
+#include <nvrtc.h>
+#include <sched.h>
+
+#include <array>
+#include <atomic>
+#include <thread>
+
+#include "cuda/driver.h"
+#include "cuda/kernel_cache.h"
+#include "support/bytes.h"
+#include "support/debug.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/record.h"
+
+namespace burnish::cuda {
+namespace {
+
+struct KernelHeader {
+  const char* name;
+  const char* contents;
+};
+
+constexpr std::array kHeaders = {
+#include "kernel_headers.inc"
+};
+
+struct Nvrtc {
+  const SharedLibrary& library;
+  BURNISH_FUNCTION(nvrtcVersion);
+  BURNISH_FUNCTION(nvrtcCreateProgram);
+  BURNISH_FUNCTION(nvrtcDestroyProgram);
+  BURNISH_FUNCTION(nvrtcCompileProgram);
+  BURNISH_FUNCTION(nvrtcGetProgramLogSize);
+  BURNISH_FUNCTION(nvrtcGetProgramLog);
+  BURNISH_FUNCTION(nvrtcGetCUBINSize);
+  BURNISH_FUNCTION(nvrtcGetCUBIN);
+};
+
+size_t usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+}  // namespace
+
+Binary::~Binary() {
+  if (module_ == nullptr) return;
+  const auto scope = gpu_.enter();
+  driver().cuModuleUnload(module_);
+}
+
+CUfunc_st* Binary::function(const char* name, int shared_bytes) {
+  if (cubin_.empty()) throw Error("a generated kernel did not compile: " + failure_);
+  if (shared_bytes > gpu_.info().shared_bytes)
+    throw Error("a kernel needs more shared memory than the GPU has");
+  if (!gpu_.is_present()) return nullptr;
+  const auto scope = gpu_.enter();
+  if (module_ == nullptr)
+    check(driver().cuModuleLoadData(&module_, cubin_.data()), "load a kernel");
+  CUfunction function = nullptr;
+  check(driver().cuModuleGetFunction(&function, module_, name), "load a kernel");
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    shared_bytes),
+        "reserve shared memory");
+  return function;
+}
+
+Compiler::Compiler(Gpu gpu, const Toolchain& toolchain)
+    : gpu_(std::move(gpu)), toolchain_(toolchain) {
+  int major = 0;
+  int minor = 0;
+  Nvrtc{toolchain.nvrtc()}.nvrtcVersion(&major, &minor);
+  version_ = text("NVRTC {}.{}", major, minor);
+  const int sm = gpu_.info().sm;
+  flags_ = {text("--gpu-architecture=sm_{}{}", sm, sm == 90 ? "a" : ""), "--std=c++17",
+            "--device-as-default-execution-space", "--diag-suppress=177,550"};
+  // Newer versions would keep a second cache, through the driver.
+  if (major * 100 + minor >= 1209) flags_.emplace_back("--no-cache");
+  std::string context = version_ + join(flags_, " ");
+  for (const KernelHeader& header : kHeaders) context += header.contents;
+  context_ = digest(context);
+}
+
+std::shared_ptr<Binary> Compiler::request(std::string source) {
+  const std::string key = digest(context_ + source);
+  std::shared_ptr<Binary> binary = binaries_[key].lock();
+  if (binary) return binary;
+  binaries_[key] = binary = std::make_shared<Binary>(gpu_, std::move(source));
+  if (const auto found = restored_.find(key); found != restored_.end())
+    binary->cubin_ = found->second;
+  return binary;
+}
+
+std::vector<Compiler::Entry> Compiler::pending() const {
+  std::vector<Entry> entries;
+  for (const auto& [key, weak] : binaries_) {
+    std::shared_ptr<Binary> binary = weak.lock();
+    if (binary && binary->cubin_.empty() && binary->failure_.empty())
+      entries.emplace_back(key, std::move(binary));
+  }
+  return entries;
+}
+
+std::string Compiler::run_nvrtc(const std::string& source) const {
+  const Nvrtc nvrtc{toolchain_.nvrtc()};
+  std::vector<const char*> names;
+  std::vector<const char*> contents;
+  for (const KernelHeader& header : kHeaders) {
+    names.push_back(header.name);
+    contents.push_back(header.contents);
+  }
+  std::vector<const char*> flags;
+  flags.reserve(flags_.size());
+  for (const std::string& flag : flags_) flags.push_back(flag.c_str());
+
+  nvrtcProgram program = nullptr;
+  if (nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", kHeaders.size(),
+                               contents.data(), names.data()) != NVRTC_SUCCESS) {
+    throw Error("NVRTC cannot create a program");
+  }
+  const std::shared_ptr<nvrtcProgram> destroy(&program, nvrtc.nvrtcDestroyProgram);
+  const nvrtcResult result =
+      nvrtc.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
+  const auto fetch = [&](auto get_size, auto get) {
+    size_t size = 0;
+    get_size(program, &size);
+    std::string bytes(size, '\0');
+    get(program, bytes.data());
+    return bytes;
+  };
+  std::string log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
+  std::erase(log, '\0');
+  if (result != NVRTC_SUCCESS)
+    throw Error(text("NVRTC error {}\n{}", static_cast<int>(result), log));
+  if (!log.empty()) log_at(Severity::verbose, "NVRTC says: {}", log);
+  return fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN);
+}
+
+void Compiler::compile(const Progress& progress) {
+  const std::vector<Entry> work = pending();
+  if (work.empty()) return;
+  log_at(Severity::verbose, "compiling {} kernels", work.size());
+  const KernelCache cache;
+  std::atomic<size_t> next = 0;
+  std::atomic<size_t> done = 0;
+  const auto compile_next = [&] {
+    const size_t position = next++;
+    if (position >= work.size()) return false;
+    const auto& [key, binary] = work[position];
+    try {
+      if (debug::dumping()) debug::dump(key.substr(0, 8) + ".cu", binary->source_);
+      binary->cubin_ = cache.find(key);
+      if (binary->cubin_.empty()) cache.store(key, binary->cubin_ = run_nvrtc(binary->source_));
+    } catch (const std::exception& error) {
+      binary->failure_ = error.what();
+    }
+    ++done;
+    return true;
+  };
+  std::vector<std::jthread> helpers;
+  for (size_t i = 1; i < std::min(usable_cores(), work.size()); ++i) {
+    helpers.emplace_back([&](const std::stop_token& stop) {
+      while (!stop.stop_requested() && compile_next()) {
+      }
+    });
+  }
+  do {
+    if (progress) progress("Compiling kernels", done, work.size());
+  } while (compile_next());
+  for (std::jthread& helper : helpers) helper.join();
+  if (progress) progress("Compiling kernels", work.size(), work.size());
+  cache.trim();
+}
+
+std::string Compiler::save() const {
+  RecordWriter out;
+  for (const auto& [key, weak] : binaries_) {
+    if (const auto binary = weak.lock()) {
+      out.string(key);
+      out.string(binary->cubin_);
+    }
+  }
+  return out.bytes();
+}
+
+void Compiler::restore(std::string_view saved) {
+  for (RecordReader in(saved); !in.done();) {
+    std::string& cubin = restored_[std::string(in.string())];
+    cubin = in.string();
+  }
+}
+
+}  // namespace burnish::cuda

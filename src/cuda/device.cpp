@@ -1,0 +1,77 @@
+#include "cuda/device.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cuda/driver.h"
+#include "support/error.h"
+
+namespace burnish::cuda {
+
+Gpu::Gpu(int index) {
+  constexpr int kOldestSm = 75;
+  const Driver& cu = driver();
+  check(cu.cuInit(0), "start CUDA");
+  int count = 0;
+  check(cu.cuDeviceGetCount(&count), "count the GPUs");
+  if (index < 0 || index >= count) {
+    throw Error(text("there is no GPU {}: the driver shows {}", index, count),
+                "choose another --device");
+  }
+  CUdevice device = 0;
+  check(cu.cuDeviceGet(&device, index), "open the GPU");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(cu.cuDeviceGetAttribute(&value, which, device), "describe the GPU");
+    return value;
+  };
+  std::array<char, 256> name{};
+  check(cu.cuDeviceGetName(name.data(), name.size() - 1, device), "describe the GPU");
+  info_ = {name.data(),
+           (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10) +
+               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+           attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+           attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+           attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
+  check(cu.cuDriverGetVersion(&info_.driver_version), "describe the driver");
+  if (info_.sm < kOldestSm) {
+    throw Error(
+        text("{} is sm_{}, and burnish needs sm_{} or later", info_.name, info_.sm, kOldestSm),
+        "pass --device=cpu");
+  }
+  // Never released: buffers may outlive any engine, and starting the context again is slow.
+  check(cu.cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
+}
+
+Gpu::Scope::Scope(CUctx_st* context)
+    : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+
+Gpu::Scope::~Scope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+std::shared_ptr<void> Gpu::allocate(size_t bytes) const {
+  const Scope scope = enter();
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1)),
+        text("allocate {} bytes on the GPU", bytes));
+  return {reinterpret_cast<void*>(address),  // NOLINT(performance-no-int-to-ptr)
+          [context = context_, address](void* /*memory*/) {
+            const Scope inner(context);
+            driver().cuMemFree(address);
+          }};
+}
+
+std::shared_ptr<void> Gpu::allocate_pinned(size_t bytes) const {
+  const Scope scope = enter();
+  void* address = nullptr;
+  check(driver().cuMemHostAlloc(&address, std::max<size_t>(bytes, 1), CU_MEMHOSTALLOC_DEVICEMAP),
+        text("pin {} bytes of host memory", bytes));
+  return {address, [context = context_](void* memory) {
+            const Scope inner(context);
+            driver().cuMemFreeHost(memory);
+          }};
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+struct CUctx_st;
+
+namespace burnish::cuda {
+
+/// All that our own tactics know of a GPU, so they can be planned and compiled without one.
+struct DeviceInfo {
+  std::string name;
+  /// 90 for compute capability 9.0.
+  int sm = 0;
+  int multiprocessors = 0;
+  /// The most that one block may ask for.
+  int shared_bytes = 0;
+  int cache_bytes = 0;
+  /// The newest CUDA that the driver runs: 13000 for 13.0.
+  int driver_version = 0;
+
+  /// Whether a kernel may start before the one ahead of it has finished.
+  bool overlaps_launches() const { return sm >= 90; }
+};
+
+class Gpu {
+ public:
+  /// Throws an Error that says why, if the GPU cannot be used.
+  explicit Gpu(int index);
+  /// A GPU that is not there: code for it can be compiled, but not loaded.
+  explicit Gpu(DeviceInfo info) : info_(std::move(info)) {}
+
+  const DeviceInfo& info() const { return info_; }
+  bool is_present() const { return context_ != nullptr; }
+
+  std::shared_ptr<void> allocate(size_t bytes) const;
+  std::shared_ptr<void> allocate_pinned(size_t bytes) const;
+
+  /// Makes the GPU's primary context current, and puts the caller's back afterwards.
+  class Scope {
+   public:
+    explicit Scope(CUctx_st* context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    bool pushed_;
+  };
+  Scope enter() const { return Scope(context_); }
+
+ private:
+  DeviceInfo info_;
+  CUctx_st* context_ = nullptr;
+};
+
+}  // namespace burnish::cuda

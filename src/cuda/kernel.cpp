@@ -1,0 +1,95 @@
+#include "cuda/kernel.h"
+
+#include "cuda/driver.h"
+#include "cuda/stream.h"
+#include "support/error.h"
+
+namespace burnish::cuda {
+namespace {
+
+class PlainKernel : public GeneratedKernel {
+ public:
+  PlainKernel(Target& target, const Region& region, std::string source, Size blocks, int threads,
+              int shared_bytes)
+      : GeneratedKernel(target, region, std::move(source), shared_bytes),
+        blocks_(std::move(blocks)),
+        threads_(threads) {}
+  void launch(const Launch& launch) const override {
+    start(launch, {blocks_.evaluate(launch.symbols), threads_});
+  }
+
+ private:
+  Size blocks_;
+  int threads_;
+};
+
+}  // namespace
+
+size_t Target::shortlist(size_t usual) const {
+  constexpr std::array<size_t, 6> kQuarters = {0, 1, 2, 4, 8, 20};
+  return std::max<size_t>(usual * kQuarters.at(options.optimization_level) / 4, 1);
+}
+
+GeneratedKernel::GeneratedKernel(Target& target, const Region& region, std::string source,
+                                 int shared_bytes, std::vector<const char*> entries)
+    : gpu_(target.gpu),
+      binary_(target.compiler.request(std::move(source))),
+      shared_bytes_(shared_bytes),
+      entries_(std::move(entries)) {
+  for (const Size& symbol : region.symbols()) symbols_.push_back(symbol.as_atom()->id);
+}
+
+void GeneratedKernel::load() {
+  functions_.clear();
+  for (const char* entry : entries_) functions_.push_back(binary_->function(entry, shared_bytes_));
+}
+
+void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
+                            std::initializer_list<const void*> more, size_t entry) const {
+  if (geometry.blocks == 0) return;
+  if (geometry.blocks > INT32_MAX)
+    throw Error("a tensor is too large for one kernel", "use smaller shapes");
+  auto& stream = static_cast<GpuStream&>(launch.stream);
+  thread_local std::vector<int64_t> arguments;
+  arguments = {reinterpret_cast<intptr_t>(launch.fault), launch.fault_base,
+               reinterpret_cast<intptr_t>(launch.scratch), stream.next_runs_backwards() ? 1 : 0};
+  for (const void* operand : launch.operands)
+    arguments.push_back(reinterpret_cast<intptr_t>(operand));
+  for (const int symbol : symbols_) arguments.push_back(launch.symbols[symbol]);
+  std::array<const void*, 4> parameters{arguments.data()};
+  std::ranges::copy(more, parameters.begin() + 1);
+
+  std::array<CUlaunchAttribute, 2> attributes{};
+  CUlaunchConfig config{static_cast<unsigned>(geometry.blocks),
+                        1,
+                        1,
+                        static_cast<unsigned>(geometry.threads),
+                        1,
+                        1,
+                        static_cast<unsigned>(shared_bytes_),
+                        static_cast<CUstream>(stream.handle()),
+                        attributes.data(),
+                        0};
+  if (gpu_.info().overlaps_launches()) {
+    CUlaunchAttribute& overlap = attributes.at(config.numAttrs++);
+    overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (geometry.cluster > 1) {
+    CUlaunchAttribute& cluster = attributes.at(config.numAttrs++);
+    cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    cluster.value.clusterDim = {static_cast<unsigned>(geometry.cluster), 1, 1};
+  }
+  const auto scope = gpu_.enter();
+  check(driver().cuLaunchKernelEx(&config, functions_[entry], const_cast<void**>(parameters.data()),
+                                  nullptr),
+        "launch a kernel");
+}
+
+std::unique_ptr<Kernel> make_plain_kernel(Target& target, const Region& region, std::string source,
+                                          const Size& blocks, int threads, int shared_bytes) {
+  return std::make_unique<PlainKernel>(target, region, std::move(source), blocks, threads,
+                                       shared_bytes);
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,184 @@
+// The elementwise functions that C++ has no exact operator for. ir/scalar.h defines them.
+#pragma once
+
+#include "prelude.cuh"
+
+template <class T>
+constexpr bool kIsFloat = kSame<T, f32> || kSame<T, f64>;
+template <class T>
+constexpr bool kIsSigned = T(-1) < T(0);
+
+/// `value` converted to the stored type `To`, and held as that is.
+template <class To, class From>
+INLINE Held<To> convert(From value) {
+  using Result = Held<To>;
+  Result held;
+  if constexpr (kSame<Result, bool>) {
+    held = value != From(0);
+  } else if constexpr (kIsFloat<From> && !kIsFloat<Result>) {
+    held = value != value                                ? 0
+           : kSame<Result, u64> && value >= From(0x1p63) ? Result(u64(value))
+                                                         : Result(i64(value));
+  } else if constexpr (kSame<From, f64> && kSame<Result, f32> && !kSame<To, f32>) {
+    // Rounding to odd first keeps the second rounding exact.
+    held = __double2float_rz(value);
+    if (f64(held) != value) held = __uint_as_float(__float_as_uint(held) | 1);
+  } else {
+    held = Result(value);
+  }
+  if constexpr (kSame<To, Result>) return held;
+  return Element<To>::decode(Element<To>::encode(held));
+}
+
+template <class To, class From>
+INLINE Held<To> bitcast(Held<From> value) {
+  return Element<To>::decode(Element<From>::encode(value));
+}
+
+namespace fn {
+
+// Integer arithmetic goes through u64, where it wraps. The compiler narrows it again.
+#define WRAPPING(name, op)                    \
+  template <class T>                          \
+  INLINE T name(T a, T b) {                   \
+    if constexpr (kIsFloat<T>) return a op b; \
+    return T(u64(a) op u64(b));               \
+  }
+WRAPPING(add, +)
+WRAPPING(sub, -)
+WRAPPING(mul, *)
+#undef WRAPPING
+
+template <class T>
+INLINE T neg(T a) {
+  if constexpr (kIsFloat<T>) return -a;
+  return sub(T(0), a);
+}
+
+template <class T>
+INLINE T abs(T a) {
+  if constexpr (kIsFloat<T>) return ::fabs(a);
+  return kIsSigned<T> && i64(a) < 0 ? neg(a) : a;
+}
+
+template <class T>
+INLINE T div(T a, T b) {
+  if constexpr (kIsFloat<T>) return a / b;
+  return b == 0 ? T(0) : kIsSigned<T> && b == T(-1) ? neg(a) : T(a / b);
+}
+
+template <class T>
+INLINE T rem(T a, T b) {
+  if constexpr (kIsFloat<T>) {
+    return ::fmod(a, b);
+  } else {
+    return b == 0 || (kIsSigned<T> && b == T(-1)) ? T(0) : T(a % b);
+  }
+}
+
+template <class T>
+INLINE T pow(T a, T b) {
+  if constexpr (kIsFloat<T>) {
+    return ::pow(a, b);
+  } else {
+    if (kIsSigned<T> && i64(b) < 0 && a != T(1) && a != T(-1)) return 0;
+    u64 result = 1;
+    for (u64 base = a, exponent = b; exponent != 0; exponent >>= 1, base *= base) {
+      if (exponent & 1) result *= base;
+    }
+    return T(result);
+  }
+}
+
+template <class T>
+INLINE T min(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+template <class T>
+INLINE T max(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+#if __CUDA_ARCH__ >= 800
+INLINE f32 min(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+INLINE f32 max(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+template <class T>
+INLINE T bit_not(T a) {
+  return kSame<T, bool> ? T(!a) : T(~u64(a));
+}
+template <class T>
+INLINE T shift_left(T a, T b) {
+  return u64(b) < 8 * sizeof(T) ? T(u64(a) << b) : T(0);
+}
+template <class T>
+INLINE T shift_right(T a, T b) {
+  return u64(b) < 8 * sizeof(T) ? T(a >> b) : T(0);
+}
+template <class T>
+INLINE T sigmoid(T a) {
+  return T(1) / (T(1) + ::exp(-a));
+}
+/// As a scatter combines: the update wins.
+template <class T>
+INLINE T select(T, T update) {
+  return update;
+}
+
+}  // namespace fn
+
+/// For results that are stored in 16 bits: each is as exact as rounding to f16 would leave it.
+namespace quick {
+
+INLINE f32 exp2(f32 a) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+INLINE f32 exp(f32 a) { return __expf(a); }
+INLINE f32 tanh(f32 a) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+/// A minimax fit, within 4e-5 of erf before the error of tanh itself.
+INLINE f32 erf(f32 a) {
+  const f32 square = fminf(a * a, 25.0f);
+  return tanh(a * (1.1281434f + square * (0.1040812f + square * -0.00178647f)));
+}
+INLINE f32 div(f32 a, f32 b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+INLINE f32 sigmoid(f32 a) { return __fdividef(1.0f, 1.0f + exp(-a)); }
+
+}  // namespace quick
+
+/// Combines the values of the `kThreads` threads that share a row, and gives each the result.
+/// They are neighbours, or lie `kRows` apart. `kSite` gives each use its own shared memory.
+template <int kThreads, int kRows, bool kNeighbours, int kSite, class T, class Combine>
+INLINE T reduce_row(T value, Combine combine) {
+  if constexpr (kNeighbours) {
+#pragma unroll
+    for (int step = lesser(kThreads, 32) / 2; step > 0; step /= 2) {
+      value = combine(value, from_lane(value, threadIdx.x ^ step));
+    }
+  }
+  constexpr int kParts = kNeighbours ? kThreads / 32 : kThreads;
+  if constexpr (kParts > 1) {
+    __shared__ T parts[kParts][kRows];
+    const int row = kNeighbours ? threadIdx.x / kThreads : threadIdx.x % kRows;
+    if (!kNeighbours || threadIdx.x % 32 == 0) {
+      parts[kNeighbours ? threadIdx.x % kThreads / 32 : threadIdx.x / kRows][row] = value;
+    }
+    __syncthreads();
+    value = parts[0][row];
+#pragma unroll
+    for (int part = 1; part < kParts; ++part) value = combine(value, parts[part][row]);
+  }
+  return value;
+}

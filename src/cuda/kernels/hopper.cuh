@@ -1,0 +1,121 @@
+// Hopper's barriers, clusters and tensor copy engine (TMA).
+#pragma once
+
+#include "prelude.cuh"
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+/// Where a tile starts, fastest axis first. The filter's tap is for im2col copies.
+struct Coordinates {
+  int at[5];
+  int tap_x, tap_y;
+};
+
+INLINE void barrier_init(u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+INLINE void barrier_await(u32 barrier, u32 parity) {
+  asm volatile(
+      "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done "
+      "bra again;}" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+/// For data that another block of the cluster sent.
+INLINE void barrier_await_cluster(u32 barrier) {
+  asm volatile(
+      "{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, "
+      "[%0], 0;"
+      " @!done bra again;}" ::"r"(barrier)
+      : "memory");
+}
+
+INLINE void barrier_arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+INLINE void barrier_expect_bytes(u32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+/// The same shared address in block `rank` of the cluster.
+INLINE u32 in_block(u32 address, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+INLINE void barrier_arrive_remote(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+INLINE void send(u32 to, u32 barrier, u32 a, u32 b, u32 c, u32 d) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, "
+      "[%1];" ::"r"(to),
+      "r"(barrier), "r"(a), "r"(b), "r"(c), "r"(d)
+      : "memory");
+}
+
+INLINE void cluster_sync() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// Operands %3 to %7 are the coordinates, of which an instruction names as many as it has axes.
+#define TMA_OPERANDS                                                                        \
+  "r"(to), "l"(&map), "r"(barrier), "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), \
+      "r"(c.at[4])
+#define TMA_BY_RANK(INSTRUCTION)                                   \
+  if constexpr (kRank == 2) INSTRUCTION("2d", "{%3, %4}");         \
+  if constexpr (kRank == 3) INSTRUCTION("3d", "{%3, %4, %5}");     \
+  if constexpr (kRank == 4) INSTRUCTION("4d", "{%3, %4, %5, %6}"); \
+  if constexpr (kRank == 5) INSTRUCTION("5d", "{%3, %4, %5, %6, %7}")
+
+template <int kRank>
+INLINE void load_tile(u32 to, const TensorMap& map, u32 barrier, const Coordinates& c) {
+#define LOAD(rank, at)                                                \
+  asm volatile("cp.async.bulk.tensor." rank                           \
+               ".shared::cluster.global.mbarrier::complete_tx::bytes" \
+               " [%0], [%1, " at "], [%2];" ::TMA_OPERANDS            \
+               : "memory")
+  TMA_BY_RANK(LOAD);
+#undef LOAD
+}
+
+/// To the same place in both blocks of a cluster of two.
+template <int kRank>
+INLINE void load_tile_for_pair(u32 to, const TensorMap& map, u32 barrier, const Coordinates& c) {
+#define LOAD(rank, at)                                                             \
+  asm volatile("cp.async.bulk.tensor." rank                                        \
+               ".shared::cluster.global.mbarrier::complete_tx::bytes"              \
+               ".multicast::cluster [%0], [%1, " at "], [%2], %8;" ::TMA_OPERANDS, \
+               "h"(u16(3))                                                         \
+               : "memory")
+  TMA_BY_RANK(LOAD);
+#undef LOAD
+}
+
+template <int kRank>
+INLINE void prefetch_tile(const TensorMap& map, const Coordinates& c) {
+  const u32 to = 0, barrier = 0;
+#define PREFETCH(rank, at) \
+  asm volatile("cp.async.bulk.prefetch.tensor." rank ".L2.global [%1, " at "];" ::TMA_OPERANDS)
+  TMA_BY_RANK(PREFETCH);
+#undef PREFETCH
+}
+
+/// One tap of a filter, for each of a tile's output pixels.
+INLINE void load_patch(u32 to, const TensorMap& map, u32 barrier, const Coordinates& c) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%8, %9};" ::TMA_OPERANDS,
+      "h"(u16(c.tap_x)), "h"(u16(c.tap_y))
+      : "memory");
+}
+
+#undef TMA_BY_RANK
+#undef TMA_OPERANDS

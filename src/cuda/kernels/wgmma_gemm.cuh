@@ -1,0 +1,327 @@
+// Matrix products and convolutions on Hopper: out[m, n] = epilogue(sum of A[m, k] * B[n, k]).
+//
+// One thread feeds a ring of shared-memory stages through the copy engine, and one or two
+// warpgroups multiply from it. A convolution differs only in how the engine reads A. Blocks are
+// persistent, so the next tile loads during an epilogue. Two warpgroups either share each tile, or
+// take tiles in turns so that one's epilogue hides behind the other's products. A cluster either
+// splits one tile's depth, for small problems, or shares each tile of B between two tiles of A.
+//
+// The copy engine usually permutes B's rows such that each thread ends up with 8 neighbouring
+// columns, so results go from registers to memory in 16-byte stores with no exchange.
+#pragma once
+
+#include "fragments.cuh"
+#include "hopper.cuh"
+
+template <class P, class Arguments>
+class WgmmaGemm {
+  using Index = typename P::Index;
+  using Sum = typename P::Sum;
+  static constexpr int kSharers = P::kTakeTurns ? 1 : P::kGroups;
+  static constexpr int kTileRows = 64 * P::kRowBlocks * kSharers;
+  static constexpr int kABytes = kTileRows * P::kRowBytes;
+  static constexpr int kBBytes = P::kTileColumns * P::kRowBytes;
+  static constexpr int kCluster = P::kSplit * P::kPair;
+  /// A thread holds `kRuns` runs of 8 columns in each of `kRows` rows.
+  static constexpr int kRuns = P::kTileColumns / 32;
+  static constexpr int kRows = 2 * P::kRowBlocks;
+
+  struct Tile {
+    int batch, m, n;
+  };
+
+ public:
+  INLINE WgmmaGemm(const Arguments& arguments, const u8* shared)
+      : a(arguments),
+        shared_(shared),
+        base_((shared_address(shared) + 1023) & ~1023u),
+        rank_(blockIdx.x % kCluster) {
+    row_tiles_ = (P::rows(a) - 1) / (kTileRows * P::kPair) + 1;
+    column_tiles_ = (P::columns(a) - 1) / P::kTileColumns + 1;
+    tiles_ = P::batches(a) * row_tiles_ * column_tiles_;
+    first_step_ = P::kSplit == 1 ? 0 : P::steps(a) * rank_ / P::kSplit;
+    steps_ = P::kSplit == 1 ? P::steps(a) : P::steps(a) * (rank_ + 1) / P::kSplit - first_step_;
+  }
+
+  INLINE void run(const TensorMap& a_map, const TensorMap& b_map) {
+    const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
+    const bool produces = threadIdx.x == 128 * P::kGroups;
+    if (produces) {
+      asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(&b_map), "l"(&a_map));
+      init_barriers();
+    }
+    __syncthreads();
+    if constexpr (kCluster > 1) cluster_sync();
+
+    if (group == P::kGroups) {
+      if constexpr (P::kWideRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if (produces) produce(a_map, b_map);
+      // The other block of a pair signals this one's barriers until it is done too.
+      if constexpr (P::kPair > 1) cluster_sync();
+    } else {
+      if constexpr (P::kWideRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      consume(group);
+      if constexpr (P::kPair > 1) cluster_sync();
+    }
+  }
+
+ private:
+  static constexpr int kExchangeBytes = P::kSplit > 1 ? kTileRows* P::kTileColumns * 4 : 0;
+  INLINE u32 stage(u32 slot) const { return base_ + slot * (kABytes + kBBytes); }
+  INLINE u32 exchange() const { return stage(P::kStages); }
+  INLINE u32 full(u32 slot) const { return exchange() + kExchangeBytes + 8 * slot; }
+  INLINE u32 empty(u32 slot) const { return full(P::kStages + slot); }
+  INLINE u32 turn(int group) const { return empty(P::kStages + group); }
+  INLINE u32 exchanged() const { return turn(2); }
+
+  INLINE void init_barriers() const {
+    for (int slot = 0; slot < P::kStages; ++slot) {
+      barrier_init(full(slot), 1);
+      barrier_init(empty(slot), 4 * kSharers * P::kPair);
+    }
+    if constexpr (P::kTakeTurns) barrier_init(turn(0), 4), barrier_init(turn(1), 4);
+    if constexpr (P::kSplit > 1) {
+      barrier_init(exchanged(), 1);
+      barrier_expect_bytes(exchanged(), kExchangeBytes);
+    }
+    if constexpr (kCluster > 1) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  INLINE u32 first_tile() const { return blockIdx.x / kCluster; }
+  INLINE u32 tile_stride() const { return gridDim.x / kCluster; }
+
+  INLINE Tile locate(u32 number) const {
+    if (a.backwards) number = tiles_ - 1 - number;
+    const u32 row = number / column_tiles_;
+    return {int(row / row_tiles_),
+            int(row % row_tiles_ * P::kPair + (P::kPair > 1 ? rank_ : 0)) * kTileRows,
+            int(number % column_tiles_) * P::kTileColumns};
+  }
+
+  INLINE void load_a(const TensorMap& map, const Tile& tile, int step, u32 slot) const {
+    const Coordinates at = P::locate_a(a, tile.batch, tile.m, tile.n, first_step_ + step);
+    if constexpr (P::kIm2col) {
+      load_patch(stage(slot), map, full(slot), at);
+    } else {
+      load_tile<P::kRankA>(stage(slot), map, full(slot), at);
+    }
+  }
+
+  INLINE void load_b(const TensorMap& map, const Tile& tile, int step, u32 slot) const {
+    barrier_expect_bytes(full(slot), kABytes + kBBytes);
+    const int half = P::kPair > 1 ? rank_ : 0;
+    const Coordinates at =
+        P::locate_b(a, tile.batch, tile.n + half * P::kTileColumns / 2, first_step_ + step);
+    const u32 to = stage(slot) + kABytes + half * kBBytes / 2;
+    if constexpr (P::kPair > 1) {
+      load_tile_for_pair<P::kRankB>(to, map, full(slot), at);
+    } else {
+      load_tile<P::kRankB>(to, map, full(slot), at);
+    }
+  }
+
+  INLINE void produce(const TensorMap& a_map, const TensorMap& b_map) const {
+    // Weights do not depend on the previous kernel, so they travel while it still runs.
+    const Tile first = locate(first_tile());
+    const int early = P::kConstantB ? lesser(P::kStages, steps_) : 0;
+#pragma unroll 1
+    for (int step = 0; step < early; ++step) load_b(b_map, first, step, step);
+    if (P::kConstantB && first.m == 0 && tiles_ <= tile_stride()) {
+#pragma unroll 1
+      for (int step = early; step < steps_; ++step) {
+        prefetch_tile<P::kRankB>(b_map, P::locate_b(a, first.batch, first.n, first_step_ + step));
+      }
+    }
+    await_previous_kernel();
+#pragma unroll 1
+    for (int step = 0; step < early; ++step) load_a(a_map, first, step, step);
+
+    u32 position = early;
+    int step = early;
+#pragma unroll 1
+    for (u32 number = first_tile(); number < tiles_; number += tile_stride(), step = 0) {
+      const Tile tile = locate(number);
+#pragma unroll 1
+      for (; step < steps_; ++step, ++position) {
+        const u32 slot = position % P::kStages;
+        barrier_await(empty(slot), (position / P::kStages & 1) ^ 1);
+        load_b(b_map, tile, step, slot);
+        load_a(a_map, tile, step, slot);
+      }
+    }
+  }
+
+  /// Rows of `kRowBytes`, swizzled, in groups of 8.
+  static INLINE u64 descriptor(u32 address) {
+    constexpr u64 kSwizzle = P::kRowBytes == 128 ? 1 : P::kRowBytes == 64 ? 2 : 3;
+    return (address & 0x3FFFF) >> 4 | 1ull << 16 | u64(P::kRowBytes / 2) << 32 | kSwizzle << 62;
+  }
+
+  INLINE void release(u32 position) const {
+    const u32 barrier = empty(position % P::kStages);
+    const int lane = threadIdx.x % 32;
+    if constexpr (P::kPair > 1) {
+      if (lane < 2) barrier_arrive_remote(in_block(barrier, lane));
+    } else {
+      if (lane == 0) barrier_arrive(barrier);
+    }
+  }
+
+  static INLINE void pin(Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2]) {
+#pragma unroll
+    for (auto& block : sums) {
+#pragma unroll
+      for (Sum& sum : block) {
+        if constexpr (kSame<Sum, f32>) {
+          asm volatile("" : "+f"(sum)::"memory");
+        } else {
+          asm volatile("" : "+r"(sum)::"memory");
+        }
+      }
+    }
+  }
+
+  INLINE void multiply(Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2], int group,
+                       u32 position) const {
+    const u32 own_rows = P::kTakeTurns ? 0 : group * 64 * P::kRowBlocks * P::kRowBytes;
+    pin(sums);
+#pragma unroll 1
+    for (int step = 0; step < steps_; ++step, ++position) {
+      const u32 slot = position % P::kStages;
+      const u64 left = descriptor(stage(slot) + own_rows),
+                right = descriptor(stage(slot) + kABytes);
+      barrier_await(full(slot), position / P::kStages & 1);
+      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+      for (int k = 0; k < P::kRowBytes / 32; ++k) {
+#pragma unroll
+        for (int block = 0; block < P::kRowBlocks; ++block) {
+          P::wgmma(sums[block], left + block * 4 * P::kRowBytes + 2 * k, right + 2 * k);
+        }
+      }
+      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::
+                       : "memory");
+      if (step > 0) release(position - 1);
+    }
+    if (P::kTakeTurns && threadIdx.x % 32 == 0) barrier_arrive(turn(1 - group));
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    pin(sums);
+    release(position - 1);
+  }
+
+  // When the depth is split, each band of 8 rows is finished by one block of the cluster.
+  static INLINE int band(int row) { return threadIdx.x / 32 * kRows + row; }
+  INLINE bool owns(int row) const { return P::kSplit == 1 || band(row) % P::kSplit == rank_; }
+  INLINE u32 exchange_slot(int row, int run, int sender) const {
+    return exchange() + ((band(row) / P::kSplit * P::kSplit + sender) * kRuns + run) * 1024 +
+           threadIdx.x % 32 * 16;
+  }
+
+  static INLINE void pick_run(const Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2], int row,
+                              int run, Sum (&values)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      values[i] = sums[row / 2][(4 * run + i / 2) * 4 + row % 2 * 2 + i % 2];
+  }
+
+  INLINE void send_sums(const Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2]) const {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const int owner = band(row) % P::kSplit;
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        Sum values[8];
+        pick_run(sums, row, run, values);
+        const auto bits = [&](int i) { return u32(Element<Sum>::encode(values[i])); };
+        const u32 to = in_block(exchange_slot(row, run, rank_), owner),
+                  barrier = in_block(exchanged(), owner);
+        send(to, barrier, bits(0), bits(1), bits(2), bits(3));
+        send(to + 512, barrier, bits(4), bits(5), bits(6), bits(7));
+      }
+    }
+    barrier_await_cluster(exchanged());
+  }
+
+  INLINE void add_received(int row, int run, Sum (&values)[8]) const {
+#pragma unroll
+    for (int sender = 0; sender < P::kSplit; ++sender) {
+      const auto* from = reinterpret_cast<const Sum*>(
+          shared_ + (exchange_slot(row, run, sender) - shared_address(shared_)));
+      const auto low = load<4>(from), high = load<4>(from + 128);
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        values[i] = (sender > 0 ? values[i] : 0) + (i < 4 ? low[i % 4] : high[i % 4]);
+    }
+  }
+
+  INLINE void consume(int group) const {
+    constexpr int kTakers = P::kGroups / kSharers;
+    const int lane = threadIdx.x % 32;
+    const int own_row =
+        (P::kTakeTurns ? 0 : group * 64 * P::kRowBlocks) + threadIdx.x % 128 / 32 * 16 + lane / 4;
+    const Index last_run = (P::columns(a) - 1) / 8 * 8;
+#pragma unroll 1
+    for (u32 taken = P::kTakeTurns ? group : 0;; taken += kTakers) {
+      const u32 number = first_tile() + taken * tile_stride();
+      if (number >= tiles_ || (P::kSplit > 1 && taken > 0)) break;
+      const Tile tile = locate(number);
+      const auto m_of = [&](int row) {
+        return Index(tile.m + own_row + row / 2 * 64 + row % 2 * 8);
+      };
+      const auto n_of = [&](int run) { return Index(tile.n + run * 32 + lane % 4 * 8); };
+      const auto fetch = [&](int row, int run) {
+        return P::fetch_rows(a, tile.batch, lesser(m_of(row), P::rows(a) - 1),
+                             lesser(n_of(run), last_run));
+      };
+
+      // What the epilogue reads is asked for before the products, and arrives during them.
+      const auto columns =
+          P::fetch_columns(a, lesser(Index(tile.n + lane % (4 * kRuns) * 8), last_run));
+      if (taken < kTakers) await_previous_kernel();
+      typename P::Rows fetched[kRows][kRuns];
+      if constexpr (P::kFetchEarly) {
+#pragma unroll
+        for (int i = 0; i < kRows * kRuns; ++i) {
+          if (owns(i / kRuns)) fetched[i / kRuns][i % kRuns] = fetch(i / kRuns, i % kRuns);
+        }
+      }
+
+      Sum sums[P::kRowBlocks][P::kTileColumns / 2] = {};
+      if constexpr (P::kTakeTurns) barrier_await(turn(group), (taken / 2 & 1) ^ (1 - group));
+      multiply(sums, group, taken * steps_);
+      if constexpr (P::kSplit > 1) send_sums(sums);
+
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        const auto own_columns = from_lane(columns, 4 * run + lane % 4);
+        if constexpr (!P::kFetchEarly) {
+#pragma unroll
+          for (int row = 0; row < kRows; ++row) fetched[row][run] = fetch(row, run);
+        }
+#pragma unroll
+        for (int row = 0; row < kRows; ++row) {
+          if (!owns(row)) continue;
+          Sum values[8];
+          if constexpr (P::kSplit > 1) {
+            add_received(row, run, values);
+          } else {
+            pick_run(sums, row, run, values);
+          }
+          if constexpr (!P::kPermutedB) gather_run(values);
+          const bool inside =
+              m_of(row) < P::rows(a) && (P::kWholeColumns || n_of(run) < P::columns(a));
+          P::finish(a, tile.batch, m_of(row), n_of(run), values, own_columns, fetched[row][run],
+                    inside);
+        }
+      }
+    }
+  }
+
+  const Arguments& a;
+  const u8* shared_;
+  u32 base_;
+  int rank_;
+  u32 row_tiles_, column_tiles_, tiles_;
+  int first_step_, steps_;
+};

@@ -1,0 +1,73 @@
+// Products with very few rows, such as a decoder's step or a classifier's head.
+#include "cuda/codegen/epilogue.h"
+#include "cuda/tactics/tactics.h"
+
+namespace burnish::cuda {
+namespace {
+
+class FewRowsTactic : public Tactic {
+ public:
+  explicit FewRowsTactic(Target& target) : target_(target) {}
+
+  std::string_view name() const override { return "few_rows"; }
+
+  Offer offer(const Region& region) override {
+    constexpr int64_t kMostRows = 16;
+    if (region.anchored_by<MatMul>() == nullptr) return {};
+    const MatrixShape shape(region);
+    if (shape.batches != 1 || shape.rows.usual() > kMostRows) return {};
+    const View& left = anchor_of(region).inputs[0];
+    const auto lanes = static_cast<int64_t>(16 / size_of(left.type));
+    const int64_t depth = left.dim(-1).constant().value_or(0);
+    if (compute_type(left.type) != DataType::f32) return Offer::decline("it sums in f32");
+    if (depth == 0 || depth % lanes != 0 || !has_aligned_rows(left, -1) ||
+        !has_aligned_rows(anchor_of(region).inputs[1], -2)) {
+      return Offer::decline("its rows are not a fixed number of 16-byte runs");
+    }
+    const int64_t rows = std::min<int64_t>(shape.rows.range().max, shape.rows.usual() > 4 ? 8 : 4);
+    Offer offer;
+    for (const int64_t split : {1, 2, 4}) {
+      const bool wanted =
+          split == 1 || (depth >= 64 * split * lanes && shape.columns.usual() < 8192);
+      if (wanted) offer.configs.push_back({rows, split});
+    }
+    return offer;
+  }
+
+  std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
+    const int64_t rows = config.at(0);
+    const auto threads = static_cast<int>(256 * config.at(1));
+    const std::vector<View>& inputs = anchor_of(region).inputs;
+    const MatrixShape shape(region);
+    const Syntax syntax(region);
+    ProblemWriter problem(syntax);
+    problem.type("Operand", stored_type(inputs[0].type));
+    problem.constant("kRows", rows);
+    problem.constant("kSplit", config.at(1));
+    problem.constant("kDepth", inputs[0].dim(-1).constant_term());
+    problem.flag("kConstantB", region.operands[inputs[1].operand].constant);
+    Index index(inputs[0].rank());
+    *(index.end() - 2) = Size::variable(AtomKind::index, 0, shape.rows);
+    problem.function("left", 1, syntax.address(inputs[0], index));
+    index.assign(index.size(), 0);
+    index.back() = Size::variable(AtomKind::index, 0, shape.columns);
+    problem.function("right", 1, syntax.address(inputs[1], index));
+    problem.add(write_epilogue(region, syntax).members);
+    return make_plain_kernel(
+        target_, region,
+        problem.source("few_rows.cuh",
+                       entry_point("run", threads, 0, "multiply_few_rows<Problem>(a);")),
+        ceil_div(shape.rows, rows) * ceil_div(shape.columns, 8), threads);
+  }
+
+ private:
+  Target& target_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_few_rows_tactic(Target& target) {
+  return std::make_unique<FewRowsTactic>(target);
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,218 @@
+// The floor that always works: generated loops for any region, and a choice of schedules for them.
+#include <algorithm>
+#include <bit>
+
+#include "cuda/codegen/loops.h"
+#include "cuda/codegen/printer.h"
+#include "cuda/tactics/tactics.h"
+
+namespace burnish::cuda {
+namespace {
+
+constexpr int64_t kMostTiledNodes = 3000;
+
+bool is_loop_nest(const Region& region) {
+  return !region.anchor || is_any<MatMul, Conv>(region.anchor->op);
+}
+
+Region loop_nest(const Region& region) {
+  const Region marked = with_fault_sites(region);
+  return coalesce_loops(region.anchor ? expand_anchor(marked) : marked);
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Region& nest, const DeviceInfo& device)
+      : nest_(nest),
+        outer_(std::ssize(nest.outer)),
+        resident_threads_(int64_t{device.multiprocessors} * 1024),
+        extents_(nest.outer) {
+    extents_.insert(extents_.end(), nest.reduced.begin(), nest.reduced.end());
+    for (const Operand& operand : nest.operands) {
+      if (size_of(operand.type) <= 2) widest_vector_ = 8;
+    }
+  }
+
+  std::vector<Config> schedules() {
+    const int64_t read_along = contiguous_loop();
+    if (nest_.reduced.empty()) {
+      pointwise(read_along);
+    } else if (outer_ == 0 || read_along >= outer_ ||
+               (read_along < 0 && element_count(nest_.reduced).usual() > 64)) {
+      row_reduction(std::max(read_along, outer_));
+    } else {
+      column_reduction(read_along < 0 ? outer_ - 1 : read_along);
+    }
+    return std::move(configs_);
+  }
+
+ private:
+  // The loop along which the most data is read contiguously, or -1.
+  int64_t contiguous_loop() const {
+    std::vector<int64_t> votes(extents_.size());
+    for (const Node& node : nest_.nodes) {
+      if (node.kind != Node::Kind::load) continue;
+      for (int loop = 0; loop < std::ssize(extents_); ++loop) {
+        const auto at = [&](int64_t position) {
+          return node.expression
+              .substitute([&](const Atom& atom) {
+                return atom.is(AtomKind::index, loop) ? std::optional<Size>(position)
+                                                      : std::nullopt;
+              })
+              .usual();
+        };
+        if (at(1) - at(0) == 1) votes[loop] += nest_.operands[node.operand].elements.usual() + 1;
+      }
+    }
+    const auto best = std::ranges::max_element(votes.rbegin(), votes.rend());
+    return best == votes.rend() || *best == 0 ? -1 : votes.rend() - best - 1;
+  }
+
+  int64_t factor(int64_t loop, int64_t most) const {
+    if (loop < 0) return 1;
+    while (most > 1 && (!extents_[loop].divisible_by(most) || extents_[loop] == 0 ||
+                        most * std::ssize(nest_.nodes) > kMostTiledNodes))
+      most /= 2;
+    return most;
+  }
+
+  Schedule tiled(int64_t loop, int64_t width) const {
+    Schedule schedule{.fastest_loop = std::max<int64_t>(outer_ - 1, 0),
+                      .factors = Dims(extents_.size(), 1)};
+    if (loop >= 0) schedule.factors[loop] = factor(loop, width);
+    return schedule;
+  }
+
+  int64_t rows(const Schedule& schedule) const {
+    return element_count(nest_.outer).usual() / count_of(std::span(schedule.factors).first(outer_));
+  }
+
+  void add(const Schedule& schedule) {
+    const Config config = schedule.encode();
+    const bool too_large =
+        count_of(schedule.factors) * std::ssize(nest_.nodes) > kMostTiledNodes && !configs_.empty();
+    if (!too_large && std::ranges::find(configs_, config) == configs_.end())
+      configs_.push_back(config);
+  }
+
+  void pointwise(int64_t read_along) {
+    const int64_t last = outer_ - 1;
+    Schedule plain = tiled(last, widest_vector_);
+    add(plain);
+    if (read_along < 0 || read_along == last || rows(plain) < 1024) return;
+    // A transposition: a thread takes a block, to read it by rows and write it by columns.
+    for (const int64_t height : {widest_vector_ / 2, int64_t{1}}) {
+      Schedule block = plain;
+      block.factors[read_along] = factor(read_along, height);
+      add(block);
+      block.fastest_loop = read_along;
+      add(block);
+    }
+  }
+
+  void row_reduction(int64_t read_along) {
+    Schedule schedule = tiled(read_along, widest_vector_);
+    const int64_t vectors =
+        std::max<int64_t>(element_count(nest_.reduced).usual() / schedule.factors[read_along], 1);
+    const auto threads_for = [](int64_t wanted) {
+      const auto power =
+          static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(wanted, 1))));
+      return std::min<int64_t>(wanted <= 32 || wanted > 256 ? power : ceil_div(wanted, 32) * 32,
+                               1024);
+    };
+    // Sharing a row between more threads cuts latency; between fewer, the cost of combining.
+    const bool fills_gpu = rows(schedule) * vectors > 2 * resident_threads_;
+    const int64_t shared_widely = threads_for(vectors);
+    const int64_t shared_little =
+        threads_for(ceil_div(vectors, nest_.stores[0].per_element ? 4 : 16));
+    for (const int64_t threads :
+         {fills_gpu ? shared_little : shared_widely, shared_little, shared_widely}) {
+      schedule.threads_per_row = threads;
+      add(schedule);
+    }
+  }
+
+  void column_reduction(int64_t loop) {
+    Schedule plain = tiled(loop, widest_vector_);
+    plain.fastest_loop = loop;
+    const auto window = static_dims(nest_.reduced);
+    const int64_t length = element_count(nest_.reduced).usual();
+    const auto add_shared = [&](int64_t width, int64_t threads) {
+      Schedule shared = tiled(loop, width);
+      add({threads, true, loop, shared.factors});
+    };
+    const bool starved = rows(plain) * 8 < resident_threads_ && length >= 32;
+    if (starved) add_shared(2, length >= 256 ? 32 : 16);
+    const int64_t taps = window ? count_of(*window) : 0;
+    if (window && taps > 0 && taps <= 64) {
+      // Unrolled, neighbouring windows share their loads.
+      Schedule unrolled = plain;
+      std::ranges::copy(*window, unrolled.factors.begin() + outer_);
+      for (const auto& [width, neighbours] :
+           {std::pair(widest_vector_, 2), {widest_vector_, 1}, {widest_vector_ / 2, 4}, {2, 4}}) {
+        unrolled.factors[loop] = factor(loop, width);
+        if (loop > 0) unrolled.factors[loop - 1] = factor(loop - 1, neighbours);
+        if (count_of(unrolled.factors) * 6 <= kMostTiledNodes) add_unrolled(unrolled);
+      }
+    }
+    if (configs_.empty() || taps > 16 || !window) add(plain);
+    if (length >= 32) add_shared(widest_vector_, 8);
+  }
+
+  // Only the few nodes inside the reduction are repeated for each tap, so `add` would overcount.
+  void add_unrolled(const Schedule& schedule) {
+    const int64_t inner = std::ranges::count_if(nest_.nodes, &Node::per_element);
+    const int64_t points = count_of(std::span(schedule.factors).first(outer_));
+    const bool fits = (count_of(schedule.factors) * inner) + (points * std::ssize(nest_.nodes)) <=
+                      kMostTiledNodes;
+    if (fits && std::ranges::find(configs_, schedule.encode()) == configs_.end())
+      configs_.push_back(schedule.encode());
+  }
+
+  const Region& nest_;
+  int64_t outer_;
+  int64_t resident_threads_;
+  Shape extents_;
+  int64_t widest_vector_ = 4;
+  std::vector<Config> configs_;
+};
+
+class GenericTactic : public Tactic {
+ public:
+  explicit GenericTactic(Target& target) : target_(target) {}
+
+  std::string_view name() const override { return "generic"; }
+
+  Offer offer(const Region& region) override {
+    if (!is_loop_nest(region)) return {{Config{}}};
+    const Region nest = loop_nest(region);
+    std::vector<Config> configs = Scheduler(nest, target_.info()).schedules();
+    configs.resize(std::min(configs.size(), target_.shortlist(5)));
+    return {configs};
+  }
+
+  std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
+    if (region.anchored_by<Attention>() != nullptr) return make_row_attention(target_, region);
+    if (region.anchored_by<Scatter>() != nullptr) return make_scatter(target_, region);
+    if (region.anchored_by<Scan>() != nullptr) return make_scan(target_, region);
+    if (region.anchored_by<ArgSort>() != nullptr) return make_argsort(target_, region);
+    // Printing a tiled region takes milliseconds, and models repeat their layers.
+    auto [entry, fresh] = written_.try_emplace(std::pair(region.str(), config));
+    if (fresh)
+      entry->second = write_loops(loop_nest(region), Schedule::decode(config), Syntax(region));
+    const LoopKernel& kernel = entry->second;
+    return make_plain_kernel(target_, region, kernel.source, kernel.blocks, kernel.threads);
+  }
+
+ private:
+  Target& target_;
+  std::map<std::pair<std::string, Config>, LoopKernel> written_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_generic_tactic(Target& target) {
+  return std::make_unique<GenericTactic>(target);
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,113 @@
+#include "cuda/tactics/library_kernel.h"
+
+#include "cuda/tactics/tactics.h"
+
+namespace burnish::cuda {
+namespace {
+
+constexpr size_t kScratchAlignment = 256;
+
+bool match_sum(const Region& region, int id, SimpleEpilogue& epilogue, int& anchors) {
+  const Node& node = region.nodes[id];
+  if (node.kind == Node::Kind::anchor) return ++anchors == 1;
+  if (node.kind == Node::Kind::apply && node.fn == Fn::add) {
+    return match_sum(region, node.args[0], epilogue, anchors) &&
+           match_sum(region, node.args[1], epilogue, anchors);
+  }
+  if (node.kind != Node::Kind::load || !node.guards.empty()) return false;
+  const Index index = region.index_variables();
+  if (node.expression == index.back() && region.operands[node.operand].constant && !epilogue.bias) {
+    epilogue.bias = node.operand;
+    return true;
+  }
+  if (node.expression != linearize(index, region.outer) || epilogue.residual ||
+      node.type != anchor_of(region).inputs[0].type)
+    return false;
+  epilogue.residual = node.operand;
+  return true;
+}
+
+}  // namespace
+
+std::optional<SimpleEpilogue> match_simple_epilogue(const Region& region) {
+  if (region.stores.size() != 1) return std::nullopt;
+  const Store& store = region.stores[0];
+  const DataType type = region.operands[store.operand].type;
+  SimpleEpilogue epilogue{store.operand};
+  if (store.offset != linearize(region.index_variables(), region.outer) ||
+      type != anchor_of(region).inputs[0].type)
+    return std::nullopt;
+  int id = store.node;
+  if (region.nodes[id].kind == Node::Kind::cast && region.nodes[id].type == type)
+    id = region.nodes[id].args[0];
+  if (const Node& node = region.nodes[id]; node.kind == Node::Kind::apply && node.fn == Fn::max) {
+    const Node& floor = region.nodes[node.args[1]];
+    if (floor.kind != Node::Kind::constant || floor.literal.f != 0) return std::nullopt;
+    epilogue.relu = true;
+    id = node.args[0];
+  }
+  int anchors = 0;
+  if (!match_sum(region, id, epilogue, anchors) || anchors != 1) return std::nullopt;
+  return epilogue;
+}
+
+LibraryKernel::LibraryKernel(Target& target, const Region& region, bool fuses,
+                             size_t workspace_bytes)
+    : gpu_(target.gpu),
+      region_(region),
+      workspace_bytes_(align_up(workspace_bytes, kScratchAlignment)) {
+  if (fuses) fused_ = match_simple_epilogue(region);
+  if (fused_) return;
+  const Region rest = epilogue_of(region, DataType::f32);
+  const std::unique_ptr<Tactic> generic = make_generic_tactic(target);
+  follower_ = generic->make(rest, generic->offer(rest).configs.at(0));
+}
+
+void LibraryKernel::load() {
+  if (follower_) follower_->load();
+}
+
+Size LibraryKernel::scratch_bytes() const {
+  return (follower_ ? element_count(region_.outer) * 4 : 0) +
+         static_cast<int64_t>(workspace_bytes_);
+}
+
+// The libraries want the bias in the result's type.
+void LibraryKernel::pack(std::span<void* const> operands, Stream& stream) {
+  if (!fused_ || !fused_->bias) return;
+  const Operand& source = region_.operands[*fused_->bias];
+  Tensor given(source.type, {source.elements.constant_term()});
+  stream.copy(given.mutable_data(), operands[*fused_->bias], given.byte_count());
+  stream.synchronize();
+  Tensor converted(region_.operands[fused_->result].type, given.dims());
+  for (int64_t i = 0; i < given.count(); ++i) converted.set(i, given.get(i));
+  bias_ = gpu_.allocate(converted.byte_count());
+  stream.copy(bias_.get(), converted.data(), converted.byte_count());
+  stream.synchronize();
+}
+
+void LibraryKernel::launch(const Launch& launch) const {
+  const auto start_of = [&](const View& view) {
+    return static_cast<char*>(launch.operands[view.operand]) +
+           (view.start().evaluate(launch.symbols) * size_of(view.type));
+  };
+  const std::vector<View>& inputs = anchor_of(region_).inputs;
+  Pointers pointers{.left = start_of(inputs[0]),
+                    .right = start_of(inputs[1]),
+                    .bias = bias_.get(),
+                    .workspace = launch.scratch};
+  const auto scope = gpu_.enter();
+  if (fused_) {
+    pointers.result = launch.operands[fused_->result];
+    if (fused_->residual) pointers.residual = launch.operands[*fused_->residual];
+    return call(launch, pointers);
+  }
+  pointers.result = static_cast<char*>(launch.scratch) + workspace_bytes_;
+  call(launch, pointers);
+  std::vector<void*> operands(launch.operands.begin(), launch.operands.end());
+  operands.push_back(pointers.result);
+  follower_->launch(
+      {launch.stream, operands, launch.symbols, nullptr, launch.fault, launch.fault_base});
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,31 @@
+// The CUDA tactics. Each lives in a file of its own.
+#pragma once
+
+#include "cuda/kernel.h"
+
+namespace burnish::cuda {
+
+std::unique_ptr<Tactic> make_wgmma_tactic(Target& target);
+std::unique_ptr<Tactic> make_mma_tactic(Target& target);
+std::unique_ptr<Tactic> make_few_rows_tactic(Target& target);
+std::unique_ptr<Tactic> make_attention_tactic(Target& target);
+std::unique_ptr<Tactic> make_cublas_tactic(Target& target);
+std::unique_ptr<Tactic> make_cudnn_tactic(Target& target);
+std::unique_ptr<Tactic> make_generic_tactic(Target& target);
+
+// What the generic tactic does for the anchors that are not a loop nest.
+std::unique_ptr<Kernel> make_row_attention(Target& target, const Region& region);
+std::unique_ptr<Kernel> make_scatter(Target& target, const Region& region);
+std::unique_ptr<Kernel> make_scan(Target& target, const Region& region);
+std::unique_ptr<Kernel> make_argsort(Target& target, const Region& region);
+
+/// The anchor of a region that has one.
+const Anchor& anchor_of(const Region& region);
+
+/// Whether `axis` has neighbouring elements, in runs that each start on a 16-byte boundary.
+bool has_aligned_rows(const View& view, int64_t axis);
+
+/// Whether tensor cores may multiply this type under the target's options.
+bool suits_tensor_cores(DataType type, const Target& target);
+
+}  // namespace burnish::cuda

@@ -1,0 +1,52 @@
+// The shapes that the wgmma kernel can take, and a model of which are worth timing.
+#pragma once
+
+#include "cuda/device.h"
+#include "plan/backend.h"
+
+namespace burnish::cuda {
+
+/// A problem as the model sees it, at its usual sizes.
+struct GemmWork {
+  int64_t batches = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  /// The depth is `steps` runs of `row_bytes`.
+  int64_t steps = 0;
+  int64_t row_bytes = 0;
+  /// A tile's columns must divide this, unless it is 0: they cannot straddle a convolution's
+  /// groups.
+  int64_t column_group = 0;
+  int64_t row_registers = 0;
+  int64_t epilogue_cost = 0;
+};
+
+struct WgmmaTiling {
+  /// Blocks of 64 rows for each warpgroup.
+  int64_t row_blocks = 1;
+  int64_t columns = 0;
+  int64_t groups = 1;
+  bool take_turns = false;
+  int64_t split = 1;
+  int64_t pair = 1;
+  int64_t stages = 0;
+  int64_t blocks_per_sm = 1;
+
+  Config encode() const;
+  static WgmmaTiling decode(const Config& config);
+
+  int64_t rows() const { return 64 * row_blocks * (take_turns ? 1 : groups); }
+  int64_t shared_bytes(int64_t row_bytes) const;
+  /// Whether the producer hands its registers to the consumers, which needs a whole warpgroup of
+  /// it.
+  bool wide_registers(const GemmWork& work) const;
+  int threads(const GemmWork& work) const;
+  /// Whether there are registers to hold the epilogue's loads during the products.
+  bool fetches_early(const GemmWork& work) const;
+};
+
+/// At most `count`, most promising first.
+std::vector<WgmmaTiling> shortlist_tilings(const GemmWork& work, const DeviceInfo& device,
+                                           size_t count);
+
+}  // namespace burnish::cuda

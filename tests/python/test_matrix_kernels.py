@@ -1,0 +1,160 @@
+"""Products, convolutions and attention at odd sizes, with each kind of epilogue.
+
+On a GPU the build is strict: every candidate kernel must compile and match the generic one.
+"""
+
+import numpy as np
+import pytest
+from support import check_against_onnxruntime, model_from_text
+
+PRECISIONS = {
+    "fp32": ({}, 1e-5),
+    "tf32": ({"tf32": True}, 2e-3),
+    "fp16": ({"fp16": True}, 3e-3),
+    "bf16": ({"bf16": True}, 2e-2),
+}
+
+# Each turns `p` into `y`. The bias is `b`, and `r` is an input of p's shape.
+EPILOGUES = {
+    "plain": "y = Identity(p)",
+    "bias_relu": "s = Add(p, b) y = Relu(s)",
+    "residual": "s = Add(p, b) t = Add(s, r) y = Relu(t)",
+    "gelu": "s = Add(p, b) y = Gelu(s)",
+    "gated": "s = Sigmoid(p) t = Mul(s, r) y = Transpose(t)",
+}
+
+
+@pytest.fixture(autouse=True)
+def strict(monkeypatch):
+    monkeypatch.setenv("BURNISH_STRICT", "1")
+
+
+def normal(rng, *shape, scale=1.0):
+    return (rng.standard_normal(shape) * scale).astype(np.float32)
+
+
+def declare(inputs):
+    return ", ".join(f"float[{','.join(map(str, x.shape))}] {name}" for name, x in inputs.items())
+
+
+def check(body, inputs, weights, device, precision, level=4):
+    options, tolerance = PRECISIONS[precision]
+    model = model_from_text(f"g ({declare(inputs)}) => (y) {{ {body} }}", weights)
+    return check_against_onnxruntime(
+        model, device, inputs, rel_l2=tolerance, optimization_level=level, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n", "epilogue", "precision"),
+    [
+        (128, 768, 768, "residual", "fp16"),
+        (1, 8, 1, "plain", "fp16"),
+        (3, 2048, 1000, "bias_relu", "fp16"),
+        (4, 768, 1001, "residual", "fp32"),
+        (197, 72, 40, "gelu", "bf16"),
+        (65, 24, 33, "gated", "fp16"),
+        (50, 33, 17, "bias_relu", "fp16"),
+        (130, 100, 96, "residual", "tf32"),
+        (130, 100, 96, "gelu", "fp32"),
+        (70, 16, 64, "plain", "bf16"),
+    ],
+)
+def test_product(device, rng, m, k, n, epilogue, precision):
+    inputs = {"x": normal(rng, m, k), "r": normal(rng, m, n)}
+    weights = {"w": normal(rng, k, n, scale=k**-0.5), "b": normal(rng, n)}
+    check(f"p = MatMul(x, w) {EPILOGUES[epilogue]}", inputs, weights, device, precision)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(9001, 448, 640), (40000, 64, 256)])
+def test_product_with_more_tiles_than_the_gpu_holds(gpu, rng, m, k, n):
+    inputs = {"x": normal(rng, m, k), "r": normal(rng, m, n)}
+    weights = {"w": normal(rng, k, n, scale=k**-0.5), "b": normal(rng, n)}
+    check(f"p = MatMul(x, w) {EPILOGUES['residual']}", inputs, weights, gpu, "fp16", level=5)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((2, 3, 33, 64), (2, 3, 64, 32)), ((5, 1, 20, 16), (3, 16, 50)), ((2, 7, 5), (2, 5, 3))],
+)
+def test_batched_product(device, rng, left, right, precision):
+    inputs = {"x": normal(rng, *left), "z": normal(rng, *right)}
+    check("y = MatMul(x, z)", inputs, {}, device, precision)
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "attributes", "epilogue", "precision"),
+    [
+        ((2, 64, 14, 14), (64, 64, 3, 3), "pads=[1,1,1,1]", "residual", "fp16"),
+        ((1, 128, 9, 7), (96, 128, 1, 1), "strides=[2,2]", "bias_relu", "fp16"),
+        ((3, 24, 11, 13), (40, 24, 3, 2), "pads=[2,0,1,3], dilations=[2,3]", "gelu", "bf16"),
+        ((2, 20, 8, 8), (10, 20, 3, 3), "strides=[2,1]", "gated", "fp16"),
+        ((2, 3, 37, 41), (64, 3, 7, 7), "pads=[3,3,3,3], strides=[2,2]", "bias_relu", "fp16"),
+        ((1, 1, 12, 10), (8, 1, 3, 3), "pads=[1,1,1,1]", "plain", "tf32"),
+        ((2, 3, 30, 28), (48, 3, 14, 14), "strides=[14,14]", "plain", "fp16"),
+        ((2, 96, 8, 8), (96, 32, 1, 1), "group=3", "plain", "bf16"),
+        ((1, 32, 9, 9), (16, 8, 3, 3), "group=4", "bias_relu", "fp16"),
+        ((2, 48, 12, 12), (48, 1, 3, 3), "group=48, pads=[1,1,1,1]", "gelu", "bf16"),
+        ((1, 6, 9, 9), (12, 1, 5, 5), "group=6, strides=[2,2]", "plain", "fp32"),
+        ((2, 16, 50), (32, 16, 5), "pads=[2,2], strides=[3]", "bias_relu", "fp16"),
+        ((1, 8, 5, 6, 7), (8, 8, 3, 3, 3), "pads=[1,1,1,1,1,1]", "residual", "fp16"),
+        ((2, 16, 10, 10), (32, 16, 3, 3), "pads=[1,1,1,1]", "residual", "tf32"),
+        ((2, 16, 10, 10), (32, 16, 3, 3), "pads=[1,1,1,1]", "residual", "fp32"),
+    ],
+)
+def test_convolution(device, rng, image, filters, attributes, epilogue, precision):
+    spatial = (1,) * (len(image) - 2)
+    weights = {
+        "w": normal(rng, *filters, scale=np.prod(filters[1:]) ** -0.5),
+        "b": normal(rng, filters[0], *spatial),
+    }
+    body = f"p = Conv<{attributes}>(x, w) r = Neg(p) {EPILOGUES[epilogue]}"
+    if epilogue == "residual":
+        body = body.replace("Neg(p)", "Identity(x)" if image[1] == filters[0] else "Tanh(p)")
+    check(body, {"x": normal(rng, *image)}, weights, device, precision)
+
+
+ATTENTION = """
+    t = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, t) s = Mul(p, scale) {mask}
+    w = Softmax(masked) y = MatMul(w, v)
+"""
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "width", "masked", "precision"),
+    [
+        (128, 128, 64, 64, True, "fp16"),
+        (197, 197, 64, 64, False, "bf16"),
+        (1, 1, 8, 8, False, "fp16"),
+        (17, 300, 40, 24, True, "fp16"),
+        (70, 33, 160, 256, False, "fp16"),
+        (1, 77, 64, 64, True, "fp32"),
+        (3, 130, 10, 7, False, "fp32"),
+    ],
+)
+def test_attention(device, rng, queries, keys, depth, width, masked, precision):
+    inputs = {
+        "q": normal(rng, 2, 3, queries, depth),
+        "k": normal(rng, 2, 3, keys, depth),
+        "v": normal(rng, 2, 3, keys, width),
+    }
+    if masked:
+        hidden = rng.random((2, 1, queries, keys)) < 0.3
+        # A whole leading block of keys is hidden from one query, and only the last is sure to show.
+        hidden[0, 0, 0, :-1], hidden[..., -1] = True, False
+        inputs["m"] = np.where(hidden, -np.inf, normal(rng, *hidden.shape)).astype(np.float32)
+    body = ATTENTION.format(mask="masked = Add(s, m)" if masked else "masked = Identity(s)")
+    check(body, inputs, {"scale": np.float32(depth**-0.5)}, device, precision)
+
+
+def test_one_engine_serves_every_length(device, rng):
+    model = model_from_text(
+        """g (float[n,s,64] x) => (y) {
+            q = MatMul(x, a) k = MatMul(x, b) v = MatMul(x, c) t = Transpose<perm=[0,2,1]>(k)
+            p = MatMul(q, t) w = Softmax(p) y = MatMul(w, v) }""",
+        {name: normal(rng, 64, 32, scale=0.05) for name in "abc"},
+    )
+    feeds = [{"x": normal(rng, n, s, 64)} for n, s in [(1, 1), (3, 65), (2, 300), (1, 1)]]
+    shapes = {"x": ((1, 1, 64), (2, 64, 64), (4, 512, 64))}
+    check_against_onnxruntime(model, device, *feeds, rel_l2=3e-3, fp16=True, shapes=shapes)
