@@ -33,7 +33,7 @@ PassOptions pass_options(const BuildOptions& options, Device device) {
       log_message(Severity::info, "the CPU back end computes in fp32");
     return {};
   }
-  PassOptions passes{.fused_attention = true, .tensor_cores = true};
+  PassOptions passes{.fused_attention = true, .tensor_cores = true, .tf32 = options.tf32};
   if (options.fp16 || options.bf16) passes.narrow = options.fp16 ? DataType::f16 : DataType::bf16;
   return passes;
 }

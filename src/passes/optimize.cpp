@@ -6,7 +6,7 @@
 
 namespace burnish {
 
-void optimize(Module& module, const PassOptions& /*options*/) {
+void optimize(Module& module, const PassOptions& options) {
   const auto dump = [&](std::string_view stage) {
     if (debug::dumping()) debug::dump(text("{}.ir", stage), print(module));
   };
@@ -20,7 +20,14 @@ void optimize(Module& module, const PassOptions& /*options*/) {
   };
   dump("import");
   optional("simplify", true, [&] { simplify(module); });
+  const bool narrows = options.narrow.has_value();
+  const DataType narrow = options.narrow.value_or(DataType::f32);
+  optional("attention", options.fused_attention, [&] { recognize_attention(module, narrows); });
+  optional("merge", options.tensor_cores, [&] { merge_products(module); });
   run("decompose", true, [&] { decompose(module); });
+  optional("narrow", narrows, [&] { narrow_matrix_work(module, narrow); });
+  optional("convolutions", options.tensor_cores, [&] { shape_convolutions(module, options.tf32); });
+  optional("storage", narrows, [&] { narrow_storage(module, narrow); });
 }
 
 }  // namespace burnish

@@ -15,14 +15,23 @@ struct PassOptions {
   bool fused_attention = false;
   /// Whether to reshape matrix work for tensor cores, which want wide, aligned rows.
   bool tensor_cores = false;
+  /// Whether f32 matrix work may use them too.
+  bool tf32 = false;
 };
 
 void optimize(Module& module, const PassOptions& options);
 
 /// Algebra that helps every back end.
 void simplify(Module& module);
+/// `narrowed` says whether f32 attention will be given 16-bit operands.
+void recognize_attention(Module& module, bool narrowed);
+void merge_products(Module& module);
 /// Spells out each Softmax. Fusion needs this.
 void decompose(Module& module);
+void narrow_matrix_work(Module& module, DataType narrow);
+void shape_convolutions(Module& module, bool tf32);
+/// Sets `Instruction::storage`. It comes last, since a rewrite would drop that.
+void narrow_storage(Module& module, DataType narrow);
 /// For a device with memory of its own, after `optimize`: moves to the host what decides sizes and
 /// control flow, with the small work that leads to it. No rewrite may follow.
 void place_on_host(Module& module);

@@ -1,0 +1,157 @@
+// Finds softmax(scale * q k^T + bias) v in the forms that exporters spell it out in.
+#include "passes/passes.h"
+#include "passes/patterns.h"
+#include "passes/rewrite.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kWidestHead = 256;
+constexpr int64_t kFewQueries = 8;
+constexpr int kLongestChain = 12;
+
+/// scale * product + bias. The bias is f32, and has the shape of the value that was matched.
+struct Scores {
+  Value product;
+  double scale = 1;
+  std::optional<Value> bias;
+};
+
+// Casts between floats, and reshapes that only regroup the batch axes, change nothing that matters.
+bool keeps_matrices(Value value) {
+  if (value.as<Cast>() != nullptr) {
+    const auto is_wide_float = [](DataType type) {
+      return compute_type(type) == DataType::f32 && size_of(type) >= 2;
+    };
+    return is_wide_float(value.element()) && is_wide_float(value.operand(0).element());
+  }
+  if (value.as<Reshape>() == nullptr || value.rank() < 2) return false;
+  const Value x = value.operand(0);
+  return x.rank() >= 2 && x.dim(-1) == value.dim(-1) && x.dim(-2) == value.dim(-2);
+}
+
+Value through_regrouping(Value value) {
+  while (keeps_matrices(value)) value = value.operand(0);
+  return value;
+}
+
+/// value = factor * x, for a finite factor that is not 0.
+std::optional<std::pair<Value, double>> as_scaled(Value value) {
+  for (const Fn fn : {Fn::mul, Fn::div}) {
+    for (const auto& [x, other] : operand_orders(value, fn)) {
+      const double factor = splat_of(other).value_or(0);
+      if (std::abs(factor) > 1e-6 && std::abs(factor) < 1e6)
+        return std::pair(x, fn == Fn::mul ? factor : 1 / factor);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Scores> match_scores(Value value, Builder& b, int depth = 0);
+
+// A fill this low swallows any score, so selecting it and adding it are the same.
+std::optional<Scores> match_masked_fill(Value value, Builder& b, int depth) {
+  constexpr double kSwallows = -1e15;
+  for (const int fill : {1, 2}) {
+    if (!value.is(Fn::select) || !(splat_of(value.operand(fill)).value_or(0) <= kSwallows))
+      continue;
+    auto scores = match_scores(value.operand(3 - fill), b, depth + 1);
+    if (!scores) continue;
+    const Value kept = scores->bias.value_or(b.scalar(DataType::f32, 0));
+    const Value filler = b.cast(value.operand(fill), DataType::f32);
+    scores->bias = b.select(value.operand(0), fill == 1 ? filler : kept, fill == 1 ? kept : filler);
+    return scores;
+  }
+  return std::nullopt;
+}
+
+std::optional<Scores> match_scores(Value value, Builder& b, int depth) {
+  if (value.as<MatMul>() != nullptr) return Scores{value};
+  if (depth > kLongestChain) return std::nullopt;
+  if (keeps_matrices(value)) {
+    auto scores = match_scores(value.operand(0), b, depth + 1);
+    if (scores && scores->bias) scores->bias = b.reshape(*scores->bias, value.shape());
+    return scores;
+  }
+  if (const auto scaled = as_scaled(value)) {
+    auto scores = match_scores(scaled->first, b, depth + 1);
+    if (scores) scores->scale *= scaled->second;
+    if (scores && scores->bias) scores->bias = b.scale(*scores->bias, scaled->second);
+    return scores;
+  }
+  for (const Fn fn : {Fn::add, Fn::sub}) {
+    for (const auto& [x, other] : operand_orders(value, fn)) {
+      auto scores = match_scores(x, b, depth + 1);
+      if (!scores) continue;
+      const Value term = b.scale(b.cast(other, DataType::f32), fn == Fn::sub ? -1 : 1);
+      scores->bias = scores->bias ? b.add(*scores->bias, term) : term;
+      return scores;
+    }
+  }
+  return match_masked_fill(value, b, depth);
+}
+
+/// x, if `value` is where(isnan(x), 0, x).
+std::optional<Value> before_nan_to_zero(Value value) {
+  if (!value.is(Fn::select) || splat_of(value.operand(1)) != 0 || !value.operand(0).is(Fn::bit_not))
+    return std::nullopt;
+  const Value x = value.operand(2);
+  const Value is_number = value.operand(0).operand(0);
+  return is_number.is(Fn::equal) && is_number.operand(0) == x && is_number.operand(1) == x
+             ? std::optional(x)
+             : std::nullopt;
+}
+
+/// The value without the constant factors that lie under its views, which multiply `scale`.
+Value unscaled(Value value, double& scale, Builder& b) {
+  if (const auto scaled = as_scaled(value)) {
+    scale *= scaled->second;
+    return unscaled(scaled->first, scale, b);
+  }
+  return is_view(value.op()) ? b.emit(value.op(), {unscaled(value.operand(0), scale, b)}) : value;
+}
+
+// Long sequences in f32 are left as they are: two plain products are faster than our f32 kernel.
+bool has_fast_kernel(Value queries, Value values, bool narrowed) {
+  const int64_t depth = queries.dim(-1).constant().value_or(0);
+  const int64_t width = values.dim(-1).constant().value_or(0);
+  if (std::min(depth, width) < 1 || std::max(depth, width) > kWidestHead) return false;
+  const bool sixteen_bits = narrowed || size_of(queries.element()) == 2;
+  return (sixteen_bits && depth % 8 == 0 && width % 8 == 0) ||
+         queries.dim(-2).range().max <= kFewQueries;
+}
+
+std::optional<Value> match_attention(Value value, Builder& b, bool narrowed) {
+  if (value.as<MatMul>() == nullptr || value.element() != DataType::f32) return std::nullopt;
+  Value weights = through_regrouping(value.operand(0));
+  const auto guarded = before_nan_to_zero(weights);
+  if (guarded) weights = through_regrouping(*guarded);
+  const auto* softmax = weights.as<Softmax>();
+  if (softmax == nullptr || softmax->axis != weights.rank() - 1) return std::nullopt;
+  const auto scores = match_scores(weights.operand(0), b);
+  const Value values = value.operand(1);
+  if (!scores || scores->product.operand(0).element() != values.element() ||
+      !has_fast_kernel(scores->product.operand(0), values, narrowed)) {
+    return std::nullopt;
+  }
+  const auto regrouped = [&](Value matrices) {
+    Shape shape = value.shape();
+    std::copy(matrices.shape().end() - 2, matrices.shape().end(), shape.end() - 2);
+    return b.reshape(matrices, shape);
+  };
+  Attention op{scores->scale, guarded.has_value()};
+  std::vector<Value> operands{
+      regrouped(unscaled(scores->product.operand(0), op.scale, b)),
+      regrouped(b.transpose_matrix(unscaled(scores->product.operand(1), op.scale, b))), values};
+  if (scores->bias && splat_of(*scores->bias) != 0)
+    operands.push_back(regrouped(b.broadcast_to(*scores->bias, weights.shape())));
+  return b.emit(op, std::move(operands));
+}
+
+}  // namespace
+
+void recognize_attention(Module& module, bool narrowed) {
+  rewrite(module, [&](Value value, Rewriter& b) { return match_attention(value, b, narrowed); });
+}
+
+}  // namespace burnish

@@ -1,0 +1,108 @@
+#include "passes/magnitude.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "ir/builder.h"
+
+namespace burnish {
+namespace {
+
+// Infinities are left out: they stay infinities in any type.
+double largest_finite(const Tensor& tensor) {
+  if (tensor.type() != DataType::f32) {
+    double largest = 0;
+    const int64_t scanned =
+        tensor.type() == DataType::f64 || tensor.count() == 1 ? tensor.count() : 0;
+    for (int64_t i = 0; i < scanned; ++i) {
+      if (std::isfinite(tensor.number(i))) largest = std::max(largest, std::abs(tensor.number(i)));
+    }
+    return scanned > 0 ? largest : 1;
+  }
+  constexpr int32_t kInfinity = 0x7F800000;
+  const char* bytes = tensor.bytes().data();
+  const int64_t count = tensor.count();
+  int32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+  for (int64_t i = 0; i < count; ++i) {
+    int32_t bits = 0;
+    std::memcpy(&bits, bytes + (4 * i), 4);
+    bits &= INT32_MAX;
+    bits = bits < kInfinity ? bits : 0;
+    largest = bits > largest ? bits : largest;
+  }
+  return std::bit_cast<float>(largest);
+}
+
+// `fresh` is the size of a result that its operands say nothing about.
+double apply_to(Fn fn, double a, double b, bool divisor_is_scalar, double fresh) {
+  switch (fn) {
+    case Fn::mul: return a * b;
+    case Fn::div: return divisor_is_scalar && b > 0 ? a / b : std::min(a, fresh);
+    case Fn::sqrt: return std::sqrt(a);
+    case Fn::exp:
+    case Fn::expm1:
+    case Fn::sinh:
+    case Fn::cosh:
+    case Fn::tan:
+    case Fn::pow: return fresh * fresh * fresh;
+    case Fn::min: return std::max(std::min(a, b), std::min(fresh, std::max(a, b)));
+    default: return fn > Fn::sqrt && fn < Fn::add ? 1 : std::max(a, b);
+  }
+}
+
+}  // namespace
+
+Magnitudes::Magnitudes(const Module& module) { visit(module.body); }
+
+void Magnitudes::visit(const Block& block) {
+  for (const auto& instruction : block.instructions) {
+    for (const auto& body : instruction->blocks) visit(*body);
+    for (int i = 0; i < std::ssize(instruction->types); ++i) {
+      const Value value(instruction.get(), i);
+      known_[value] = instruction->blocks.empty() ? estimate(value) : Magnitude{};
+    }
+  }
+}
+
+Magnitude Magnitudes::estimate(Value value) const {
+  const Op& op = value.op();
+  if (const auto* constant = value.as<Constant>()) {
+    const double largest = largest_finite(constant->value);
+    return {largest, largest, false, true};
+  }
+  if (is_any<Parameter>(op) || is_matrix_work(op) || value.instruction().operands.empty())
+    return {};
+  std::vector<Magnitude> inputs;
+  for (const Value operand : value.instruction().operands) {
+    if (is_float(operand.element()) || is_any<Cast>(op)) inputs.push_back(known_.at(operand));
+  }
+  if (inputs.empty()) return {};
+  Magnitude result{0, 0, false, std::ranges::all_of(inputs, &Magnitude::constant)};
+  for (const Magnitude& input : inputs) {
+    result.nominal = std::max(result.nominal, input.nominal);
+    result.worst = std::max(result.worst, input.worst);
+  }
+  if (is_any<Gather>(op)) return {result.nominal, result.worst};
+  result.counts = !result.constant && std::ranges::all_of(inputs, [](const Magnitude& input) {
+    return input.counts || input.constant;
+  });
+  // Bytes are pixels or quantized data, and fit any float.
+  if (is_any<Cast>(op) && is_integer(value.operand(0).element()))
+    result.counts = !result.constant && size_of(value.operand(0).element()) > 1;
+  if (const auto* map = value.as<Map>()) {
+    const Magnitude& a = inputs.front();
+    const Magnitude& b = inputs.back();
+    const Value last = value.instruction().operands.back();
+    const bool scalar = b.constant && splat_of(last).has_value();
+    result.nominal = apply_to(map->fn, a.nominal, b.nominal, scalar, 1);
+    result.worst = apply_to(map->fn, a.worst, b.worst, scalar, Magnitude{}.worst);
+    // Once bounded, positions need no more range than any activation.
+    if (map->fn > Fn::sqrt && map->fn < Fn::add) result.counts = false;
+  }
+  return result;
+}
+
+}  // namespace burnish

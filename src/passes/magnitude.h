@@ -1,0 +1,31 @@
+// Rough sizes of float values, to tell which would leave a narrow type's range.
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/graph.h"
+
+namespace burnish {
+
+struct Magnitude {
+  /// With every activation near 1. Anything extreme here is the doing of constants.
+  double nominal = 1;
+  /// With every activation as large as a real network's may be: its square overflows f16.
+  double worst = 256;
+  /// Whether it comes from integers and constants alone, as positions and coordinates do.
+  bool counts = false;
+  bool constant = false;
+};
+
+class Magnitudes {
+ public:
+  explicit Magnitudes(const Module& module);
+  const Magnitude& operator[](Value value) const { return known_.at(value); }
+
+ private:
+  void visit(const Block& block);
+  Magnitude estimate(Value value) const;
+  std::unordered_map<Value, Magnitude> known_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,111 @@
+// Products of one input by several weights, such as Q, K and V, become one wider product.
+#include <algorithm>
+#include <map>
+
+#include "passes/passes.h"
+#include "passes/patterns.h"
+#include "passes/rewrite.h"
+
+namespace burnish {
+namespace {
+
+/// A product by constant weights, and the reshapes, casts and bias that follow it alone.
+struct Linear {
+  Value product;
+  Value end;
+  std::optional<Value> bias;
+};
+
+using Users = std::unordered_map<Value, std::vector<Value>>;
+
+bool varies_by_column_only(Value value) {
+  const Value source = value.as<Broadcast>() != nullptr ? value.operand(0) : value;
+  return element_count(source.shape()) == source.dim(-1) && is_constant(source);
+}
+
+// If anything but views comes next, it would have been fused into the product's own kernel.
+std::optional<Linear> match_linear(Value product, Users& users) {
+  if (product.as<MatMul>() == nullptr || product.rank() != 2 || !is_constant(product.operand(1)))
+    return std::nullopt;
+  if (product.element() != DataType::f32 || !product.dim(1).divisible_by(8)) return std::nullopt;
+  Linear linear{product, product};
+  while (!linear.bias && users[linear.end].size() == 1) {
+    const Value next = users[linear.end][0];
+    for (const auto& [x, other] : operand_orders(next, Fn::add)) {
+      if (x == linear.end && varies_by_column_only(other)) linear.bias = other;
+    }
+    const bool passes =
+        (next.as<Cast>() != nullptr && next.element() == product.operand(0).element()) ||
+        (next.as<Reshape>() != nullptr && next.rank() > 0 && next.dim(-1) == product.dim(1));
+    if (!linear.bias && !passes) break;
+    linear.end = next;
+  }
+  const std::vector<Value>& next = users[linear.end];
+  const bool only_viewed = !next.empty() && std::ranges::all_of(next, [](Value user) {
+    return is_view(user.op()) || user.as<Attention>() != nullptr;
+  });
+  return only_viewed ? std::optional(linear) : std::nullopt;
+}
+
+void find_siblings(const Block& block,
+                   std::unordered_map<Value, std::vector<Linear>>& siblings_of) {
+  Users users;
+  for (const auto& instruction : block.instructions) {
+    for (const Value operand : instruction->operands)
+      users[operand].emplace_back(instruction.get());
+    for (const auto& body : instruction->blocks) find_siblings(*body, siblings_of);
+  }
+  std::unordered_map<Value, std::vector<Linear>> by_input;
+  for (const auto& instruction : block.instructions) {
+    const Value value(instruction.get());
+    if (const auto linear = match_linear(value, users))
+      by_input[value.operand(0)].push_back(*linear);
+  }
+  for (const auto& [input, siblings] : by_input) {
+    for (const Linear& linear : siblings) {
+      if (siblings.size() > 1) siblings_of[linear.end] = siblings;
+    }
+  }
+}
+
+// Each sibling builds the whole merged product, and the builder shares it between them.
+Value slice_of_merged(Value value, const std::vector<Linear>& siblings, Rewriter& b) {
+  std::vector<Value> weights;
+  std::vector<Value> biases;
+  Size start = 0;
+  Size total = 0;
+  for (const Linear& linear : siblings) {
+    if (linear.end == b.original()) start = total;
+    const Size columns = linear.product.dim(1);
+    total = total + columns;
+    weights.push_back(b.copy_of(linear.product.operand(1)));
+    Value bias = b.scalar(DataType::f32, 0);
+    if (linear.bias) {
+      const Value source =
+          linear.bias->as<Broadcast>() != nullptr ? linear.bias->operand(0) : *linear.bias;
+      bias = b.cast(b.reshape(b.copy_of(source), {source.dim(-1)}), DataType::f32);
+    }
+    biases.push_back(b.broadcast_to(bias, {columns}));
+  }
+  Value merged = b.matmul(b.copy_of(siblings[0].product.operand(0)), b.concat(weights, 1));
+  if (std::ranges::any_of(siblings, [](const Linear& linear) { return linear.bias.has_value(); })) {
+    merged = b.add(merged, b.concat(biases, 0));
+  }
+  return b.reshape(b.slice(b.cast(merged, value.element()), 1, start, value.dim(-1)),
+                   value.shape());
+}
+
+}  // namespace
+
+void merge_products(Module& module) {
+  std::unordered_map<Value, std::vector<Linear>> siblings_of;
+  find_siblings(module.body, siblings_of);
+  if (siblings_of.empty()) return;
+  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
+    const auto found = siblings_of.find(b.original());
+    return found == siblings_of.end() ? std::nullopt
+                                      : std::optional(slice_of_merged(value, found->second, b));
+  });
+}
+
+}  // namespace burnish

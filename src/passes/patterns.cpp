@@ -1,0 +1,44 @@
+#include "passes/patterns.h"
+
+#include <algorithm>
+
+namespace burnish {
+namespace {
+
+// `budget` bounds the search: a weight's expression is short, and an activation's is the network.
+bool is_constant_within(Value value, int& budget) {
+  if (value.as<Constant>() != nullptr) return true;
+  const std::vector<Value>& operands = value.instruction().operands;
+  if (--budget < 0 || operands.empty() || !value.instruction().blocks.empty()) return false;
+  Op op = value.op();
+  bool fixed = true;
+  for_each_size(op, [&](const Size& size) { fixed = fixed && size.is_constant(); });
+  return fixed && std::ranges::all_of(
+                      operands, [&](Value operand) { return is_constant_within(operand, budget); });
+}
+
+}  // namespace
+
+bool is_constant(Value value) {
+  int budget = 256;
+  return is_constant_within(value, budget);
+}
+
+std::optional<Value> constant_along(Value value, int64_t axis, Builder& b) {
+  const Value source = value.as<Broadcast>() != nullptr ? value.operand(0) : value;
+  const Size length = source.dim(axis);
+  if (element_count(source.shape()) != length || !value.dim(axis).is_constant() ||
+      !is_constant(source))
+    return std::nullopt;
+  return b.broadcast_to(b.reshape(source, {length}), {value.dim(axis)});
+}
+
+std::vector<std::pair<Value, Value>> operand_orders(Value value, Fn fn) {
+  if (!value.is(fn)) return {};
+  const Value a = value.operand(0);
+  const Value b = value.operand(1);
+  if (fn == Fn::add || fn == Fn::mul) return {{a, b}, {b, a}};
+  return {{a, b}};
+}
+
+}  // namespace burnish

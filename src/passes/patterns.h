@@ -1,0 +1,18 @@
+// Questions that several passes ask of values.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace burnish {
+
+/// Whether the value is an expression over constants alone, so that it is computed once, at load.
+bool is_constant(Value value);
+
+/// If `value` is a constant that varies along `axis` at most, that constant as a vector.
+std::optional<Value> constant_along(Value value, int64_t axis, Builder& b);
+
+/// For a Map of two operands: both orders if `fn` commutes, the given one if not, and none if the
+/// value is something else.
+std::vector<std::pair<Value, Value>> operand_orders(Value value, Fn fn);
+
+}  // namespace burnish

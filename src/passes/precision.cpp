@@ -1,0 +1,148 @@
+// What --fp16 and --bf16 mean: matrix work takes narrow operands, and the values that are stored
+// between such work may be narrow too. All arithmetic, and every sum, stays f32.
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "passes/magnitude.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace burnish {
+namespace {
+
+constexpr double kLargestHalf = 60000;
+constexpr double kSmallestHalf = 6.2e-5;
+
+// bf16 has the range of f32.
+bool fits(double magnitude, DataType narrow) {
+  return narrow == DataType::bf16 || magnitude == 0 ||
+         (magnitude >= kSmallestHalf && magnitude <= kLargestHalf);
+}
+
+size_t narrowed_operands(const Op& op) { return is_any<Attention>(op) ? 3 : 2; }
+
+void flatten(Block& block, std::vector<Instruction*>& instructions, std::vector<Value>& results) {
+  results.insert(results.end(), block.results.begin(), block.results.end());
+  for (const auto& instruction : block.instructions) {
+    for (const auto& body : instruction->blocks) flatten(*body, instructions, results);
+    if (!instruction->blocks.empty()) {
+      results.insert(results.end(), instruction->operands.begin(), instruction->operands.end());
+    } else if (!instruction->types.empty()) {
+      instructions.push_back(instruction.get());
+    }
+  }
+}
+
+bool is_step_function(Value value) {
+  return value.is(Fn::floor) || value.is(Fn::ceil) || value.is(Fn::round) || value.is(Fn::rem) ||
+         is_any<ArgSort, Bitcast>(value.op()) ||
+         (value.as<Cast>() != nullptr && is_integer(value.element()));
+}
+
+class StorageChooser {
+ public:
+  StorageChooser(Module& module, DataType narrow) : magnitudes_(module), narrow_(narrow) {
+    std::vector<Value> results;
+    flatten(module.body, instructions_, results);
+    for (const Value result : results) kept_.insert(without_views(result));
+  }
+
+  void run() {
+    std::for_each(instructions_.rbegin(), instructions_.rend(),
+                  [&](const Instruction* instruction) { look_back(Value(instruction)); });
+    for (Instruction* instruction : instructions_) {
+      if (may_narrow(Value(instruction))) instruction->storage = narrow_;
+    }
+  }
+
+ private:
+  bool is_narrow_work(Value value) const {
+    return is_matrix_work(value.op()) && value.operand(0).element() == narrow_;
+  }
+
+  void look_back(Value value) {
+    const std::vector<Value>& operands = value.instruction().operands;
+    if (value.as<Cast>() != nullptr && value.element() == narrow_)
+      rounded_anyway_.insert(without_views(operands[0]));
+    if (value.as<Attention>() != nullptr && operands.size() > 3)
+      kept_.insert(without_views(operands[3]));
+    const bool decides =
+        is_step_function(value) || (decisive_.contains(value) && !is_matrix_work(value.op()));
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (is_narrow_work(value) || upstream_.contains(value)) upstream_.insert(operands[i]);
+      if (decides && (i > 0 || value.as<Gather>() == nullptr)) decisive_.insert(operands[i]);
+    }
+  }
+
+  bool may_narrow(Value value) {
+    const Op& op = value.op();
+    const std::vector<Value>& operands = value.instruction().operands;
+    const auto any_in = [&](const std::unordered_set<Value>& set) {
+      return std::ranges::any_of(operands, [&](Value operand) { return set.contains(operand); });
+    };
+    if (is_narrow_work(value) || any_in(downstream_)) downstream_.insert(value);
+    const auto* reduce = value.as<Reduce>();
+    const bool sums = reduce != nullptr && (reduce->fn == Fn::add || reduce->fn == Fn::mul);
+    const bool only_statistics = any_in(statistics_) && !is_matrix_work(op) &&
+                                 std::ranges::all_of(operands, [&](Value operand) {
+                                   return statistics_.contains(operand) ||
+                                          magnitudes_[operand].constant ||
+                                          magnitudes_[operand].counts;
+                                 });
+    if (sums || only_statistics) statistics_.insert(value);
+
+    if (value.element() != DataType::f32 || is_any<Parameter, Constant, Scatter, Scan, Stored>(op))
+      return false;
+    if (is_view(op)) return operands[0].instruction().storage.has_value();
+    const Magnitude& magnitude = magnitudes_[value];
+    if (magnitude.constant || magnitude.counts || kept_.contains(value) ||
+        decisive_.contains(value))
+      return false;
+    // An epsilon that the narrow type cannot hold is there to be divided by.
+    const bool has_epsilon =
+        is_elementwise(op) && std::ranges::any_of(operands, [&](Value operand) {
+          const double amount = std::abs(splat_of(operand).value_or(0));
+          return amount < 1 && !fits(amount, narrow_);
+        });
+    if (has_epsilon || !fits(magnitude.nominal, narrow_)) return false;
+    return rounded_anyway_.contains(value) ||
+           (downstream_.contains(value) && upstream_.contains(value) &&
+            !statistics_.contains(value) && magnitude.worst <= kLargestHalf);
+  }
+
+  Magnitudes magnitudes_;
+  DataType narrow_;
+  std::vector<Instruction*> instructions_;
+  /// Results, and what kernels read as f32.
+  std::unordered_set<Value> kept_;
+  /// What an index or a size is computed from, back to the nearest matrix work.
+  std::unordered_set<Value> decisive_;
+  std::unordered_set<Value> rounded_anyway_;
+  std::unordered_set<Value> statistics_;
+  /// Of narrow matrix work.
+  std::unordered_set<Value> upstream_;
+  std::unordered_set<Value> downstream_;
+};
+
+}  // namespace
+
+void narrow_matrix_work(Module& module, DataType narrow) {
+  const Magnitudes magnitudes(module);
+  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
+    if (!is_matrix_work(value.op()) || !is_matrix_work(b.original().op()) ||
+        value.operand(0).element() != DataType::f32)
+      return std::nullopt;
+    std::vector<Value> operands = value.instruction().operands;
+    for (size_t i = 0; i < narrowed_operands(value.op()); ++i) {
+      const Magnitude& magnitude = magnitudes[b.original().operand(i)];
+      if (magnitude.counts || !fits(magnitude.nominal, narrow)) return std::nullopt;
+      operands[i] = b.cast(operands[i], narrow);
+    }
+    return b.emit(value.op(), std::move(operands));
+  });
+}
+
+void narrow_storage(Module& module, DataType narrow) { StorageChooser(module, narrow).run(); }
+
+}  // namespace burnish
