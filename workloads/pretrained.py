@@ -7,6 +7,7 @@ import numpy as np
 
 from workloads import samples, to_onnx
 from workloads.cases import Case, Feed
+from workloads.real_exports import REAL_EXPORTS
 
 _SENTENCES = (
     "A compiler turns a model into an engine.",
@@ -58,4 +59,8 @@ def _resnet18() -> Case:
     )
 
 
-PRETRAINED: dict[str, Callable[[], Case]] = {"minilm": _minilm, "resnet18": _resnet18}
+PRETRAINED: dict[str, Callable[[], Case]] = {
+    "minilm": _minilm,
+    "resnet18": _resnet18,
+    **REAL_EXPORTS,
+}

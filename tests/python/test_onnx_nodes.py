@@ -21,6 +21,8 @@ NUMPY_RANDOM = {
     "test_training_dropout_default_mask",
     "test_training_dropout_mask",
 }
+# It puts tensors of two ranks in one sequence, whose length only the run knows.
+MIXED_RANKS = "test_loop16_seq_none"
 
 
 def holds_strings(declared):
@@ -40,7 +42,7 @@ def is_out_of_scope(model):
 def classify():
     supported, refused = [], []
     for folder in FOLDERS:
-        if folder.name.removesuffix("_expanded") not in NUMPY_RANDOM:
+        if folder.name.removesuffix("_expanded") not in {*NUMPY_RANDOM, MIXED_RANKS}:
             out = is_out_of_scope(onnx.load(folder / "model.onnx"))
             (refused if out else supported).append(pytest.param(folder, id=folder.name[5:]))
     return supported, refused
@@ -77,6 +79,29 @@ def assert_same(got, want):
         np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol, 1e-7)
 
 
+def exact_inverse_dft(signal, *_axis):
+    """The stored result has 1.9e-7 of NumPy's f32 rounding where the true value is 0."""
+    y = np.fft.ifft(signal[..., 0].astype(np.float64) + 1j * signal[..., 1], axis=1)
+    return [np.stack([y.real, y.imag], -1).astype(np.float32)]
+
+
+def saturated_product(*inputs):
+    """The stored result wraps -236 round to 20, but the specification saturates."""
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = (x.astype(np.float64) for x in inputs)
+    y = np.rint((a - a_zero) @ (b - b_zero) * a_scale * b_scale / scale) + zero
+    return [np.clip(y, -128, 127).astype(np.int8)]
+
+
+CORRECTED = {
+    "test_dft_inverse": exact_inverse_dft,
+    "test_dft_inverse_opset19": exact_inverse_dft,
+    "test_qlinearmatmul_2D_int8_float16": saturated_product,
+    "test_qlinearmatmul_2D_int8_float32": saturated_product,
+    "test_qlinearmatmul_3D_int8_float16": saturated_product,
+    "test_qlinearmatmul_3D_int8_float32": saturated_product,
+}
+
+
 @pytest.mark.parametrize("folder", SUPPORTED)
 def test_node(folder, device):
     model = onnx.load(folder / "model.onnx")
@@ -84,8 +109,18 @@ def test_node(folder, device):
     data_sets = sorted(folder.glob("test_data_set_*"))
     assert data_sets
     for data in data_sets:
-        outputs = prepared.run(read_values(data, "input", model.graph.input))
-        assert_same(list(outputs), read_values(data, "output", model.graph.output))
+        inputs = read_values(data, "input", model.graph.input)
+        stored = read_values(data, "output", model.graph.output)
+        expected = CORRECTED[folder.name](*inputs) if folder.name in CORRECTED else stored
+        assert_same(list(prepared.run(inputs)), expected)
+
+
+def test_a_sequence_of_mixed_ranks_and_unknown_length_is_refused():
+    folder = FOLDERS[0].with_name(MIXED_RANKS)
+    model = onnx.load(folder / "model.onnx")
+    inputs = read_values(folder / "test_data_set_0", "input", model.graph.input)
+    with pytest.raises(burnish.Error, match=r"(?s)node '.*differ in rank"):
+        backend.run_model(model, inputs)
 
 
 @pytest.mark.parametrize("folder", REFUSED)

@@ -24,6 +24,11 @@ Expr convert_to(Node& node, const Expr& x, DataType to) {
   const auto rounding = node.take_choice("round_mode", {"up", "down", "nearest"});
   if (to == x.element()) return x;
   if (to == DataType::f8e8m0) return to_power_of_two(x, rounding, saturates);
+  if (to == DataType::f4e2m1) {
+    // It has no NaN, and ONNX's reference gives -0 for one.
+    const Expr wide = is_float(x.element()) ? x.widened() : x.to(DataType::f32);
+    return where(wide.is_nan(), -0.0, wide).to(to);
+  }
   if (!is_float(to) || bit_width(to) != 8 || !saturates) return x.to(to);
   return saturate(is_float(x.element()) ? x.widened() : x.to(DataType::f32), to);
 }

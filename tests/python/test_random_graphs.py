@@ -1,0 +1,40 @@
+"""Random graphs give the same results optimised, on the reference evaluator and on onnxruntime.
+
+BURNISH_TEST_SEEDS=FIRST:LAST chooses other graphs, such as 0:10000 for a long run.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import burnish
+from random_graphs import RandomGraph
+from support import assert_outputs_match, run_onnxruntime
+
+SEEDS = range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", "0:300").split(":")))
+
+
+def assert_close(got, want, graph):
+    assert list(got) == list(want)
+    for tensor in graph.outputs:
+        atol = 0 if tensor.exact else 1e-5 * max(tensor.bound, 1)
+        pair = ({tensor.name: outputs[tensor.name]} for outputs in (got, want))
+        assert_outputs_match(*pair, rtol=0, atol=atol)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graph(seed, planned_device):
+    graph = RandomGraph(seed)
+    shapes = graph.profile()
+    engine = burnish.build(graph.model, device=planned_device, shapes=shapes, tf32=False)
+    reference = burnish.build(graph.model, device="reference", shapes=shapes)
+    for i, feed in enumerate(graph.feeds):
+        want = reference.run(feed)
+        for tensor in graph.outputs:
+            assert want[tensor.name].shape == tuple(size[i] for size in tensor.shape)
+            assert np.isfinite(want[tensor.name]).all()
+        assert_close(engine.run(feed), want, graph)
+        # onnxruntime refuses some empty tensors, and leaves the results of others uninitialised.
+        if all(size[i] > 0 for tensor in graph.tensors for size in tensor.shape):
+            assert_close(want, run_onnxruntime(graph.model, feed), graph)

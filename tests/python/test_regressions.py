@@ -1,0 +1,146 @@
+"""Patterns of several operators that inference compilers are known to get wrong.
+
+Faults of single operators are in test_operators.py, and those of control flow in its own file.
+"""
+
+import numpy as np
+import pytest
+
+import burnish
+from support import check_against_onnxruntime, model_from_text
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def test_a_huge_attention_mask_survives_fp16(device, rng):
+    model = model_from_text("""g (float[b,2,s,16] x, float[b,1,1,s] mask) => (y)
+        <float one = {1}, float huge = {-1e12}, float quarter = {0.25}> {
+        keys = Transpose<perm=[0,1,3,2]>(x)
+        products = MatMul(x, keys)
+        scores = Mul(products, quarter)
+        hidden = Sub(one, mask)
+        bias = Mul(hidden, huge)
+        biased = Add(scores, bias)
+        weights = Softmax(biased)
+        y = MatMul(weights, x) }""")
+    mask = (np.arange(9) < np.array([[9], [4]])).astype(np.float32).reshape(2, 1, 1, 9)
+    feed = {"x": normal(rng, 2, 2, 9, 16), "mask": mask}
+    check_against_onnxruntime(model, device, feed, rel_l2=3e-3, fp16=True)
+
+
+def test_a_spelled_out_layer_norm_squares_beyond_fp16(device, rng):
+    text = """g (float[n,64] x) => (y) <float two = {2}, float epsilon = {1e-12}> {
+        h = MatMul(x, w)
+        mean = ReduceMean<axes=[-1]>(h)
+        centred = Sub(h, mean)
+        squares = Pow(centred, two)
+        variance = ReduceMean<axes=[-1]>(squares)
+        padded = Add(variance, epsilon)
+        deviation = Sqrt(padded)
+        normalized = Div(centred, deviation)
+        y = MatMul(normalized, w) }"""
+    model = model_from_text(text, {"w": normal(rng, 64, 64) / 8}, opset=17)
+    x = normal(rng, 3, 64) * np.float32([[2000], [1], [0]])
+    check_against_onnxruntime(model, device, {"x": x}, rel_l2=3e-3, fp16=True)
+
+
+def test_reshapes_with_copied_and_open_sizes_keep_batch_rows_apart(device, rng):
+    text = """g (float[b,8,h,w] x) => (y)
+        <int64[3] flat = {0, 0, -1}, int64[4] heads = {0, -1, 2, 4}> {
+        planes = Reshape(x, flat)
+        tokens = Transpose<perm=[0,2,1]>(planes)
+        split = Reshape(tokens, heads)
+        weights = Softmax<axis=1>(split)
+        back = Transpose<perm=[0,2,3,1]>(weights)
+        shape = Shape(x)
+        y = Reshape(back, shape) }"""
+    feeds = [{"x": normal(rng, *shape)} for shape in [(1, 8, 4, 4), (3, 8, 5, 2)]]
+    check_against_onnxruntime(model_from_text(text), device, *feeds)
+
+
+def test_an_empty_cache_passes_through_attention_and_sums_to_zero(device, rng):
+    model = model_from_text("""g (float[2,p,8] past, float[2,n,8] new) => (all, y, total)
+        <int64[1] axes = {1}> {
+        all = Concat<axis=1>(past, new)
+        keys = Transpose<perm=[0,2,1]>(all)
+        scores = MatMul(new, keys)
+        weights = Softmax(scores)
+        y = MatMul(weights, all)
+        total = ReduceSum(past, axes) }""")
+    feeds = [{"past": normal(rng, 2, p, 8), "new": normal(rng, 2, 2, 8)} for p in (0, 5, 0)]
+    check_against_onnxruntime(model, device, *feeds)
+
+
+def test_a_mask_reads_and_writes_some_none_or_all(device, rng):
+    model = model_from_text("""g (float[n,5,3] x, bool[n,5] mask) => (picked, y) {
+        found = NonZero(mask)
+        places = Transpose(found)
+        picked = GatherND(x, places)
+        negated = Neg(picked)
+        y = ScatterND(x, places, negated) }""")
+    feeds = [{"x": normal(rng, 3, 5, 3), "mask": rng.random((3, 5)) < p} for p in (0.5, 0, 1)]
+    check_against_onnxruntime(model, device, *feeds)
+
+
+def test_scatters_with_duplicate_int32_indices_give_the_same_bits_each_run(device, rng):
+    model = model_from_text("""g (float[4,8] x, int32[n,1] at, float[n,8] updates) => (y) {
+        y = ScatterND<reduction="add">(x, at, updates) }""")
+    at = rng.integers(0, 4, (3000, 1), np.int32)
+    feed = {"x": normal(rng, 4, 8), "at": at, "updates": normal(rng, 3000, 8)}
+    want = feed["x"].copy()
+    np.add.at(want, at[:, 0], feed["updates"])
+    engine = burnish.build(model, device=device)
+    runs = [engine.run(feed)["y"] for _ in range(3)]
+    np.testing.assert_allclose(runs[0], want, atol=1e-3)
+    assert len({run.tobytes() for run in runs}) == 1
+
+
+def test_outputs_that_also_feed_fusable_work_survive(device, rng):
+    text = """g (float[n,4,6,6] x) => (features, product, y) {
+        features = Conv<pads=[1,1,1,1]>(x, filter)
+        active = Relu(features)
+        product = MatMul(active, w)
+        y = Add(product, features) }"""
+    model = model_from_text(text, {"filter": normal(rng, 8, 4, 3, 3), "w": normal(rng, 6, 6)})
+    check_against_onnxruntime(model, device, {"x": normal(rng, 2, 4, 6, 6)}, rel_l2=1e-5)
+
+
+def test_each_scale_counts_when_quantized_tensors_are_joined(device, rng):
+    text = """g (float[n,6] a, float[n,10] b) => (y)
+        <float sa = {0.03125}, float sb = {0.25}, float sc = {0.09375}, int8 zero = {0}> {
+        qa = QuantizeLinear(a, sa, zero)
+        qb = QuantizeLinear(b, sb, zero)
+        da = DequantizeLinear(qa, sa, zero)
+        db = DequantizeLinear(qb, sb, zero)
+        both = Concat<axis=1>(da, db)
+        turned = Transpose(both)
+        q = QuantizeLinear(turned, sc, zero)
+        d = DequantizeLinear(q, sc, zero)
+        dw = DequantizeLinear(w, sa, zero)
+        y = MatMul(dw, d) }"""
+    model = model_from_text(text, {"w": rng.integers(-128, 128, (8, 16), np.int8)})
+    check_against_onnxruntime(model, device, {"a": normal(rng, 5, 6) * 3, "b": normal(rng, 5, 10)})
+
+
+def test_a_quantized_convolution_pads_with_real_zero(device, rng):
+    text = """g (float[n,4,7,7] x) => (y) <float s = {0.0625}, uint8 zero = {77}> {
+        q = QuantizeLinear(x, s, zero)
+        d = DequantizeLinear(q, s, zero)
+        dw = DequantizeLinear<axis=0>(w, scales)
+        y = Conv<pads=[1,1,1,1]>(d, dw) }"""
+    weights = {
+        "w": rng.integers(-128, 128, (3, 4, 3, 3), np.int8),
+        "scales": np.float32([0.5, 0.125, 0.25]),
+    }
+    feed = {"x": normal(rng, 2, 4, 7, 7) * 4}
+    check_against_onnxruntime(model_from_text(text, weights), device, feed, rel_l2=1e-6)
+
+
+@pytest.mark.parametrize("lengths", [(5, 5, 5), (1, 5, 1), (0, 1, 0), (1, 1, 4)])
+def test_many_broadcasts_of_unbounded_sizes_stay_tractable(lengths, device, rng):
+    steps = "".join(f"t{i + 1} = Add(t{i}, {'bc'[i % 2]})\n" for i in range(40))
+    model = model_from_text(f"g (float[p] t0, float[q] b, float[r] c) => (t40) {{ {steps} }}")
+    feed = {name: normal(rng, n) for name, n in zip(("t0", "b", "c"), lengths, strict=True)}
+    check_against_onnxruntime(model, device, feed)
