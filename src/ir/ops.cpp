@@ -1,5 +1,6 @@
 #include "ir/ops.h"
 
+#include "ir/text.h"
 #include "support/format.h"
 
 namespace burnish {
@@ -29,7 +30,7 @@ std::string show(Fn value) { return std::string(name_of(value)); }
 std::string show(const Axes& value) { return "[" + join(value, ",") + "]"; }
 std::string show(const Size& value) { return value.str(); }
 std::string show(const Shape& value) { return format_shape(value); }
-std::string show(const std::string& value) { return '"' + value + '"'; }
+std::string show(const std::string& value) { return quoted_text(value); }
 
 std::string show(const Tensor& value) {
   std::string result = show(value.type()) + show(value.dims()) + "{";

@@ -1,17 +1,70 @@
 // The text form of a module.
+#include <algorithm>
+#include <map>
 #include <unordered_map>
 
-#include "ir/graph.h"
+#include "ir/text.h"
 #include "support/format.h"
 
 namespace burnish {
 namespace {
+
+std::string format_range(Range range) {
+  return (range.min == -kUnbounded ? "" : std::to_string(range.min)) + ".." +
+         (range.max == kUnbounded ? "" : std::to_string(range.max));
+}
+
+/// Each symbol with the widest range that it has anywhere. Facts tell where that is narrower.
+class SymbolTable {
+ public:
+  explicit SymbolTable(const Module& module) {
+    for (const Input& input : module.inputs) {
+      add(input.shape);
+      add(input.values);
+    }
+    add(module.body);
+  }
+
+  std::string str() const {
+    std::string out;
+    for (const auto& [id, atom] : symbols_) {
+      out += text("symbol s{} in {}, usually {}\n", id, format_range(atom.range), atom.usual);
+    }
+    return out;
+  }
+
+ private:
+  void add(const Shape& sizes) {
+    for (const Size& size : sizes) {
+      size.for_each_leaf([&](const AtomPtr& atom) {
+        Range& range = symbols_.try_emplace(atom->id, *atom).first->second.range;
+        range = {std::min(range.min, atom->range.min), std::max(range.max, atom->range.max)};
+      });
+    }
+  }
+
+  void add(const Block& block) {
+    add(block.sizes);
+    for (const Fact& fact : block.facts) add({fact.atom, fact.value});
+    for (const auto& instruction : block.instructions) {
+      for_each_size(instruction->op, [&](const Size& size) { add({size}); });
+      for (const Type& type : instruction->types) add(type.shape);
+      for (const auto& body : instruction->blocks) add(*body);
+    }
+  }
+
+  std::map<int, Atom> symbols_;
+};
 
 class Printer {
  public:
   std::string block(const Block& block, const std::string& indent) {
     std::string out = "(" + definitions(block.parameters) + ") {\n";
     const std::string inner = indent + "  ";
+    for (const auto& [atom, value] : block.facts) {
+      const std::string claim = atom == value ? "in " + format_range(value.range()) : "= " + value.str();
+      out += text("{}fact {} {}\n", inner, atom.str(), claim);
+    }
     for (const auto& instruction : block.instructions) {
       if (!is_any<Parameter>(instruction->op)) out += inner + line(*instruction, inner) + "\n";
     }
@@ -38,7 +91,10 @@ class Printer {
     if (!instruction.operands.empty()) out += " " + uses(instruction.operands);
     if (instruction.storage) out += text(" as {}", name_of(*instruction.storage));
     for (const auto& body : instruction.blocks) out += " " + block(*body, indent);
-    if (instruction.origin) out += "  # " + instruction.origin->name;
+    if (instruction.origin) {
+      const std::string& name = instruction.origin->name;
+      out += "  # " + name.substr(0, name.find('\n'));
+    }
     return out;
   }
 
@@ -47,8 +103,24 @@ class Printer {
 
 }  // namespace
 
+std::string quoted_text(std::string_view string) {
+  std::string out = "\"";
+  for (const char c : string) {
+    if (c == '"' || c == '\\' || c == '\n') out += '\\';
+    out += c == '\n' ? 'n' : c;
+  }
+  return out + '"';
+}
+
 std::string print(const Module& module) {
-  return "graph" + Printer().block(module.body, "") + "\n";
+  std::string out = SymbolTable(module).str();
+  for (const Input& input : module.inputs) {
+    out += text("input {} shape={}", quoted_text(input.name), format_shape(input.shape));
+    if (!input.values.empty()) out += text(" values={} steers={}", format_shape(input.values), input.steers);
+    out += "\n";
+  }
+  for (const std::string& name : module.output_names) out += text("output {}\n", quoted_text(name));
+  return out + "graph" + Printer().block(module.body, "") + "\n";
 }
 
 }  // namespace burnish

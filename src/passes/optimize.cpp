@@ -1,5 +1,6 @@
 #include <functional>
 
+#include "ir/text.h"
 #include "passes/passes.h"
 #include "support/debug.h"
 #include "support/format.h"
@@ -9,6 +10,7 @@ namespace burnish {
 void optimize(Module& module, const PassOptions& options) {
   const auto dump = [&](std::string_view stage) {
     if (debug::dumping()) debug::dump(text("{}.ir", stage), print(module));
+    if (debug::verifying()) verify_after(stage, module);
   };
   const auto run = [&](std::string_view name, bool wanted, const std::function<void()>& pass) {
     if (!wanted) return;

@@ -44,6 +44,8 @@ bool allows_tactic(std::string_view name) {
 
 bool strict() { return variable("BURNISH_STRICT") == "1"; }
 
+bool verifying() { return variable("BURNISH_VERIFY") == "1"; }
+
 bool simulates_gpu() { return variable("BURNISH_SIMULATE_GPU") == "1"; }
 
 }  // namespace burnish::debug

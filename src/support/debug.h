@@ -19,6 +19,9 @@ bool allows_tactic(std::string_view name);
 /// BURNISH_STRICT=1: a candidate that fails to compile or computes a wrong answer fails the build.
 bool strict();
 
+/// BURNISH_VERIFY=1: checks the IR after each pass. The tests set it.
+bool verifying();
+
 /// BURNISH_SIMULATE_GPU=1: the CPU is planned for and driven as if it were a GPU.
 bool simulates_gpu();
 

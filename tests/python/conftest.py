@@ -16,6 +16,8 @@ import burnish
 import lookup_model
 from support import model_from_text
 
+os.environ.setdefault("BURNISH_VERIFY", "1")
+
 CHOSEN = os.environ.get("BURNISH_TEST_DEVICES", "")
 NAMES = (CHOSEN or "cpu,reference,0").replace(" ", "").split(",")
 DEVICES = [int(name) if name.isdigit() else name for name in NAMES]

@@ -1,0 +1,214 @@
+// What imports, builds: a fast tactic that goes wrong in any way costs speed and nothing else.
+#include "plan/tuner.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "cpu/backend.h"
+#include "cpu_regions.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kRows = 40;
+constexpr int64_t kColumns = 48;
+constexpr int64_t kDepth = 24;
+
+enum class Flaw : uint8_t {
+  none,
+  declines,
+  cannot_be_made,
+  cannot_load,
+  cannot_pack,
+  cannot_launch,
+  wrong_numbers,
+  wrong_last_row,
+  writes_nothing,
+  needs_much_scratch,
+};
+
+/// The time that the kernel launched last claims to have taken.
+double claimed_milliseconds = 0;
+
+class FlawedKernel : public Kernel {
+ public:
+  FlawedKernel(std::unique_ptr<Kernel> right, Flaw flaw, double time)
+      : right_(std::move(right)), flaw_(flaw), time_(time) {
+    fail_if(Flaw::cannot_be_made);
+  }
+
+  void load() override { fail_if(Flaw::cannot_load); }
+  Size scratch_bytes() const override { return flaw_ == Flaw::needs_much_scratch ? 1 << 20 : 0; }
+
+  void pack(std::span<void* const> operands, Stream& stream) override {
+    fail_if(Flaw::cannot_pack);
+    right_->pack(operands, stream);
+  }
+
+  void launch(const Launch& launch) const override {
+    fail_if(Flaw::cannot_launch);
+    claimed_milliseconds = time_;
+    if (flaw_ != Flaw::writes_nothing) right_->launch(launch);
+    const std::span result(static_cast<float*>(launch.operands.back()), kRows * kColumns);
+    if (flaw_ == Flaw::wrong_numbers) std::ranges::reverse(result);
+    if (flaw_ == Flaw::wrong_last_row) std::ranges::fill(result.last(kColumns), 0);
+  }
+
+ private:
+  void fail_if(Flaw flaw) const {
+    if (flaw_ == flaw) throw Error("it was made to fail");
+  }
+
+  std::unique_ptr<Kernel> right_;
+  Flaw flaw_;
+  double time_;
+};
+
+/// Each of its configs is slower than the one before, and all are faster than the generic tactic.
+class FlawedTactic : public Tactic {
+ public:
+  FlawedTactic(std::string name, Tactic& right, std::vector<Flaw> flaws, double time)
+      : name_(std::move(name)), right_(right), flaws_(std::move(flaws)), time_(time) {}
+
+  std::string_view name() const override { return name_; }
+
+  Offer offer(const Region& /*region*/) override {
+    if (flaws_[0] == Flaw::declines) return Offer::decline("it was made to");
+    Offer offer;
+    for (int64_t i = 0; i < std::ssize(flaws_); ++i) offer.configs.push_back({i});
+    return offer;
+  }
+
+  std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
+    return std::make_unique<FlawedKernel>(right_.make(region, right_.offer(region).configs[0]),
+                                          flaws_[config[0]], time_ + static_cast<double>(config[0]));
+  }
+
+ private:
+  std::string name_;
+  Tactic& right_;
+  std::vector<Flaw> flaws_;
+  double time_;
+};
+
+class ClaimingStream : public Stream {
+ public:
+  void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void fill(void* to, uint8_t byte, size_t bytes) override { std::memset(to, byte, bytes); }
+  void synchronize() override {}
+  double measure(const std::function<void()>& launches) override {
+    launches();
+    return claimed_milliseconds;
+  }
+};
+
+class FlawedBackend : public Backend {
+ public:
+  explicit FlawedBackend(std::vector<Flaw> flaws) {
+    Tactic& right = *cpu_->tactics().back();
+    tactics_.push_back(std::make_unique<FlawedTactic>("fast", right, std::move(flaws), 1));
+    tactics_.push_back(std::make_unique<FlawedTactic>("generic", right, std::vector{Flaw::none}, 100));
+  }
+
+  std::string description() const override { return "a flawed device"; }
+  std::string target() const override { return "flawed"; }
+  bool uses_host_memory() const override { return true; }
+  std::shared_ptr<void> allocate(size_t bytes) override { return allocate_host(bytes); }
+  std::shared_ptr<void> allocate_pinned(size_t bytes) override { return allocate_host(bytes); }
+  std::unique_ptr<Stream> make_stream() override { return std::make_unique<ClaimingStream>(); }
+  std::unique_ptr<Event> make_event() override { return cpu_->make_event(); }
+  bool accepts(const Op& op, size_t position, const View& view, bool constant) const override {
+    return cpu_->accepts(op, position, view, constant);
+  }
+  std::span<const std::unique_ptr<Tactic>> tactics() override { return tactics_; }
+  // Too little for the whole product, so that the check samples it.
+  int64_t checking_budget() const override { return 200 * kDepth; }
+
+ private:
+  std::shared_ptr<Backend> cpu_ = cpu::make_backend({});
+  std::vector<std::unique_ptr<Tactic>> tactics_;
+};
+
+class Tuner : public testing::Test {
+ protected:
+  Tuner() {
+    Region& region = step_.region;
+    region.outer = {kRows, kColumns};
+    Anchor anchor{MatMul{}};
+    for (const Shape& shape : {Shape{kRows, kDepth}, Shape{kDepth, kColumns}}) {
+      const int operand = cpu::add_operand(region, DataType::f32, element_count(shape));
+      anchor.inputs.push_back({operand, DataType::f32, shape, row_major_offset(shape)});
+    }
+    region.anchor = anchor;
+    cpu::add_result(region, RegionBuilder(region).add({.kind = Node::Kind::anchor}), DataType::f32);
+    // That switch turns what is tested here into errors.
+    unsetenv("BURNISH_STRICT");
+  }
+
+  /// Tunes, checks the winner's results, and remembers the choice.
+  Choice choose(std::vector<Flaw> flaws, const TuningRequest& request = {}) {
+    FlawedBackend backend(std::move(flaws));
+    const ComputeStep* const step = &step_;
+    const Tuning tuning = tune({&step, 1}, 0, backend, request);
+    cpu::Dice dice(1);
+    cpu::expect_as_reference(step_.region, *tuning.steps[0].kernel, dice, {});
+    choices = tuning.choices;
+    return tuning.steps[0].choice;
+  }
+
+  TimingCache choices;
+
+ private:
+  ComputeStep step_;
+};
+
+const std::vector kFlaws = {Flaw::cannot_be_made, Flaw::cannot_load,    Flaw::cannot_pack,
+                            Flaw::cannot_launch,  Flaw::wrong_numbers,  Flaw::wrong_last_row,
+                            Flaw::writes_nothing};
+
+TEST_F(Tuner, TakesTheFastestCandidate) {
+  const Choice choice = choose({Flaw::none, Flaw::none});
+  EXPECT_EQ(choice.tactic, "fast");
+  EXPECT_EQ(choice.config, Config{0});
+}
+
+TEST_F(Tuner, PassesOverAFlawedCandidateForTheNext) {
+  for (const Flaw flaw : kFlaws) {
+    const Choice choice = choose({flaw, Flaw::none});
+    EXPECT_EQ(choice.tactic, "fast") << static_cast<int>(flaw);
+    EXPECT_EQ(choice.config, Config{1}) << static_cast<int>(flaw);
+  }
+}
+
+TEST_F(Tuner, FallsBackOnTheGenericTactic) {
+  EXPECT_EQ(choose({Flaw::declines}).tactic, "generic");
+  for (const Flaw flaw : kFlaws) {
+    EXPECT_EQ(choose({flaw}).tactic, "generic") << static_cast<int>(flaw);
+    EXPECT_EQ(choose({flaw, flaw}).tactic, "generic") << static_cast<int>(flaw);
+  }
+}
+
+TEST_F(Tuner, KeepsToTheWorkspaceLimit) {
+  EXPECT_EQ(choose({Flaw::needs_much_scratch}).tactic, "fast");
+  EXPECT_EQ(choose({Flaw::needs_much_scratch}, {{.workspace = 1000}}).tactic, "generic");
+}
+
+TEST_F(Tuner, ReusesAKnownChoiceWithoutTiming) {
+  choose({Flaw::wrong_numbers, Flaw::none});
+  EXPECT_EQ(choose({Flaw::none, Flaw::none}, {.known = choices}).config, Config{1});
+}
+
+TEST_F(Tuner, ChoosesAgainIfAKnownChoiceNoLongerWorks) {
+  for (const Flaw flaw : {Flaw::cannot_be_made, Flaw::cannot_load}) {
+    choose({Flaw::none, Flaw::none});
+    const TimingCache known = choices;
+    EXPECT_EQ(choose({flaw, Flaw::none}, {.known = known}).config, Config{1});
+    EXPECT_THROW(choose({flaw, Flaw::none}, {.known = known, .may_compile = false}), Error);
+  }
+}
+
+}  // namespace
+}  // namespace burnish
