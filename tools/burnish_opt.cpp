@@ -14,10 +14,16 @@ namespace {
 
 using Pass = void (*)(Module&);
 
+// As for a GPU with --fp16.
 const std::map<std::string, Pass> kPasses = {
-    {"decompose", decompose},
-    {"place_on_host", place_on_host},
     {"simplify", simplify},
+    {"attention", [](Module& module) { recognize_attention(module, true); }},
+    {"merge", merge_products},
+    {"decompose", decompose},
+    {"narrow", [](Module& module) { narrow_matrix_work(module, DataType::f16); }},
+    {"convolutions", [](Module& module) { shape_convolutions(module, true); }},
+    {"storage", [](Module& module) { narrow_storage(module, DataType::f16); }},
+    {"place_on_host", place_on_host},
 };
 
 std::string run(std::span<const std::string> arguments) {
@@ -31,7 +37,8 @@ std::string run(std::span<const std::string> arguments) {
   verify(module);
   std::istringstream wanted(has_passes ? arguments[0].substr(kFlag.size()) : "");
   for (std::string name; std::getline(wanted, name, ',');) {
-    if (!kPasses.contains(name)) throw Error(text("there is no pass '{}'", name), "choose from " + names);
+    if (!kPasses.contains(name))
+      throw Error(text("there is no pass '{}'", name), "choose from " + names);
     kPasses.at(name)(module);
     verify_after(name, module);
   }

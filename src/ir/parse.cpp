@@ -58,6 +58,9 @@ class Parser {
       attributes({{"shape", &input.shape}, {"values", &input.values}, {"steers", &input.steers}});
     } else if (in_.accept("output")) {
       in_.read(&module_.output_names.emplace_back());
+    } else if (in_.accept("run_number")) {
+      module_.run_number = in_.size();
+      module_.is_random = true;
     } else if (in_.accept("symbol")) {
       in_.declare_symbol();
     } else {
@@ -109,7 +112,8 @@ class Parser {
     instruction.id = module_.instruction_count++;
     instruction.types = types_of(instruction, results);
     const Instruction* added =
-        block.instructions.emplace_back(std::make_unique<Instruction>(std::move(instruction))).get();
+        block.instructions.emplace_back(std::make_unique<Instruction>(std::move(instruction)))
+            .get();
     for (int i = 0; i < std::ssize(results); ++i) {
       if (!values_.try_emplace(results[i].name, added, i).second) {
         in_.fail(text("%{} is defined twice", results[i].name));
@@ -121,7 +125,8 @@ class Parser {
   Op op() {
     static const auto kOps = every_op(std::make_index_sequence<std::variant_size_v<Op>>());
     const std::string_view name = in_.word();
-    const auto found = std::ranges::find_if(kOps, [&](const Op& op) { return name_of(op) == name; });
+    const auto found =
+        std::ranges::find_if(kOps, [&](const Op& op) { return name_of(op) == name; });
     if (found == kOps.end()) in_.fail(text("there is no primitive '{}'", name));
     Op result = *found;
     FieldFinder finder;

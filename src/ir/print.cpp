@@ -22,6 +22,7 @@ class SymbolTable {
       add(input.shape);
       add(input.values);
     }
+    add({module.run_number});
     add(module.body);
   }
 
@@ -62,7 +63,8 @@ class Printer {
     std::string out = "(" + definitions(block.parameters) + ") {\n";
     const std::string inner = indent + "  ";
     for (const auto& [atom, value] : block.facts) {
-      const std::string claim = atom == value ? "in " + format_range(value.range()) : "= " + value.str();
+      const std::string claim =
+          atom == value ? "in " + format_range(value.range()) : "= " + value.str();
       out += text("{}fact {} {}\n", inner, atom.str(), claim);
     }
     for (const auto& instruction : block.instructions) {
@@ -114,9 +116,11 @@ std::string quoted_text(std::string_view string) {
 
 std::string print(const Module& module) {
   std::string out = SymbolTable(module).str();
+  if (module.is_random) out += text("run_number {}\n", module.run_number.str());
   for (const Input& input : module.inputs) {
     out += text("input {} shape={}", quoted_text(input.name), format_shape(input.shape));
-    if (!input.values.empty()) out += text(" values={} steers={}", format_shape(input.values), input.steers);
+    if (!input.values.empty())
+      out += text(" values={} steers={}", format_shape(input.values), input.steers);
     out += "\n";
   }
   for (const std::string& name : module.output_names) out += text("output {}\n", quoted_text(name));

@@ -26,8 +26,10 @@ struct Scope {
 
   void bind_afresh(const Shape& fresh) {
     for (const Size& symbol : fresh) {
-      expect(symbol.as_atom() != nullptr && symbol.as_atom()->is_leaf(), "it binds what is not a symbol");
-      expect(symbols.insert(symbol.as_atom()->id).second, "it binds a symbol that is already bound");
+      expect(symbol.as_atom() != nullptr && symbol.as_atom()->is_leaf(),
+             "it binds what is not a symbol");
+      expect(symbols.insert(symbol.as_atom()->id).second,
+             "it binds a symbol that is already bound");
     }
   }
 
@@ -72,9 +74,12 @@ class Verifier {
 
   void run() {
     const Block& body = module_.body;
-    expect(module_.inputs.size() == body.parameters.size(), "inputs and parameters differ in number");
-    expect(module_.output_names.size() == body.results.size(), "outputs and results differ in number");
+    expect(module_.inputs.size() == body.parameters.size(),
+           "inputs and parameters differ in number");
+    expect(module_.output_names.size() == body.results.size(),
+           "outputs and results differ in number");
     Scope scope;
+    if (module_.is_random) scope.bind(module_.run_number);
     for (const Input& input : module_.inputs) {
       for (const Size& size : input.shape) scope.bind(size);
     }
@@ -95,7 +100,8 @@ class Verifier {
         instruction(*each, scope);
       } catch (const Error& error) {
         if (!error.subject().empty()) throw;
-        throw Error(error.cause(), {}, text("'{}' of {}", format_op(each->op), describe(each->origin)));
+        throw Error(error.cause(), {},
+                    text("'{}' of {}", format_op(each->op), describe(each->origin)));
       }
     }
     scope.use(block.parameters);
@@ -109,7 +115,8 @@ class Verifier {
            "its id is not its own");
     expect(!is_any<Bundle>(op), "a bundle has outlasted the import");
     expect(is_control_flow(op) || instruction.blocks.empty(), "only control flow has blocks");
-    expect(!instruction.storage || (instruction.types.size() == 1 && is_float(instruction.types[0].element)),
+    expect(!instruction.storage ||
+               (instruction.types.size() == 1 && is_float(instruction.types[0].element)),
            "only a float may be stored narrower");
     scope.use(instruction.operands);
     if (const auto* branch = std::get_if<If>(&op)) {
@@ -133,12 +140,14 @@ class Verifier {
     const std::vector<Type> types = infer_types(instruction.op, instruction.operands, may_equal);
     expect_types(results_of(instruction), types);
     for (size_t axis = 0; !types.empty() && axis < types[0].shape.size(); ++axis) {
-      may_equal(instruction.types[0].shape[axis], types[0].shape[axis], "its stated and true sizes");
+      may_equal(instruction.types[0].shape[axis], types[0].shape[axis],
+                "its stated and true sizes");
     }
   }
 
   void branches(const If& op, const Instruction& instruction, Scope& scope) {
-    expect(instruction.blocks.size() == 2 && instruction.operands.empty(), "it needs two blocks and no operands");
+    expect(instruction.blocks.size() == 2 && instruction.operands.empty(),
+           "it needs two blocks and no operands");
     scope.use(op.condition);
     for (const auto& body : instruction.blocks) {
       expect(body->parameters.empty(), "a branch has parameters");
@@ -153,8 +162,9 @@ class Verifier {
     expect(instruction.blocks.size() == 1, "it needs one block");
     const Block& body = *instruction.blocks[0];
     const size_t count = op.symbols.size();
-    expect(op.initial.size() == count && op.finals.size() == count && body.sizes.size() == count + 1,
-           "it carries the wrong number of sizes");
+    expect(
+        op.initial.size() == count && op.finals.size() == count && body.sizes.size() == count + 1,
+        "it carries the wrong number of sizes");
     scope.use(op.enters);
     scope.use(op.initial);
     Scope inside = scope;

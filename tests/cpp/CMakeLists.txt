@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
-add_executable(burnish_tests ${test_sources} cpu_regions.cpp)
+add_executable(burnish_tests ${test_sources} cpu_regions.cpp rewrites.cpp)
 target_link_libraries(burnish_tests PRIVATE burnish_core GTest::gtest_main)
 # Test bodies gain nothing from optimisation, and compile twice as fast without it.
 target_compile_options(burnish_tests PRIVATE -O0)

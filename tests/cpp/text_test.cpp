@@ -26,13 +26,14 @@ symbol s1 in .., usually 1
 symbol s2 in 0.., usually 2
 symbol s3 in 0.., usually 2
 symbol s4 in -3..-1, usually -2
+run_number s4
 input "x \"y\"\n" shape=[s0,4]
 input "turns" shape=[] values=[s1] steers=true
 output "sum"
 graph(%0: f32[s0,4], %1: i64[] on host) {
   fact s0 in 1..8
   check holds=s0-1 message="its size, {}, is # 0 \\" shown=[s0]  # /layer/Reshape
-  read_size symbol=s4 %1
+  read_size symbol=s1 %1
   %2: f32[4] = constant value=f32[4]{-0.5,1e-30,-inf,nan}
   %3: i64[3] = sizes values=[-2*s0*s1+7,-s4,div(s0,3)] dims=[3] type=i64
   %4: f32[s0,4] = loop enters=s1 symbols=[s2] initial=[0] finals=[s3] %0 (%5: f32[s0,4]) {
@@ -88,9 +89,12 @@ TEST(TextForm, RefusesEveryTruncation) {
 }
 
 TEST(Verifier, ChecksStatedTypes) {
-  EXPECT_COMPLAINT("graph(%x: f32[2]) { %y: f16[2] = map fn=neg %x\n return %y }", "f16[2] stands where f32[2]");
-  EXPECT_COMPLAINT("graph(%x: f32[2,3]) { %y: f32[2,3] = transpose perm=[1,0] %x\n return %y }", "sizes differ: 2 and 3");
-  EXPECT_COMPLAINT("graph(%x: f32[2], %z: f32[3]) { %y = map %x, %z\n return %y }", "operand sizes differ");
+  EXPECT_COMPLAINT("graph(%x: f32[2]) { %y: f16[2] = map fn=neg %x\n return %y }",
+                   "f16[2] stands where f32[2]");
+  EXPECT_COMPLAINT("graph(%x: f32[2,3]) { %y: f32[2,3] = transpose perm=[1,0] %x\n return %y }",
+                   "sizes differ: 2 and 3");
+  EXPECT_COMPLAINT("graph(%x: f32[2], %z: f32[3]) { %y = map %x, %z\n return %y }",
+                   "operand sizes differ");
   EXPECT_COMPLAINT("graph(%x: i8[2]) { %y = stored %x as f16\n return %y }", "only a float");
 }
 
@@ -107,11 +111,14 @@ TEST(Verifier, KeepsABodysValuesAndSymbolsWithinIt) {
   EXPECT_EQ(complaint_about(loop + "%n = sizes values=[s1]\n return %y }"), "none");
   EXPECT_COMPLAINT(loop + "%n = sizes values=[s0]\n return %y }", "s0 is not bound");
   EXPECT_COMPLAINT(loop + "return %next }", "a value is not defined");
-  EXPECT_COMPLAINT(loop + "%n = sizes values=[1]\n read_size symbol=s1 %n\n return }", "already bound");
+  EXPECT_COMPLAINT(loop + "%n = sizes values=[1]\n read_size symbol=s1 %n\n return }",
+                   "already bound");
 }
 
 TEST(Verifier, ChecksWhatControlFlowCarries) {
-  EXPECT_COMPLAINT("graph(%x: f32[2], %z: i8[2]) { %y: f32[2] = if () { return %x } () { return %z } return }", "i8[2] stands where");
+  EXPECT_COMPLAINT(
+      "graph(%x: f32[2], %z: i8[2]) { %y: f32[2] = if () { return %x } () { return %z } return }",
+      "i8[2] stands where");
   EXPECT_COMPLAINT("graph() { loop enters=1 () { return } return }", "wrong number of sizes");
 }
 
