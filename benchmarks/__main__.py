@@ -2,24 +2,27 @@
 
 import argparse
 import json
-import multiprocessing
+import math
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import RowFailed, Setup, measure_burnish, time_onnxruntime, time_torch
-from benchmarks.rows import CPU_ROWS, GPU_ROWS, Row
+from benchmarks import live_peer
+from benchmarks.exports import prepare_all
+from benchmarks.measure import RowFailed, Setup, measure_burnish, time_onnxruntime
+from benchmarks.rows import CPU_ROWS, GENERAL_ROWS, GPU_ROWS, Row
 
 HEADER = (
     f"{'row':<20}{'type':<6}{'ours ms':>9}{'peer ms':>9}{'speed-up':>10}{'error':>9}"
     f"{'build s':>9}{'load s':>8}{'peak MiB':>10}{'model MiB':>11}"
 )
+MEMORY_HEADER = f"{'GPU MiB':>9}{'peer MiB':>10}"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,10 +31,11 @@ def parse_arguments() -> argparse.Namespace:
     installed = shutil.which("burnish", path=Path(sys.executable).parent) or shutil.which("burnish")
     add("--tool", type=Path, default=installed, required=not installed, help="the burnish tool")
     add("--device", help="a GPU's number or cpu (default: GPU 0 if there is one)")
+    add("--suite", choices=("main", "general"), default="main", help="see docs/workloads.md")
     add("--rows", help="a subset, such as resnet50:1,bert_base")
     add("--duration", type=float, default=3, help="seconds of timing for each row")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    add("--live-peer", action="store_true", help="time PyTorch here, for minutes a row")
+    add("--live-peer", action="store_true", help="time PyTorch here, which takes minutes")
     add("--profile", action="store_true", help="add each layer's time and tactic to the logs")
     add("--flag", action="append", default=[], help="a further build flag: --flag=--noTF32")
     add("--timeout", type=float, default=600, help="seconds for each build and each run")
@@ -47,6 +51,15 @@ def has_gpu() -> bool:
     return bool(tool and subprocess.run([tool, "-L"], capture_output=True).returncode == 0)
 
 
+def suite_rows(suite: str, on_gpu: bool) -> Sequence[Row]:
+    if suite == "main":
+        return GPU_ROWS if on_gpu else CPU_ROWS
+    # The smaller batch of each model is enough for a CPU.
+    return (
+        GENERAL_ROWS if on_gpu else [Row(r.model, r.batch, "fp32", 1e-4) for r in GENERAL_ROWS[::2]]
+    )
+
+
 def choose_rows(rows: Sequence[Row], wanted: str | None) -> list[Row]:
     names = wanted.split(",") if wanted else [row.name for row in rows]
     for name in names:
@@ -55,35 +68,16 @@ def choose_rows(rows: Sequence[Row], wanted: str | None) -> list[Row]:
     return [row for row in rows if row.name in names or row.model in names]
 
 
-def prepare_model(rows: list[Row], work: Path, tiny: bool, threads: int) -> None:
-    from benchmarks.prepare import prepare  # Only a worker pays for importing PyTorch.
-
-    prepare(rows, work, tiny, threads)
-
-
-def prepare_all(rows: list[Row], setup: Setup, tiny: bool) -> dict[str, Future[None]]:
-    """Prepares the models side by side, and waits for all, so that none disturbs a measurement."""
-    missing: dict[str, list[Row]] = {}
-    for row in rows:
-        if not (row.folder(setup.work) / "expected.npz").exists():
-            missing.setdefault(row.model, []).append(row)
-    if not missing:
-        return {}
-    print(f"exporting {', '.join(missing)} to {setup.work}", flush=True)
-    workers = min(len(missing), setup.threads)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-        return {
-            model: pool.submit(prepare_model, its, setup.work, tiny, setup.threads // workers)
-            for model, its in missing.items()
-        }
-
-
-def measure(row: Row, setup: Setup, live_peer: bool) -> dict[str, Any]:
+def measure(row: Row, setup: Setup, peer: Future[live_peer.Figures] | None) -> dict[str, Any]:
     result: dict[str, Any] = dict(measure_burnish(row, setup))
-    if row.recorded_peer_ms is None:
+    if not setup.device.isdigit():
         result["peer_ms"] = time_onnxruntime(row, setup)
+    elif not peer:
+        result |= {"peer_ms": row.recorded_peer_ms, "peer_peak_mib": row.recorded_peer_mib}
+    elif error := peer.exception():
+        return result | {"peer_ms": math.nan, "speed_up": math.nan, "failure": f"FAILED: {error}"}
     else:
-        result["peer_ms"] = time_torch(row) if live_peer else row.recorded_peer_ms
+        result |= peer.result()
     result["speed_up"] = result["peer_ms"] / result["ms"]
     if not result["error"] <= row.tolerance:
         result["failure"] = f"WRONG: the error is above {row.tolerance:g}"
@@ -97,6 +91,9 @@ def describe(row: Row, result: dict[str, Any]) -> str:
             "{ms:>9.3f}{peer_ms:>9.3f}{speed_up:>10.2f}{error:>9.1e}"
             "{build_s:>9.1f}{load_s:>8.2f}{peak_mib:>10.0f}{model_mib:>11.0f}"
         ).format(**result)
+    if "peer_peak_mib" in result:
+        for mib, width in ((result["device_mib"], 9), (result["peer_peak_mib"], 10)):
+            line += (f"{mib:.0f}" if mib else "-").rjust(width)
     return f"{line}  {result.get('failure', '')}".rstrip()
 
 
@@ -115,25 +112,29 @@ def main() -> int:
         profile=args.profile,
     )
     on_gpu = setup.device.isdigit()
-    rows = choose_rows(GPU_ROWS if on_gpu else CPU_ROWS, args.rows)
+    rows = choose_rows(suite_rows(args.suite, on_gpu), args.rows)
     setup.logs.mkdir(parents=True, exist_ok=True)
+    live_rows = [row for row in rows if args.live_peer or row.recorded_peer_ms is None]
+    modes = "graph,frozen,compile" if args.suite == "main" else "graph,compile"
+    peers = live_peer.start(live_rows, setup, modes) if on_gpu and not args.prepare_only else {}
     exports = prepare_all(rows, setup, args.tiny)
     if args.prepare_only:
         for export in exports.values():
             export.result()
         return 0
 
+    wait(peers.values())
     if on_gpu:
-        print("peer: PyTorch,", "timed here" if args.live_peer else "as recorded on an H100")
+        print("peer: PyTorch,", "timed here" if peers else "as recorded on an H100")
     else:
         print(f"peer: onnxruntime, timed here; {setup.threads} threads each")
-    print(HEADER, flush=True)
+    print(HEADER + MEMORY_HEADER * on_gpu, flush=True)
     results: dict[str, dict[str, Any]] = {}
     for row in rows:
         try:
             if row.model in exports and (error := exports[row.model].exception()):
                 raise RowFailed(f"the export failed: {error!r}")
-            results[row.name] = measure(row, setup, args.live_peer)
+            results[row.name] = measure(row, setup, peers.get(row))
         except (RowFailed, OSError, ValueError) as failure:
             results[row.name] = {"failure": f"FAILED: {failure}"}
         print(describe(row, results[row.name]), flush=True)

@@ -1,11 +1,9 @@
 """Measures one row: burnish through its tool, and the peers."""
 
-import json
 import os
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -84,6 +82,11 @@ def _figure(pattern: str, output: str) -> float:
     return float(found[1])
 
 
+def _device_mib(output: str) -> float | None:
+    found = re.search(r"Device memory: ([\d.e+-]+) MiB of weights, ([\d.e+-]+) MiB", output)
+    return sum(map(float, found.groups())) if found else None
+
+
 def _as_float(raw: NDArray[np.uint8], precision: str) -> NDArray[Any]:
     if precision == "bf16":
         return (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
@@ -101,7 +104,7 @@ def _largest_error(row: Row, setup: Setup, scratch: Path) -> float:
     return float(np.max(errors))
 
 
-def measure_burnish(row: Row, setup: Setup) -> dict[str, float]:
+def measure_burnish(row: Row, setup: Setup) -> dict[str, float | None]:
     shapes = _expected(row, setup, "shape")
     build = [
         f"--onnx={setup.model(row)}",
@@ -136,6 +139,7 @@ def measure_burnish(row: Row, setup: Setup) -> dict[str, float]:
             "load_s": _figure("Engine deserialized in # sec", ran),
             "peak_mib": _figure("Peak host memory so far: # MiB", built),
             "model_mib": setup.model(row).stat().st_size / 2**20,
+            "device_mib": _device_mib(built),
         }
 
 
@@ -165,16 +169,3 @@ def time_onnxruntime(row: Row, setup: Setup) -> float:
 
     times(0.2, 2)
     return 1000 * statistics.median(times(setup.duration_s, 10))
-
-
-def time_torch(row: Row) -> float:
-    """The fastest of PyTorch's modes on this GPU, in milliseconds."""
-    dtype = {"fp16": "float16", "bf16": "bfloat16"}[row.precision]
-    command = [sys.executable, "-m", "benchmarks.torch_peer", row.model, str(row.batch)]
-    command += [f"--dtype={dtype}", "--modes=graph,frozen,compile"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    modes = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
-    times: list[float] = [mode["ms"] for mode in modes if "ms" in mode]
-    if not times:
-        raise RowFailed(f"PyTorch could not be timed: {done.stderr[-300:]}")
-    return min(times)

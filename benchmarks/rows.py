@@ -16,6 +16,8 @@ class Row:
     tolerance: float
     # The fastest of PyTorch 2.11's modes on an H100, from torch_peer.py.
     recorded_peer_ms: float | None = None
+    # The lowest peak of device memory among those modes.
+    recorded_peer_mib: float | None = None
 
     @property
     def name(self) -> str:
@@ -36,6 +38,17 @@ GPU_ROWS = (
     Row("vit_b16", 32, "fp16", 0.01, 3.09),
     Row("sam_xl1_encoder", 1, "bf16", 0.08, 2.88),
     Row("sam_xl1_encoder", 4, "bf16", 0.08, 8.56),
+)
+# Models that the kernels were not designed around, each at a small and a large batch.
+GENERAL_ROWS = (
+    Row("yolo", 1, "fp16", 0.01),
+    Row("yolo", 16, "fp16", 0.01),
+    Row("detr", 1, "fp16", 0.01),
+    Row("detr", 8, "fp16", 0.01),
+    Row("convnext_t", 1, "fp16", 0.01),
+    Row("convnext_t", 32, "fp16", 0.01),
+    Row("diffusion_unet", 2, "fp16", 0.01),
+    Row("diffusion_unet", 8, "fp16", 0.01),
 )
 CPU_ROWS = tuple(
     Row(model, batch, "fp32", 1e-4) for model in ("resnet50", "bert_base") for batch in (1, 8)

@@ -156,6 +156,28 @@ _SAM_XL1_ENCODER = _Network(
     precision=("--bf16",),
     rel_l2=0.08,
 )
+_CONVNEXT_T = replace(_RESNET50, model="convnext_t", about="timm's ConvNeXt-T, with any batch.")
+_YOLO = replace(
+    _RESNET50,
+    model="yolo",
+    about="A YOLO-style detector with its box decoding, and a dynamic batch.",
+    outputs={"boxes": ("batch",), "scores": ("batch",)},
+    profile=((1,), (2,), (16,)),
+    data_sets=((2,), (1,)),
+)
+_DETR = replace(
+    _YOLO,
+    model="detr",
+    about="DETR with a ResNet-50 backbone and a dynamic batch.",
+    outputs={"logits": ("batch",), "boxes": ("batch",)},
+)
+_DIFFUSION_UNET = replace(
+    _YOLO,
+    model="diffusion_unet",
+    about="A small text-conditioned diffusion UNet with a dynamic batch.",
+    inputs=dict.fromkeys(("latents", "time_steps", "text"), ("batch",)),
+    outputs={"noise": ("batch",)},
+)
 _RESNET50_QDQ = replace(
     _RESNET50,
     about="ResNet-50 with int8 Q/DQ: per-channel weights, per-tensor activations and skip inputs.",
@@ -172,10 +194,12 @@ _BERT_BASE_QDQ = replace(
 )
 
 _FLOAT_NETWORKS = (_RESNET50, _VIT_B16, _BERT_BASE, _SAM_XL1_ENCODER)
+_FURTHER_NETWORKS = (_YOLO, _DETR, _CONVNEXT_T, _DIFFUSION_UNET)
 
 # Each function takes `tiny`.
 WORKLOADS: dict[str, Callable[[bool], Case]] = {
     **{network.model: partial(_network_case, network) for network in _FLOAT_NETWORKS},
+    **{network.model: partial(_network_case, network) for network in _FURTHER_NETWORKS},
     "bart_beam_search": _bart_beam_search,
     "qdq_transformer": _qdq_transformer,
     "qdq_transformer_plain": _qdq_transformer_plain,

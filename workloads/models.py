@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
-from workloads import sam_encoder, samples, weights
+from workloads import detr, sam_encoder, samples, unet, weights, yolo
 
 _FITTING_SEED = 1000
 
@@ -30,6 +30,8 @@ def input_maker(name: str, tiny: bool = False) -> InputMaker:
     def make(batch: int = 1, seq: int = 128, seed: int = 0) -> tuple[Tensor, ...]:
         if name == "bert_base":
             return samples.tokens(batch, seq, _vocabulary(tiny), pad_id=0, seed=seed)
+        if name == "diffusion_unet":
+            return unet.make_inputs(unet.TINY if tiny else unet.FULL, batch, seed)
         return (samples.images(batch, _image_size(name, tiny), seed),)
 
     return make
@@ -42,7 +44,11 @@ def _vocabulary(tiny: bool) -> int:
 def _image_size(name: str, tiny: bool) -> int:
     if name == "sam_xl1_encoder":
         return (sam_encoder.TINY if tiny else sam_encoder.XL1).image_size
-    return {"resnet50": 160, "vit_b16": 64}[name] if tiny else 224
+    if name == "yolo":
+        return (yolo.TINY if tiny else yolo.FULL).image_size
+    if name == "detr":
+        return (detr.TINY if tiny else detr.FULL).image_size
+    return {"resnet50": 160, "vit_b16": 64, "convnext_t": 64}[name] if tiny else 224
 
 
 def _resnet50(tiny: bool) -> nn.Module:
@@ -110,9 +116,21 @@ def _sam_xl1_encoder(tiny: bool) -> nn.Module:
     return model
 
 
+def _convnext_t(tiny: bool) -> nn.Module:
+    from timm.models.convnext import ConvNeXt
+
+    model = ConvNeXt(dims=(24, 48, 96, 192), num_classes=100) if tiny else ConvNeXt()
+    weights.randomize(model, {"*.gamma": 0.4})
+    return model
+
+
 _BUILDERS: dict[str, Callable[[bool], nn.Module]] = {
     "resnet50": _resnet50,
     "vit_b16": _vit_b16,
     "bert_base": _bert_base,
     "sam_xl1_encoder": _sam_xl1_encoder,
+    "yolo": lambda tiny: yolo.build(yolo.TINY if tiny else yolo.FULL, _FITTING_SEED),
+    "detr": lambda tiny: detr.build(detr.TINY if tiny else detr.FULL, _FITTING_SEED),
+    "convnext_t": _convnext_t,
+    "diffusion_unet": lambda tiny: unet.build(unet.TINY if tiny else unet.FULL),
 }
