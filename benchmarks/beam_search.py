@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--tokens", type=int, default=32)
     add("--beams", type=int, default=4)
     add("--max-length", type=int, default=LONGEST)
-    add("--runs", type=int, default=10)
+    add("--sentences", type=int, default=6, help="each is a run of its own")
+    add("--repeats", type=int, default=5)
     add("--tune-for-beams", action="store_true", help="give the build the usual number of beams")
     add("--varied-runs", type=int, default=0, help="also watch memory over this many random runs")
     add("--profile", action="store_true", help="list the slowest layers")
@@ -121,22 +123,32 @@ def main() -> None:
     )
     print(f"built {len(engine.layers)} layers in {time.perf_counter() - start:.1f} s")
 
-    feed = make_feed(arguments.tokens, arguments.beams, arguments.max_length)
-    ours = [milliseconds(lambda: engine.run(feed)) for _ in range(arguments.runs + 2)]
+    feeds = [
+        make_feed(arguments.tokens, arguments.beams, arguments.max_length, seed)
+        for seed in range(arguments.sentences)
+    ]
     peer = peer_session(arguments.model)
-    expected, turns = peer.run(None, feed)
-    steps = len(turns)
-    print(f"{steps} steps; the first two runs took {ours[0]:.1f} and {ours[1]:.1f} ms")
-    median = statistics.median(ours[2:])
-    print(f"burnish on device {engine.device}: {median:.1f} ms, {median / steps:.3f} ms a step")
-    if engine.device == "cpu":
-        theirs = statistics.median(
-            milliseconds(lambda: peer.run(None, feed)) for _ in range(arguments.runs)
-        )
-        print(f"onnxruntime: {theirs:.1f} ms; burnish takes {median / theirs:.2f} times as long")
-    print_profile(engine, feed, steps, arguments.profile)
-    if not np.array_equal(engine.run(feed)["output_ids"], expected):
-        sys.exit("the tokens differ from onnxruntime's")
+    expected = [peer.run(None, feed) for feed in feeds]
+    steps = [len(turns) for _, turns in expected]
+    print(f"steps for each sentence: {steps}")
+
+    def time_all(run: Callable[[Feed], object]) -> float:
+        return sum(milliseconds(partial(run, feed)) for feed in feeds) / sum(steps)
+
+    print(f"first passes: {time_all(engine.run):.3f} and {time_all(engine.run):.3f} ms a step")
+    ours, theirs = [], []
+    for _ in range(arguments.repeats):
+        ours.append(time_all(engine.run))
+        if engine.device == "cpu":
+            theirs.append(time_all(partial(peer.run, None)))
+    print(f"burnish on device {engine.device}: {statistics.median(ours):.3f} ms a step")
+    if theirs:
+        ratio = statistics.median(ours) / statistics.median(theirs)
+        print(f"onnxruntime: {statistics.median(theirs):.3f} ms a step; ours is {ratio:.2f} of it")
+    print_profile(engine, feeds[steps.index(max(steps))], max(steps), arguments.profile)
+    for feed, (tokens, _) in zip(feeds, expected, strict=True):
+        if not np.array_equal(engine.run(feed)["output_ids"], tokens):
+            sys.exit("the tokens differ from onnxruntime's")
     print("the tokens are onnxruntime's")
     watch_memory(engine, arguments.varied_runs, arguments.max_length)
 

@@ -10,6 +10,7 @@ namespace {
 // Bounds a region's size, and with it the depth of recursion and a kernel's count of arguments.
 constexpr int kMostWeight = 192;
 constexpr size_t kMostRepeatedParts = 4;
+constexpr int kMostRepeatedWeight = 20;
 
 /// Who reads a floating value, and at which index. Two readers mean computing it twice.
 struct Reader {
@@ -33,6 +34,12 @@ bool heads_group(const Op& op) {
 }
 
 bool is_leaf(const Op& op) { return is_any<Parameter, Constant>(op); }
+
+// Such as counting a negative index from the end, which is not worth a kernel.
+bool is_index_arithmetic(Value value) {
+  return (value.is(Fn::add) || value.is(Fn::less) || value.is(Fn::select)) &&
+         value.operand(1).element() == DataType::i64;
+}
 
 Index reduced_index(Index index, const Axes& axes) {
   for (const int64_t axis : axes) index[axis] = 0;
@@ -240,6 +247,7 @@ class Grouper {
     const Op& op = value.op();
     if (is_view(op) || is_any<Cast, Iota, Sizes>(op)) return true;
     if (roles_[value].constant || roles_[value].wished_as_result) return false;
+    if (is_index_arithmetic(value)) return floating_[value].weight <= kMostRepeatedWeight;
     if (is_any<Pad, Concat>(op)) return value.instruction().operands.size() <= kMostRepeatedParts;
     return !floating_[value].reads_memory && element_count(value.shape()) == 1;
   }

@@ -91,6 +91,9 @@ class Placer {
   bool host_may_compute(Value value) const {
     if (!is_small(value)) return false;
     if (is_control_flow(value.op()) || final_values_.contains(value)) return true;
+    // It is better to fetch a reduction's result than all that it reduces.
+    if (is_any<Reduce>(value.op()))
+      return element_count(value.operand(0).shape()).usual() <= kMostFloats;
     return is_light(value.op()) && std::ranges::all_of(value.instruction().operands, is_small);
   }
 

@@ -61,6 +61,21 @@ def gpu(request):
 
 
 @pytest.fixture
+def simulated_gpu(monkeypatch):
+    """Has "cpu" planned for and driven as a GPU is."""
+    monkeypatch.setenv("BURNISH_SIMULATE_GPU", "1")
+
+
+@pytest.fixture(params=DEVICES + ["simulated"] * ("cpu" in DEVICES), ids=device_id)
+def flow_device(request):
+    """Each device, and a simulated GPU, for tests in which the host and a GPU take turns."""
+    if request.param != "simulated":
+        return usable(request.param)
+    request.getfixturevalue("simulated_gpu")
+    return "cpu"
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

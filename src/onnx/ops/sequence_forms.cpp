@@ -231,6 +231,9 @@ Compound erased(Builder& b, Compound sequence, const Size& position) {
 
 void match_forms(Alternative a, Alternative b, int first_inner) {
   if (std::string cause = obstacle(a.value, b.value); !cause.empty()) {
+    if (a.value.form != Form::refused && b.value.form != Form::refused) {
+      cause = text("in {}, {}", describe(a.builder.origin()), cause);
+    }
     a.value = b.value = {Form::refused, {}, 1, std::move(cause)};
     return;
   }
