@@ -162,10 +162,18 @@ struct Context::Impl {
     return tensor.integers();
   }
 
+  Variants::Variant select(Variants& variants) {
+    return variants.select(*built, symbols, std::bind_front(&Impl::read_integers, this));
+  }
+
+  bool may_need_fallback() const {
+    return std::ranges::any_of(built->module.presumed_equal, [&](const auto& pair) {
+      return (pair.first.evaluate(symbols) == 1) != (pair.second.evaluate(symbols) == 1);
+    });
+  }
+
   // Every variant numbers the symbols of the inputs alike.
-  void select_variant() {
-    auto variant =
-        built->variants->select(*built, symbols, std::bind_front(&Impl::read_integers, this));
+  void use(Variants::Variant variant) {
     if (variant == engine) return;
     synchronize();
     executor.reset();
@@ -179,7 +187,22 @@ struct Context::Impl {
     const InterruptScope interruptible(interrupt_check);
     has_outputs = false;
     bind_symbols();
-    if (built->variants) select_variant();
+    if (built->variants) {
+      use(select(*built->variants));
+    } else if (!may_need_fallback()) {
+      use(built);
+    }
+    try {
+      run_current(milliseconds);
+    } catch (const Error&) {
+      // Only the run can tell whether it comes to the broadcast, which may lie in a branch.
+      if (engine != built || !may_need_fallback()) throw;
+      use(select(*built->fallback));
+      run_current(milliseconds);
+    }
+  }
+
+  void run_current(std::vector<double>* milliseconds) {
     if (engine->module.is_random) symbols[engine->module.run_number.as_atom()->id] = run_number++;
     if (executor) executor->use_graphs = use_graphs;
     addresses.clear();
@@ -248,11 +271,12 @@ void Context::set_input(std::string_view name, const TensorView& tensor, Locatio
 }
 
 std::optional<Dims> Context::output_shape(std::string_view name) {
-  const Block& body = impl_->engine->module.body;
+  const Block& body = impl_->built->module.body;
   const Shape& shape = body.results[position_of(impl_->engine->outputs, name, "output")].shape();
   if (impl_->built->variants) return std::nullopt;
   if (auto fixed = static_dims(shape)) return fixed;
   const int bound = impl_->bind_symbols();
+  if (impl_->may_need_fallback()) return std::nullopt;
   // Sizes mean nothing unless the checks on the inputs hold, and those come first.
   for (const auto& instruction : body.instructions) {
     const auto* check = std::get_if<Check>(&instruction->op);
@@ -309,7 +333,11 @@ std::vector<double> Context::profile() {
   impl_->stream->redirect(nullptr);
   reporting_exhaustion([&] { impl_->run(&milliseconds); });
   impl_->synchronize();
-  if (impl_->built->variants) return {std::reduce(milliseconds.begin(), milliseconds.end())};
+  if (impl_->engine != impl_->built) {
+    // The layers that ran are not those that the engine lists, so the first stands for them all.
+    milliseconds = {std::reduce(milliseconds.begin(), milliseconds.end())};
+    if (const auto& plan = impl_->built->plan) milliseconds.resize(plan->program.layers().size());
+  }
   return milliseconds;
 }
 

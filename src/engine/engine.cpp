@@ -111,16 +111,21 @@ Variants::Variant compile_variant(const Engine::Impl& engine, bool may_compile,
 
 void compile(Engine::Impl& engine, const onnx::ExternalData& missing,
              const TuningRequest& request) {
-  const onnx::ModelSource model = model_of(engine.file.source, missing);
+  onnx::ModelSource model = model_of(engine.file.source, missing);
+  model.trusts_names = true;
+  const auto variants = [&] {
+    return std::make_unique<Variants>(
+        std::bind_front(compile_variant, std::cref(engine), request.may_compile));
+  };
   try {
     compile_decided(engine, model, request);
+    if (!engine.module.presumed_equal.empty()) engine.fallback = variants();
   } catch (const onnx::Question& question) {
     log_at(Severity::info, "the inputs decide, for {}; a plan is built for each value on first use",
            question.subject);
     engine.module = onnx::import_interface(model, engine.file.source.options);
     describe_tensors(engine);
-    engine.variants = std::make_unique<Variants>(
-        std::bind_front(compile_variant, std::cref(engine), request.may_compile));
+    engine.variants = variants();
   }
 }
 

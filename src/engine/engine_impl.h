@@ -18,6 +18,8 @@ struct Engine::Impl {
   std::optional<Plan> plan;
   /// If the inputs decide the structure of the model, these run it, and `module` only describes it.
   std::unique_ptr<Variants> variants;
+  /// For runs that break what `module.presumed_equal` says. Null if it says nothing.
+  std::unique_ptr<Variants> fallback;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
 };

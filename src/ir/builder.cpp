@@ -316,7 +316,7 @@ Value Builder::broadcast_to(Value x, const Shape& shape) {
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const Size from = canonical(x.dim(axis));
     const Size to = canonical(shape[axis]);
-    if (from == 1 || from == to) continue;
+    if (from == 1 || from == to || presume_equal(from, to)) continue;
     if (from.range().contains(1)) {
       const Size misfit = (from - 1) * (from - to);
       require(minimum(misfit, -misfit), "the size {} cannot broadcast to {}", {from, to});
@@ -335,7 +335,9 @@ Shape Builder::broadcast_shape(const Shape& a, const Shape& b) {
     if (size == other[i] || other[i] == 1) continue;
     const Size x = canonical(size);
     const Size y = canonical(other[i]);
-    if (x == y || y == 1 || !x.range().contains(1)) {
+    if (x != y && presume_equal(x, y)) {
+      size = canonical(x);
+    } else if (x == y || y == 1 || !x.range().contains(1)) {
       size = x;
     } else if (x == 1 || !y.range().contains(1)) {
       size = y;

@@ -116,6 +116,8 @@ class Builder {
   std::optional<Value> fold_sizes(const Op& op, std::span<const Value> operands, const Type& type);
   std::optional<Value> find_shared(const std::string& key) const;
   void learn_equal(const Size& difference);
+  /// Requires two sizes that meet in a broadcast to be equal, if their names say that they are.
+  bool presume_equal(const Size& a, const Size& b);
   void learn_ranges(const Size& nonnegative);
   /// The builder of the block that an instruction belongs in: the outermost, if it is constant.
   Builder& home_of(const Op& op, std::span<const Value> operands, const Type& type);

@@ -82,6 +82,20 @@ Builder& Builder::home_of(const Op& op, std::span<const Value> operands, const T
   return constant ? *outermost : *this;
 }
 
+// Left apart, the sizes of a decoder's many inputs would make every later size a large expression.
+bool Builder::presume_equal(const Size& a, const Size& b) {
+  bool named = true;
+  const Size difference = a - b;
+  for (const Size& size : {a, b}) {
+    size.for_each_leaf(
+        [&](const AtomPtr& atom) { named = named && atom->id < std::ssize(module_.namesakes); });
+  }
+  if (!named || difference.substitute(AtomKind::symbol, module_.namesakes) != 0) return false;
+  module_.presumed_equal.emplace_back(a, b);
+  require_equal(a, b, "sizes that must broadcast");
+  return true;
+}
+
 // Learns from k * s >= c, and from k * s * t >= 1.
 void Builder::learn_ranges(const Size& nonnegative) {
   if (nonnegative.terms().size() != 1 || nonnegative.terms()[0].coefficient <= 0) return;

@@ -117,6 +117,12 @@ struct Module {
   /// context, and the rest differ between contexts.
   Size run_number;
   bool is_random = false;
+  /// For each symbol of an input's shape, what the name of its axis says that it equals. It is
+  /// empty if names are not to be trusted at all.
+  Shape namesakes;
+  /// Sizes that met in a broadcast, and were required to be equal only because their names are. A
+  /// run in which one of them is 1 and the other is not needs a module built without `namesakes`.
+  std::vector<std::pair<Size, Size>> presumed_equal;
   int symbol_count = 0;
   int instruction_count = 0;
 

@@ -23,6 +23,8 @@ Expr scalar_input(Node& node, Builder& b, size_t position, DataType type, double
 /// from tensor data: see decisions.h. `what` is "its axes".
 Dims structural(Node& node, Builder& b, Value value, std::string_view what);
 Dims structural(Node& node, Builder& b, const Shape& given, std::string_view what);
+/// Whether `structural` can ask for the value of `size`.
+bool bound_by_inputs(const Size& size, const Module& module);
 /// The number of elements of `what`, where that is structural.
 int64_t structural_length(Node& node, Builder& b, Value value, std::string_view what);
 /// Builder::read_sizes for a list whose length is structural.

@@ -13,16 +13,6 @@ namespace {
               "export the model with this value as a constant or an input");
 }
 
-bool bound_by_inputs(const Size& size, const Module& module) {
-  bool bound = true;
-  size.for_each_leaf([&](const AtomPtr& atom) {
-    bound = bound && std::ranges::any_of(module.inputs, [&](const Input& input) {
-              return std::ranges::count(joined(input.shape, input.values), Size(atom)) != 0;
-            });
-  });
-  return bound;
-}
-
 Dims ask(Node& node, Builder& b, Question question, std::string_view what) {
   for (const Decision& decision : node.scope().decisions()) {
     if (decision.question.input == question.input && decision.question.sizes == question.sizes) {
@@ -34,6 +24,16 @@ Dims ask(Node& node, Builder& b, Question question, std::string_view what) {
 }
 
 }  // namespace
+
+bool bound_by_inputs(const Size& size, const Module& module) {
+  bool bound = true;
+  size.for_each_leaf([&](const AtomPtr& atom) {
+    bound = bound && std::ranges::any_of(module.inputs, [&](const Input& input) {
+              return std::ranges::count(joined(input.shape, input.values), Size(atom)) != 0;
+            });
+  });
+  return bound;
+}
 
 Dims structural(Node& node, Builder& b, const Shape& given, std::string_view what) {
   const Shape sizes = b.canonical(given);

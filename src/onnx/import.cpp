@@ -72,6 +72,7 @@ Module import_with(const ModelSource& source, const BuildOptions& options,
   Scope scope(model, source);
   const std::vector<const ValueInfo*> inputs = fed_inputs(model.graph);
   module.inputs = declare_inputs(inputs, options.shapes, module);
+  if (source.trusts_names) module.namesakes = find_namesakes(inputs, module);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const DataType own = element_type(inputs[i]->element_type);
     const DataType type = boundary_type(options.input_types, i, inputs.size(), own, "input");

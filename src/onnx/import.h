@@ -11,6 +11,8 @@ struct ModelSource {
   Bytes bytes;
   ExternalData external;
   std::span<const Decision> decisions;
+  /// See Module::presumed_equal.
+  bool trusts_names = false;
 };
 
 /// Of the options, it uses the shapes and the types of inputs and outputs. It throws a Question

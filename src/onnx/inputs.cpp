@@ -162,6 +162,34 @@ std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
   return declared;
 }
 
+Shape find_namesakes(std::span<const ValueInfo* const> inputs, const Module& module) {
+  std::map<std::string_view, Size> first_named;
+  std::vector<std::pair<std::string_view, Size>> symbols;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t axis = 0; axis < module.inputs[i].shape.size(); ++axis) {
+      const Size& size = module.inputs[i].shape[axis];
+      if (size.is_constant()) continue;
+      const std::string_view name = inputs[i]->shape ? (*inputs[i]->shape)[axis].name : "";
+      if (!name.empty() && name != "?") first_named.try_emplace(name, size);
+      symbols.emplace_back(name, size);
+    }
+  }
+  const auto named = [&](std::string_view name) {
+    const auto found = first_named.find(name);
+    return found == first_named.end() ? std::nullopt : std::optional(found->second);
+  };
+  Shape namesakes;
+  for (const auto& [name, symbol] : symbols) {
+    constexpr std::string_view kPlus = " + ";
+    const size_t plus = name.find(kPlus);
+    const auto left = named(name.substr(0, plus));
+    const auto right = plus == std::string_view::npos ? std::optional<Size>(0)
+                                                      : named(name.substr(plus + kPlus.size()));
+    namesakes.push_back(left && right ? *left + *right : named(name).value_or(symbol));
+  }
+  return namesakes;
+}
+
 void declare_values(std::span<const ValueInfo* const> inputs,
                     const std::map<std::string, ShapeRange>& shapes, Builder& b) {
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -14,6 +14,9 @@ std::vector<const ValueInfo*> fed_inputs(const Graph& graph);
 std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
                                   const std::map<std::string, ShapeRange>& shapes, Module& module);
 
+/// See Module::namesakes. A name may be a sum of others, as in "past + sequence".
+Shape find_namesakes(std::span<const ValueInfo* const> inputs, const Module& module);
+
 /// Gives each input of a few integers a symbol for each, in case sizes or control flow depend on
 /// them. `shapes` then holds their values. The builder must have the inputs' parameters.
 void declare_values(std::span<const ValueInfo* const> inputs,

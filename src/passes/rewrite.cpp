@@ -92,6 +92,7 @@ bool rewrite(Module& module, const Rule& rule) {
                 .output_names = module.output_names,
                 .run_number = module.run_number,
                 .is_random = module.is_random,
+                .presumed_equal = module.presumed_equal,
                 .symbol_count = module.symbol_count};
   Rewriter(target, state).copy_block(module.body);
   tidy(target);

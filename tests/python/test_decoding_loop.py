@@ -116,3 +116,15 @@ def test_later_runs_need_no_new_memory_and_no_new_graphs(decoder, caplog):
     warm, often = (simulated_work(decoder, feeds * times, caplog) for times in (2, 6))
     assert (often["allocations"], often["graphs"]) == (warm["allocations"], warm["graphs"])
     assert often["replays"] == 3 * warm["replays"]
+
+
+@pytest.mark.parametrize("rows", [(3, 3), (1, 4), (4, 1), (1, 1)])
+def test_sizes_with_one_name_may_still_broadcast(flow_device, rng, rows):
+    model = model_from_text("g (float[n,4] x, float[n,4] y) => (z) { z = Sub(x, y) }")
+    engine = burnish.build(model, device=flow_device)
+    for counts in (rows, (2, 2), rows):
+        x, y = (rng.standard_normal((count, 4)).astype(np.float32) for count in counts)
+        np.testing.assert_array_equal(engine.run({"x": x, "y": y})["z"], x - y)
+        assert len(engine.profile({"x": x, "y": y})) == len(engine.layers)
+    with pytest.raises(burnish.Error, match=r"(?s)'z' \(Sub\).*(2 and 3|3 and 2)"):
+        engine.run({"x": np.ones((2, 4), np.float32), "y": np.ones((3, 4), np.float32)})

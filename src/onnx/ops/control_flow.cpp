@@ -41,8 +41,17 @@ Outputs branch(Node& node, Builder& b) {
       return call(node, *graph, inner, {});
     };
   };
-  return as_outputs(
-      build_if(b, condition_of(b, node.input(0)), taking("then_branch"), taking("else_branch")));
+  const Size condition = condition_of(b, node.input(0));
+  const Branch then = taking("then_branch");
+  const Branch otherwise = taking("else_branch");
+  const Values results = build_if(b, condition, then, otherwise);
+  const auto is_refused = [](Value value) { return unpack(value).form == Form::refused; };
+  if (std::ranges::none_of(results, is_refused) ||
+      !bound_by_inputs(b.canonical(condition), b.module())) {
+    return as_outputs(results);
+  }
+  const bool holds = structural(node, b, Shape{condition}, "the ranks of its outputs")[0] != 0;
+  return as_outputs(holds ? then(b) : otherwise(b));
 }
 
 Outputs loop(Node& node, Builder& b) {
