@@ -43,8 +43,8 @@ GPU_ROWS = (
 GENERAL_ROWS = (
     Row("yolo", 1, "fp16", 0.01),
     Row("yolo", 16, "fp16", 0.01),
-    Row("detr", 1, "fp16", 0.01),
-    Row("detr", 8, "fp16", 0.01),
+    Row("detr_r50", 1, "fp16", 0.01),
+    Row("detr_r50", 8, "fp16", 0.01),
     Row("convnext_t", 1, "fp16", 0.01),
     Row("convnext_t", 32, "fp16", 0.01),
     Row("diffusion_unet", 2, "fp16", 0.01),

@@ -167,7 +167,7 @@ _YOLO = replace(
 )
 _DETR = replace(
     _YOLO,
-    model="detr",
+    model="detr_r50",
     about="DETR with a ResNet-50 backbone and a dynamic batch.",
     outputs={"logits": ("batch",), "boxes": ("batch",)},
 )

@@ -46,7 +46,7 @@ def _image_size(name: str, tiny: bool) -> int:
         return (sam_encoder.TINY if tiny else sam_encoder.XL1).image_size
     if name == "yolo":
         return (yolo.TINY if tiny else yolo.FULL).image_size
-    if name == "detr":
+    if name == "detr_r50":
         return (detr.TINY if tiny else detr.FULL).image_size
     return {"resnet50": 160, "vit_b16": 64, "convnext_t": 64}[name] if tiny else 224
 
@@ -130,7 +130,7 @@ _BUILDERS: dict[str, Callable[[bool], nn.Module]] = {
     "bert_base": _bert_base,
     "sam_xl1_encoder": _sam_xl1_encoder,
     "yolo": lambda tiny: yolo.build(yolo.TINY if tiny else yolo.FULL, _FITTING_SEED),
-    "detr": lambda tiny: detr.build(detr.TINY if tiny else detr.FULL, _FITTING_SEED),
+    "detr_r50": lambda tiny: detr.build(detr.TINY if tiny else detr.FULL, _FITTING_SEED),
     "convnext_t": _convnext_t,
     "diffusion_unet": lambda tiny: unet.build(unet.TINY if tiny else unet.FULL),
 }
