@@ -66,6 +66,15 @@ View target_of(const Region& region) {
           store.offset.substitute(AtomKind::index, variables(AtomKind::axis, region.outer))};
 }
 
+// A fixed size makes each copy a single move.
+void copy_element(char* to, const char* from, int64_t width) {
+  switch (width) {
+    case 4: std::memcpy(to, from, 4); break;
+    case 8: std::memcpy(to, from, 8); break;
+    default: std::memcpy(to, from, width);
+  }
+}
+
 class ScatterKernel : public Kernel {
  public:
   ScatterKernel(const Region& region, InstructionSet set)
@@ -93,8 +102,9 @@ class ScatterKernel : public Kernel {
   }
 
  private:
-  /// Where each element of a row of updates goes; negative if nowhere.
-  void find_places(const Launch& launch, int64_t row, std::span<int64_t> places) const {
+  /// Where every so many elements of a row of updates go; negative if nowhere.
+  void find_places(const Launch& launch, int64_t row, int64_t every,
+                   std::span<int64_t> places) const {
     std::ranges::fill(places, start_.evaluate(launch.symbols));
     auto index = indices_.begin();
     for (size_t axis = 0; axis < op_.from.size(); ++axis) {
@@ -111,7 +121,7 @@ class ScatterKernel : public Kernel {
         first = position_along(launch, row, op_.from[axis]);
       }
       for (int64_t i = 0; i < std::ssize(places); ++i) {
-        const int64_t at = given != nullptr ? given[i * step] : first + (i * step);
+        const int64_t at = given != nullptr ? given[i * every * step] : first + (i * every * step);
         places[i] = places[i] < 0 || at < 0 || at >= extent ? -1 : places[i] + (at * stride);
       }
     }
@@ -125,13 +135,23 @@ class ScatterKernel : public Kernel {
   }
 
   void update_row(const Launch& launch, int64_t row, int64_t length) const {
-    thread_local Workspace workspace;
-    const std::span places(workspace.reserve<int64_t>(length), length);
-    find_places(launch, row, places);
+    const auto is_steady = [&](const RowView& index) { return index.step(launch) == 0; };
+    // A slice that goes to one place is within the data if its two ends are.
+    const bool one_slice = length > 1 && op_.combine == Fn::select && updates_.step(launch) == 1 &&
+                           std::ranges::all_of(indices_, is_steady);
+    std::array<int64_t, 2> ends{};
+    if (one_slice) find_places(launch, row, length - 1, ends);
     const DataType type = target_.type;
     const auto width = static_cast<int64_t>(size_of(type));
     auto* const target = static_cast<char*>(launch.operands[target_.operand]);
     const char* const updates = updates_.row(launch, row);
+    if (one_slice && ends[0] >= 0 && ends[1] == ends[0] + length - 1) {
+      std::memcpy(target + (ends[0] * width), updates, length * width);
+      return;
+    }
+    thread_local Workspace workspace;
+    const std::span places(workspace.reserve<int64_t>(length), length);
+    find_places(launch, row, 1, places);
     const int64_t step = updates_.step(launch);
     for (int64_t i = 0; i < length; ++i) {
       if (places[i] < 0) {
@@ -141,9 +161,7 @@ class ScatterKernel : public Kernel {
       char* const to = target + (places[i] * width);
       const char* const from = updates + (i * step * width);
       if (op_.combine == Fn::select) {
-        const int64_t first = i;
-        while (step == 1 && i + 1 < length && places[i + 1] == places[i] + 1) ++i;
-        std::memcpy(to, from, (i + 1 - first) * width);
+        copy_element(to, from, width);
       } else if (op_.combine == Fn::add && type == DataType::f32) {
         *reinterpret_cast<float*>(to) += *reinterpret_cast<const float*>(from);
       } else {

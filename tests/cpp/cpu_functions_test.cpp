@@ -34,22 +34,29 @@ double ulps_between(float got, double want) {
 
 TEST(CpuFunctions, AreWithinAFewUlpsEverywhere) {
   const std::vector<std::pair<Fn, double>> limits = {
-      {Fn::exp, 1.5}, {Fn::erf, 1.5}, {Fn::tanh, 1.5}, {Fn::sigmoid, 3}, {Fn::log, 2},
-      {Fn::log1p, 3}, {Fn::expm1, 3}, {Fn::sin, 3},    {Fn::cos, 3},     {Fn::sqrt, 0},
-      {Fn::floor, 0}, {Fn::ceil, 0},  {Fn::round, 0}};
+      {Fn::exp, 1.5}, {Fn::erf, 1.5}, {Fn::tanh, 1.5}, {Fn::sigmoid, 3},
+      {Fn::log, 2},   {Fn::log1p, 3}, {Fn::expm1, 3},  {Fn::sin, 3},
+      {Fn::cos, 3},   {Fn::atan, 3},  {Fn::asin, 3},   {Fn::acos, 3},
+      {Fn::sqrt, 0},  {Fn::floor, 0}, {Fn::ceil, 0},   {Fn::round, 0}};
   std::vector<float> x = samples();
   std::vector<float> y(x.size());
   for (const auto& [fn, limit] : limits) {
     std::vector<double> want;
     want.reserve(x.size());
-    for (const float value : x) want.push_back(apply(fn, DataType::f64, std::array{Scalar{.f = value}}).f);
+    for (const float value : x)
+      want.push_back(apply(fn, DataType::f64, std::array{Scalar{.f = value}}).f);
     for (const InstructionSet set : instruction_sets()) {
       const Routine routine = arithmetic_routine(set, fn, DataType::f32);
       if (routine == nullptr) continue;
-      routine({{reinterpret_cast<char*>(y.data())}, {Rows{reinterpret_cast<char*>(x.data())}}, 1, std::ssize(x)});
+      routine({{reinterpret_cast<char*>(y.data())},
+               {Rows{reinterpret_cast<char*>(x.data())}},
+               1,
+               std::ssize(x)});
       std::pair<double, float> worst;
-      for (size_t i = 0; i < x.size(); ++i) worst = std::max(worst, {ulps_between(y[i], want[i]), x[i]});
-      EXPECT_LE(worst.first, limit) << name_of(fn) << " of " << worst.second << " on " << name_of(set);
+      for (size_t i = 0; i < x.size(); ++i)
+        worst = std::max(worst, {ulps_between(y[i], want[i]), x[i]});
+      EXPECT_LE(worst.first, limit)
+          << name_of(fn) << " of " << worst.second << " on " << name_of(set);
     }
   }
 }
@@ -60,7 +67,8 @@ void expect_half(DataType type, float (*decode)(uint16_t), uint16_t (*encode)(fl
     const auto code = static_cast<uint16_t>(number);
     ASSERT_TRUE(same(decode(code), load_scalar(type, &code, 0).f)) << code;
     const float tie = (decode(code) / 2) + (decode(code + 1) / 2);
-    for (const float value : {decode(code), tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)}) {
+    for (const float value :
+         {decode(code), tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)}) {
       ASSERT_TRUE(same(decode(encode(value)), make_scalar(type, value).f)) << value;
     }
   }

@@ -5,6 +5,7 @@
 
 #include "cpu/ordered.h"
 #include "cpu/tile/kernel.h"
+#include "cpu/tile/pieces.h"
 #include "cpu_regions.h"
 
 namespace burnish::cpu {
@@ -42,6 +43,41 @@ TEST(CpuTiles, ComputeEveryFunctionOfEveryType) {
       expect_on_all_sets(region, {Values::wild, {}, rounded ? 5e-7 : 0, rounded ? 3e-45 : 0});
     }
   }
+}
+
+TEST(CpuTiles, DivideLargeIntegersExactly) {
+  for (const int64_t divisor : {int64_t{1}, int64_t{3}, (int64_t{1} << 26) + 1}) {
+    for (const int bits : {30, 51, 52, 53, 62}) {
+      Region region{.outer = {64}};
+      RegionBuilder builder(region);
+      const Size near_multiple =
+          region.index_variables()[0] + (((int64_t{1} << bits) / divisor * divisor) - 60);
+      const int x = builder.index(near_multiple);
+      const int by = builder.constant(DataType::i64, {.i = divisor});
+      for (const Fn fn : {Fn::div, Fn::rem})
+        add_result(region, builder.apply(fn, {x, by}), DataType::i64);
+      expect_on_all_sets(region, {});
+    }
+  }
+}
+
+TEST(CpuTiles, CutAConcatenationIntoPlainCopies) {
+  const Size past = Size::symbol(0, {0, 900}, 100);
+  Region region{.outer = {8, past + 3, 16}};
+  RegionBuilder builder(region);
+  const Index i = region.index_variables();
+  const int first = builder.load(add_operand(region, DataType::f32, past * 128),
+                                 (i[0] * past + i[1]) * 16 + i[2], {past - 1 - i[1]});
+  const int second = builder.load(add_operand(region, DataType::f32, 384),
+                                  (i[0] * 3 + i[1] - past) * 16 + i[2], {i[1] - past});
+  const int beyond =
+      builder.add({.kind = Kind::within, .type = DataType::boolean, .guards = {i[1] - past}});
+  add_result(region, builder.apply(Fn::select, {beyond, second, first}), DataType::f32);
+  const std::vector<Region> pieces = cut_at_guards(region);
+  ASSERT_EQ(pieces.size(), 2U);
+  for (const Region& piece : pieces)
+    EXPECT_EQ(piece.nodes[piece.stores[0].node].kind, Kind::load) << piece.str();
+  for (const int64_t length : {0, 1, 100}) expect_on_all_sets(region, {Values::tame, {length}});
 }
 
 TEST(CpuTiles, ConvertBetweenAllTypes) {
@@ -89,7 +125,7 @@ TEST(CpuTiles, ReduceEveryTypeAlongEitherAxis) {
 class RandomRegion {
  public:
   explicit RandomRegion(Dice& dice) : dice_(dice) {
-    int64_t room = dice.one_in(12) ? 40000 : 1500;
+    int64_t room = dice.one_in(5) ? 20000 : 1500;
     for (int64_t i = dice.between(0, 2); i > 0; --i) region.reduced.push_back(extent(room, 0));
     for (int64_t i = dice.between(0, 3); i > 0; --i) region.outer.push_back(extent(room, 1));
     loops_ = region.index_variables();
@@ -122,8 +158,8 @@ class RandomRegion {
     std::vector<Size> result;
     while (!loops_.empty() && dice_.one_in(3)) {
       const Size position = dice_.pick(loops_) + (dice_.one_in(3) ? dice_.pick(loops_) : 0);
-      result.push_back(
-          dice_.pick<Size>({position - 1, Size(4) - position, floor_mod(position, 3) - 1}));
+      result.push_back(dice_.pick<Size>(
+          {position - 1, Size(4) - position, position * 2 - 70, floor_mod(position, 3) - 1}));
     }
     return result;
   }

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "cpu/half.h"
+#include "cpu/transpose.h"
 
 namespace burnish::cpu {
 namespace {
@@ -16,35 +17,6 @@ int64_t tap_offset(const Problem& problem, int64_t tap) {
     tap /= axis->window;
   }
   return offset;
-}
-
-// Square blocks keep both sides within a few cache lines.
-void transpose(const float* from, int64_t from_pitch, int64_t columns, int64_t terms, float* to,
-               int64_t to_pitch) {
-  constexpr int64_t kBlock = 4;
-  const int64_t whole_terms = terms - (terms % kBlock);
-  const int64_t whole_columns = columns - (columns % kBlock);
-  constexpr int64_t kStrip = 64;
-  for (int64_t strip = 0; strip < whole_terms; strip += kStrip) {
-    for (int64_t column = 0; column < whole_columns; column += kBlock) {
-      for (int64_t term = strip; term < std::min(strip + kStrip, whole_terms); term += kBlock) {
-        std::array<std::array<float, kBlock>, kBlock> block{};
-        for (int64_t i = 0; i < kBlock; ++i) {
-          for (int64_t j = 0; j < kBlock; ++j)
-            block[j][i] = from[((column + i) * from_pitch) + term + j];
-        }
-        for (int64_t j = 0; j < kBlock; ++j) {
-          for (int64_t i = 0; i < kBlock; ++i)
-            to[((term + j) * to_pitch) + column + i] = block[j][i];
-        }
-      }
-    }
-  }
-  for (int64_t column = 0; column < columns; ++column) {
-    for (int64_t term = column < whole_columns ? whole_terms : 0; term < terms; ++term) {
-      to[(term * to_pitch) + column] = from[(column * from_pitch) + term];
-    }
-  }
 }
 
 }  // namespace

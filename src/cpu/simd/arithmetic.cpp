@@ -36,6 +36,9 @@ HWY_INLINE Floats limited_function(Floats x) {
   if (kFn == Fn::expm1 && hn::AllTrue(tag, hn::Lt(size, splat(80.0F)))) return hn::Expm1(tag, x);
   if (kFn == Fn::sin && hn::AllTrue(tag, hn::Lt(size, splat(4096.0F)))) return hn::Sin(tag, x);
   if (kFn == Fn::cos && hn::AllTrue(tag, hn::Lt(size, splat(4096.0F)))) return hn::Cos(tag, x);
+  if (kFn == Fn::atan && hn::AllTrue(tag, hn::Lt(size, huge))) return hn::Atan(tag, x);
+  if (kFn == Fn::asin && hn::AllTrue(tag, hn::Le(size, splat(1.0F)))) return hn::Asin(tag, x);
+  if (kFn == Fn::acos && hn::AllTrue(tag, hn::Le(size, splat(1.0F)))) return hn::Acos(tag, x);
   std::array<float, kLanes> lanes{};
   store(x, lanes.data());
   for (float& lane : lanes) {
@@ -160,6 +163,39 @@ void combine_vectors(const Call& call) {
   combine_rows<kFn, T, false, false>(call);
 }
 
+// Through doubles, since exp multiplies the error of the logarithm by the size of its argument.
+[[maybe_unused]] void powers(const Call& call) {
+  constexpr int64_t kStep = kLanesOf<double>;
+  const Tag<double> tag;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    for (int64_t first = 0; first < call.columns; first += kStep) {
+      const int64_t count = std::min(kStep, call.columns - first);
+      const auto widened = [&](const Rows& rows) HWY_ATTR {
+        const hn::Rebind<float, Tag<double>> narrow;
+        if (rows.broadcast) return splat<double>(rows.at<float>(row, 0));
+        std::array<float, kStep> lanes{};
+        const float* const from = rows.row<float>(row) + first;
+        if (count < kStep) std::copy_n(from, count, lanes.begin());
+        return hn::PromoteTo(tag, hn::LoadU(narrow, count < kStep ? lanes.data() : from));
+      };
+      const Vector<double> base = widened(call.in[0]);
+      const Vector<double> logarithm = widened(call.in[1]) * hn::Log(tag, base);
+      const auto ordinary = hn::And(hn::And(hn::Gt(base, splat(0.0)), hn::IsFinite(base)),
+                                    hn::Lt(hn::Abs(logarithm), splat(80.0)));
+      std::array<double, kStep> results{};
+      store(hn::IfThenElseZero(ordinary, hn::Exp(tag, hn::IfThenElseZero(ordinary, logarithm))),
+            results.data());
+      for (int64_t i = 0; i < count; ++i) {
+        if (results[i] == 0) {
+          results[i] = std::pow(double{call.in[0].at<float>(row, first + i)},
+                                double{call.in[1].at<float>(row, first + i)});
+        }
+        call.out.row<float>(row)[first + i] = static_cast<float>(results[i]);
+      }
+    }
+  }
+}
+
 template <class T>
 void select_elements(const Call& call) {
   const int64_t columns = call.columns;
@@ -275,6 +311,10 @@ Routine f32_routine(Fn fn) {
     case Fn::expm1: return map_vectors<Fn::expm1, float>;
     case Fn::log: return map_vectors<Fn::log, float>;
     case Fn::log1p: return map_vectors<Fn::log1p, float>;
+    case Fn::atan: return map_vectors<Fn::atan, float>;
+    case Fn::asin: return map_vectors<Fn::asin, float>;
+    case Fn::acos: return map_vectors<Fn::acos, float>;
+    case Fn::pow: return powers;
     case Fn::sin: return map_vectors<Fn::sin, float>;
     case Fn::cos: return map_vectors<Fn::cos, float>;
 #endif
@@ -285,6 +325,38 @@ Routine f32_routine(Fn fn) {
 template <Fn kFn>
 constexpr Routine kOfIntegers = combine_elements<int64_t, int64_t, scalar_binary<kFn, int64_t>>;
 
+HWY_INLINE int64_t floor_quotient(int64_t a, int64_t b) {
+  return b <= 0 ? 0 : (a / b) - (a % b < 0 ? 1 : 0);
+}
+
+// For these a division of doubles is exact once truncated, and it has vector instructions.
+bool are_moderate(const Call& call) {
+  uint64_t bits = 0;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    const std::array counts{call.in[0].broadcast ? 1 : call.columns,
+                            call.in[1].broadcast ? 1 : call.columns};
+    for (int64_t i = 0; i < counts[0]; ++i) bits |= call.in[0].row<uint64_t>(row)[i];
+    for (int64_t i = 0; i < counts[1]; ++i) bits |= call.in[1].row<uint64_t>(row)[i] - 1;
+  }
+  return bits < uint64_t{1} << 52U;
+}
+
+HWY_INLINE int64_t moderate_quotient(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<double>(a) / static_cast<double>(b));
+}
+
+HWY_INLINE int64_t moderate_remainder(int64_t a, int64_t b) {
+  return a - (moderate_quotient(a, b) * b);
+}
+
+template <auto kAny, auto kModerate>
+void divide(const Call& call) {
+  if (are_moderate(call)) return combine_elements<int64_t, int64_t, kModerate>(call);
+  combine_elements<int64_t, int64_t, kAny>(call);
+}
+
+void divide_sizes(const Call& call) { divide<floor_quotient, moderate_quotient>(call); }
+
 Routine integer_routine(Fn fn) {
   switch (fn) {
     case Fn::neg: return map_elements<int64_t, int64_t, integer_unary<Fn::neg>>;
@@ -292,8 +364,8 @@ Routine integer_routine(Fn fn) {
     case Fn::add: return kOfIntegers<Fn::add>;
     case Fn::sub: return kOfIntegers<Fn::sub>;
     case Fn::mul: return kOfIntegers<Fn::mul>;
-    case Fn::div: return kOfIntegers<Fn::div>;
-    case Fn::rem: return kOfIntegers<Fn::rem>;
+    case Fn::div: return divide<scalar_binary<Fn::div, int64_t>, moderate_quotient>;
+    case Fn::rem: return divide<scalar_binary<Fn::rem, int64_t>, moderate_remainder>;
     case Fn::min: return kOfIntegers<Fn::min>;
     case Fn::max: return kOfIntegers<Fn::max>;
     case Fn::bit_and: return kOfIntegers<Fn::bit_and>;
@@ -330,6 +402,8 @@ namespace burnish::cpu {
 Routine arithmetic_routine(InstructionSet set, Fn fn, DataType held) {
   return BURNISH_DISPATCH(set, find_arithmetic)(fn, held);
 }
+
+Routine floor_division_routine(InstructionSet set) { return BURNISH_DISPATCH(set, divide_sizes); }
 
 Routine fold_routine(InstructionSet set, Fn fn, DataType held) {
   return BURNISH_DISPATCH(set, find_fold)(fn, held);

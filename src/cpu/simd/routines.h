@@ -52,6 +52,9 @@ inline DataType held_type(DataType type) {
 /// condition of a select may be broadcast. Null where there is no vector routine.
 Routine arithmetic_routine(InstructionSet set, Fn fn, DataType held);
 
+/// The division of sizes: it rounds down, and gives 0 unless the divisor is positive.
+Routine floor_division_routine(InstructionSet set);
+
 /// What a reduction of `held` values accumulates in.
 inline DataType total_type(Fn fn, DataType held) {
   return held == DataType::f32 && (fn == Fn::add || fn == Fn::mul) ? DataType::f64 : held;

@@ -48,17 +48,6 @@ void recode_slowly(const Call& call) {
   });
 }
 
-void divide_sizes(const Call& call) {
-  for (int64_t row = 0; row < call.rows; ++row) {
-    auto* const out = call.out.row<int64_t>(row);
-    for (int64_t column = 0; column < call.columns; ++column) {
-      const auto a = call.in[0].at<int64_t>(row, column);
-      const auto b = call.in[1].at<int64_t>(row, column);
-      out[column] = b <= 0 ? 0 : (a / b) - (a % b < 0 ? 1 : 0);
-    }
-  }
-}
-
 bool is_held_as_stored(DataType type) { return held_type(type) == type || type == DataType::u64; }
 
 bool orders_unsigned(Fn fn, DataType type) {
@@ -149,7 +138,7 @@ Local Emitter::apply(Fn fn, DataType type, std::array<Local, 3> args) {
 }
 
 Local Emitter::floor_divide(Local dividend, Local divisor) {
-  return compute(divide_sizes, {}, sizeof(int64_t), {dividend, divisor});
+  return compute(floor_division_routine(set_), {}, sizeof(int64_t), {dividend, divisor});
 }
 
 Local Emitter::convert(DataType from, DataType to, Local value) {

@@ -5,6 +5,7 @@
 
 #include "cpu/tile/compiler.h"
 #include "cpu/tile/machine.h"
+#include "cpu/tile/pieces.h"
 
 namespace burnish::cpu {
 namespace {
@@ -29,9 +30,9 @@ void blame_original(TileProgram& program, const Region& region, const Region& or
   }
 }
 
-class TileKernel : public Kernel {
+class LoopNest {
  public:
-  TileKernel(const Region& original, const Region& region, const Tiling& tiling, InstructionSet set)
+  LoopNest(const Region& original, const Region& region, const Tiling& tiling, InstructionSet set)
       : tiling_(tiling), extents_(region.outer), outer_(static_cast<int>(region.outer.size())) {
     extents_.insert(extents_.end(), region.reduced.begin(), region.reduced.end());
     const auto compile = [&](bool resident) {
@@ -46,7 +47,7 @@ class TileKernel : public Kernel {
     }
   }
 
-  void launch(const Launch& launch) const override {
+  void run(const Launch& launch) const {
     thread_local Workspace workspace;
     const std::span loops(workspace.reserve<Loop>(extents_.size()), extents_.size());
     int64_t elements = 1;
@@ -107,12 +108,29 @@ class TileKernel : public Kernel {
   TileProgram streamed_;
 };
 
+class TileKernel : public Kernel {
+ public:
+  TileKernel(const Region& region, InstructionSet set, size_t choice) {
+    const std::vector<Region> pieces = cut_at_guards(prepare_loops(region));
+    for (const Region& piece : pieces) {
+      const Region prepared = pieces.size() > 1 ? prepare_loops(piece) : piece;
+      const std::vector<Tiling> tilings = rank_tilings(prepared);
+      pieces_.emplace_back(region, prepared, tilings[choice % tilings.size()], set);
+    }
+  }
+
+  void launch(const Launch& launch) const override {
+    for (const LoopNest& piece : pieces_) piece.run(launch);
+  }
+
+ private:
+  std::vector<LoopNest> pieces_;
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> make_tile_kernel(const Region& region, InstructionSet set, size_t choice) {
-  const Region prepared = prepare_loops(region);
-  const std::vector<Tiling> tilings = rank_tilings(prepared);
-  return std::make_unique<TileKernel>(region, prepared, tilings[choice % tilings.size()], set);
+  return std::make_unique<TileKernel>(region, set, choice);
 }
 
 Epilogue::Epilogue(const Region& region, InstructionSet set) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "cpu/transpose.h"
+
 namespace burnish::cpu {
 namespace {
 
@@ -48,15 +50,27 @@ bool row_passes(const Transfer& transfer, int64_t row) {
   return transfer.row_guard.data == nullptr || *transfer.row_guard.row<int64_t>(row) >= 0;
 }
 
-std::optional<Rows> in_place(const Transfer& transfer, const Run& run) {
-  if (run.step != 1 || run.last - run.first != transfer.columns) return std::nullopt;
+/// How far apart the rows start, if that is always the same and no guard fails.
+std::optional<int64_t> even_pitch(const Transfer& transfer, const std::optional<Run>& run) {
+  if (!run || run->last - run->first != transfer.columns) return std::nullopt;
   const int64_t start = row_start(transfer, 0);
   const int64_t pitch = transfer.rows > 1 ? row_start(transfer, 1) - start : 0;
   const bool even = transfer.start.pitch == 0 && transfer.row_guard.pitch == 0;
   for (int64_t row = 0; row < (even ? 1 : transfer.rows); ++row) {
     if (!row_passes(transfer, row) || row_start(transfer, row) != start + (row * pitch)) return {};
   }
-  return Rows{transfer.memory + ((start + run.offset) * transfer.width), pitch * transfer.width};
+  return pitch;
+}
+
+template <class T>
+void copy_strided(const T* from, int64_t step, int64_t count, T* to) {
+  // The usual steps get loops of their own, which are vectorised.
+  const auto copy = [&](auto fixed_step) {
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i * fixed_step];
+  };
+  if (step == 1) return static_cast<void>(std::copy_n(from, count, to));
+  if (step == 2) return copy(std::integral_constant<int64_t, 2>());
+  copy(step);
 }
 
 template <class T>
@@ -73,7 +87,15 @@ void gather_row(const Transfer& transfer, int64_t row, T* out) {
 }
 
 template <class T>
-void load_as(const Transfer& transfer, std::optional<Run> run, const Rows& tile) {
+Rows load_as(const Transfer& transfer, const Rows& tile) {
+  std::optional<Run> run = rows_differ(transfer) ? std::nullopt : run_of(transfer, 0);
+  if (const auto pitch = even_pitch(transfer, run); pitch && (run->step == 1 || *pitch == 1)) {
+    T* const corner =
+        reinterpret_cast<T*>(transfer.memory) + (row_start(transfer, 0) + run->offset);
+    if (run->step == 1) return {reinterpret_cast<char*>(corner), *pitch * transfer.width};
+    transpose(corner, run->step, transfer.columns, transfer.rows, tile.row<T>(0), transfer.columns);
+    return tile;
+  }
   for (int64_t row = 0; row < transfer.rows; ++row) {
     auto* const out = tile.row<T>(row);
     if (rows_differ(transfer)) run = run_of(transfer, row);
@@ -86,25 +108,26 @@ void load_as(const Transfer& transfer, std::optional<Run> run, const Rows& tile)
       const T* const from =
           reinterpret_cast<const T*>(transfer.memory) + (row_start(transfer, row) + offset);
       std::fill(out, out + first, 0);
-      if (step == 1) {
-        std::copy_n(from, last - first, out + first);
-      } else {
-        for (int64_t i = first; i < last; ++i) out[i] = from[(i - first) * step];
-      }
+      copy_strided(from, step, last - first, out + first);
       std::fill(out + last, out + transfer.columns, 0);
     }
   }
+  return tile;
 }
 
 template <class T>
 void store_as(const Transfer& transfer, const Rows& tile) {
   auto* const memory = reinterpret_cast<T*>(transfer.memory);
   const int64_t columns = transfer.columns;
-  std::optional<Run> run;
+  std::optional<Run> run = rows_differ(transfer) ? std::nullopt : run_of(transfer, 0);
+  if (even_pitch(transfer, run) == 1 && run->step != 1) {
+    return transpose(tile.row<T>(0), tile.pitch / transfer.width, transfer.rows, columns,
+                     memory + (row_start(transfer, 0) + run->offset), run->step);
+  }
   for (int64_t row = 0; row < transfer.rows; ++row) {
     const auto* const from = tile.row<T>(row);
     const int64_t start = row_start(transfer, row);
-    if (row == 0 || rows_differ(transfer)) run = run_of(transfer, row);
+    if (rows_differ(transfer)) run = run_of(transfer, row);
     if (!run) {
       const auto* const offsets = transfer.offsets.row<int64_t>(row);
       for (int64_t i = 0; i < columns; ++i) memory[start + offsets[i]] = from[i];
@@ -122,15 +145,12 @@ void store_as(const Transfer& transfer, const Rows& tile) {
 }  // namespace
 
 Rows load_tile(const Transfer& transfer, const Rows& spare) {
-  const std::optional<Run> run = rows_differ(transfer) ? std::nullopt : run_of(transfer, 0);
-  if (const auto place = run ? in_place(transfer, *run) : std::nullopt) return *place;
   switch (transfer.width) {
-    case 1: load_as<uint8_t>(transfer, run, spare); break;
-    case 2: load_as<uint16_t>(transfer, run, spare); break;
-    case 4: load_as<uint32_t>(transfer, run, spare); break;
-    default: load_as<uint64_t>(transfer, run, spare);
+    case 1: return load_as<uint8_t>(transfer, spare);
+    case 2: return load_as<uint16_t>(transfer, spare);
+    case 4: return load_as<uint32_t>(transfer, spare);
+    default: return load_as<uint64_t>(transfer, spare);
   }
-  return spare;
 }
 
 void store_tile(const Transfer& transfer, const Rows& tile) {
