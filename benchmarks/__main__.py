@@ -13,7 +13,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from benchmarks import live_peer
+from benchmarks import deployment, live_peer
 from benchmarks.exports import prepare_all
 from benchmarks.measure import RowFailed, Setup, measure_burnish, time_onnxruntime
 from benchmarks.rows import CPU_ROWS, GENERAL_ROWS, GPU_ROWS, Row
@@ -36,6 +36,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--duration", type=float, default=3, help="seconds of timing for each row")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--live-peer", action="store_true", help="time PyTorch here, which takes minutes")
+    add("--deployment", help=f"further measurements: all, or some of {','.join(deployment.PARTS)}")
+    add("--reuse", action="store_true", help="keep the rows' results that LOGS already holds")
     add("--profile", action="store_true", help="add each layer's time and tactic to the logs")
     add("--flag", action="append", default=[], help="a further build flag: --flag=--noTF32")
     add("--timeout", type=float, default=600, help="seconds for each build and each run")
@@ -43,7 +45,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--prepare-only", action="store_true", help="export, and measure nothing")
     add("--work", type=Path, default=Path("build/benchmarks"), help="exports, which are reused")
     add("--logs", type=Path, help="a log for each row, and results.json (default: WORK/logs)")
-    return parser.parse_args()
+    args = parser.parse_args()
+    parts = args.deployment.split(",") if args.deployment else []
+    args.deployment = list(deployment.PARTS) if parts == ["all"] else parts
+    if unknown := set(args.deployment) - set(deployment.PARTS):
+        parser.error(f"--deployment has no part named {', '.join(sorted(unknown))}")
+    return args
 
 
 def has_gpu() -> bool:
@@ -114,7 +121,11 @@ def main() -> int:
     on_gpu = setup.device.isdigit()
     rows = choose_rows(suite_rows(args.suite, on_gpu), args.rows)
     setup.logs.mkdir(parents=True, exist_ok=True)
-    live_rows = [row for row in rows if args.live_peer or row.recorded_peer_ms is None]
+    saved = setup.logs / "results.json"
+    earlier = json.loads(saved.read_text()) if args.reuse and saved.exists() else {}
+    results: dict[str, dict[str, Any]] = {k: v for k, v in earlier.items() if "failure" not in v}
+    new_rows = [row for row in rows if row.name not in results]
+    live_rows = [row for row in new_rows if args.live_peer or row.recorded_peer_ms is None]
     modes = "graph,frozen,compile" if args.suite == "main" else "graph,compile"
     peers = live_peer.start(live_rows, setup, modes) if on_gpu and not args.prepare_only else {}
     exports = prepare_all(rows, setup, args.tiny)
@@ -129,25 +140,28 @@ def main() -> int:
     else:
         print(f"peer: onnxruntime, timed here; {setup.threads} threads each")
     print(HEADER + MEMORY_HEADER * on_gpu, flush=True)
-    results: dict[str, dict[str, Any]] = {}
     for row in rows:
         try:
             if row.model in exports and (error := exports[row.model].exception()):
                 raise RowFailed(f"the export failed: {error!r}")
-            results[row.name] = measure(row, setup, peers.get(row))
+            if row in new_rows:
+                results[row.name] = measure(row, setup, peers.get(row))
         except (RowFailed, OSError, ValueError) as failure:
             results[row.name] = {"failure": f"FAILED: {failure}"}
         print(describe(row, results[row.name]), flush=True)
-        (setup.logs / "results.json").write_text(json.dumps(results, indent=2) + "\n")
+        saved.write_text(json.dumps(results, indent=2) + "\n")
 
-    speed_ups = [result["speed_up"] for result in results.values() if "failure" not in result]
+    passed = {row: results[row.name] for row in rows if "failure" not in results[row.name]}
+    speed_ups = [result["speed_up"] for result in passed.values()]
     if speed_ups:
         print(
             f"speed-up over {len(speed_ups)} of {len(rows)} rows: geometric mean "
             f"{statistics.geometric_mean(speed_ups):.2f}, lowest {min(speed_ups):.2f}"
         )
+    static_ms = {row: result["ms"] for row, result in passed.items()}
+    failures = deployment.measure(args.deployment, static_ms, setup) if args.deployment else 0
     print(f"logs: {setup.logs}")
-    return int(len(speed_ups) < len(rows))
+    return int(len(passed) < len(rows) or failures > 0)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,11 @@ class Setup:
     def log(self, row: Row) -> Path:
         return self.logs / f"{row.model}-{row.batch}.log"
 
+    def timing_cache(self, row: Row) -> Path:
+        return self.log(row).with_suffix(".timings")
 
-def _expected(row: Row, setup: Setup, kind: str) -> dict[str, NDArray[Any]]:
+
+def expected(row: Row, setup: Setup, kind: str) -> dict[str, NDArray[Any]]:
     with np.load(row.folder(setup.work) / "expected.npz") as saved:
         return {key.partition(":")[2]: saved[key] for key in saved if key.startswith(f"{kind}:")}
 
@@ -96,7 +100,7 @@ def _as_float(raw: NDArray[np.uint8], precision: str) -> NDArray[Any]:
 def _largest_error(row: Row, setup: Setup, scratch: Path) -> float:
     """Compares the first and last row of the outputs that the timed run left behind."""
     errors = []
-    for name, want in _expected(row, setup, "ends").items():
+    for name, want in expected(row, setup, "ends").items():
         (path,) = scratch.glob(f"{name}.output.*.raw")
         rows = np.fromfile(path, np.uint8).reshape(row.batch, -1)[sorted({0, row.batch - 1})]
         got = _as_float(rows, row.precision).astype(np.float64).reshape(want.shape)
@@ -104,43 +108,64 @@ def _largest_error(row: Row, setup: Setup, scratch: Path) -> float:
     return float(np.max(errors))
 
 
-def measure_burnish(row: Row, setup: Setup) -> dict[str, float | None]:
-    shapes = _expected(row, setup, "shape")
-    build = [
-        f"--onnx={setup.model(row)}",
-        "--shapes=" + ",".join(f"{k}:{'x'.join(map(str, v))}" for k, v in shapes.items()),
-        "--saveEngine=model.engine",
-        "--skipInference",
-        *setup.build_flags,
-    ]
+def shapes_flag(flag: str, shapes: Mapping[str, Iterable[int]]) -> str:
+    return f"--{flag}=" + ",".join(f"{k}:{'x'.join(map(str, v))}" for k, v in shapes.items())
+
+
+def build_engine(row: Row, setup: Setup, engine: Path, flags: list[str]) -> dict[str, Any]:
+    """Builds the row's model in the row's precision. `flags` give the shapes."""
+    flags = [f"--onnx={setup.model(row)}", f"--saveEngine={engine}", "--skipInference", *flags]
     if row.precision != "fp32":
         formats = [f"--{role}IOFormats={row.precision}:chw" for role in ("input", "output")]
-        build += [f"--{row.precision}", *formats]
-    run = [
-        "--loadEngine=model.engine",
+        flags += [f"--{row.precision}", *formats]
+    built = _run_tool([*flags, *setup.build_flags], row, setup, engine.parent)
+    return {
+        "build_s": _figure("Engine built in # sec", built),
+        "peak_mib": _figure("Peak host memory so far: # MiB", built),
+        "model_mib": setup.model(row).stat().st_size / 2**20,
+        "device_mib": _device_mib(built),
+    }
+
+
+def time_engine(row: Row, setup: Setup, engine: Path, *more_flags: str) -> dict[str, Any]:
+    shapes = expected(row, setup, "shape")
+    flags = [
+        f"--loadEngine={engine}",
+        shapes_flag("shapes", shapes),
         "--loadInputs=" + ",".join(f"{name}:{name}.bin" for name in shapes),
         "--noDataTransfers",
         f"--duration={setup.duration_s}",
         "--dumpRawBindingsToFile",
+        *more_flags,
     ]
     if setup.profile:
-        run += ["--dumpProfile", "--dumpLayerInfo", "--profilingVerbosity=detailed"]
-    setup.log(row).write_text("")
+        flags += ["--dumpProfile", "--dumpLayerInfo", "--profilingVerbosity=detailed"]
     with tempfile.TemporaryDirectory(dir=setup.work) as folder:
         scratch = Path(folder)
         for name in shapes:
             (scratch / f"{name}.bin").symlink_to(row.folder(setup.work) / f"{name}.bin")
-        built = _run_tool(build, row, setup, scratch)
-        ran = _run_tool(run, row, setup, scratch)
+        ran = _run_tool(flags, row, setup, scratch)
         return {
             "ms": _figure(r"\] GPU Compute Time: .*median = # ms", ran),
+            "runs_per_s": _figure("Throughput: # qps", ran),
             "error": _largest_error(row, setup, scratch),
-            "build_s": _figure("Engine built in # sec", built),
             "load_s": _figure("Engine deserialized in # sec", ran),
-            "peak_mib": _figure("Peak host memory so far: # MiB", built),
-            "model_mib": setup.model(row).stat().st_size / 2**20,
-            "device_mib": _device_mib(built),
         }
+
+
+def static_flags(row: Row, setup: Setup, timing_cache: Path) -> list[str]:
+    shapes = shapes_flag("shapes", expected(row, setup, "shape"))
+    return [shapes, f"--timingCacheFile={timing_cache}"]
+
+
+def measure_burnish(row: Row, setup: Setup) -> dict[str, Any]:
+    """Builds for the row's shape with empty caches, and leaves a timing cache beside the log."""
+    setup.log(row).write_text("")
+    setup.timing_cache(row).unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(dir=setup.work) as folder:
+        engine = Path(folder) / "model.engine"
+        built = build_engine(row, setup, engine, static_flags(row, setup, setup.timing_cache(row)))
+        return built | time_engine(row, setup, engine)
 
 
 def time_onnxruntime(row: Row, setup: Setup) -> float:
@@ -152,7 +177,7 @@ def time_onnxruntime(row: Row, setup: Setup) -> float:
     session = onnxruntime.InferenceSession(
         setup.model(row), options, providers=["CPUExecutionProvider"]
     )
-    shapes = _expected(row, setup, "shape")
+    shapes = expected(row, setup, "shape")
     feed = {}
     for each in session.get_inputs():
         dtype = np.int64 if "int64" in each.type else np.float32

@@ -53,3 +53,14 @@ GENERAL_ROWS = (
 CPU_ROWS = tuple(
     Row(model, batch, "fp32", 1e-4) for model in ("resnet50", "bert_base") for batch in (1, 8)
 )
+# The smallest, usual and largest leading sizes of each model's one engine for many shapes.
+DYNAMIC_RANGES: dict[str, tuple[tuple[int, ...], ...]] = {
+    "resnet50": ((1,), (8,), (128,)),
+    "bert_base": ((1, 1), (8, SEQUENCE_LENGTH), (128, 512)),
+    "vit_b16": ((1,), (8,), (128,)),
+    "sam_xl1_encoder": ((1,), (2,), (4,)),
+    "yolo": ((1,), (4,), (16,)),
+    "detr_r50": ((1,), (2,), (8,)),
+    "convnext_t": ((1,), (8,), (128,)),
+    "diffusion_unet": ((1,), (2,), (8,)),
+}

@@ -6,8 +6,9 @@
 namespace burnish {
 namespace {
 
-// Enough for a caller who holds the last two results while asking for the next.
-constexpr size_t kMostBlocks = 3;
+// Enough for a caller who holds the last eight results while asking for the next. A block is added
+// only when all the others are held.
+constexpr size_t kMostBlocks = 9;
 
 // Frameworks free a tensor while their kernels on the default stream may still be reading it.
 void wait_for_default_stream(Backend& backend, Stream& stream) {
