@@ -125,9 +125,11 @@ def main() -> int:
     earlier = json.loads(saved.read_text()) if args.reuse and saved.exists() else {}
     results: dict[str, dict[str, Any]] = {k: v for k, v in earlier.items() if "failure" not in v}
     new_rows = [row for row in rows if row.name not in results]
-    live_rows = [row for row in new_rows if args.live_peer or row.recorded_peer_ms is None]
+    live = args.live_peer or any(row.recorded_peer_ms is None for row in rows)
     modes = "graph,frozen,compile" if args.suite == "main" else "graph,compile"
-    peers = live_peer.start(live_rows, setup, modes) if on_gpu and not args.prepare_only else {}
+    peers = live_peer.start(
+        new_rows if on_gpu and live and not args.prepare_only else [], setup, modes
+    )
     exports = prepare_all(rows, setup, args.tiny)
     if args.prepare_only:
         for export in exports.values():
@@ -136,7 +138,7 @@ def main() -> int:
 
     wait(peers.values())
     if on_gpu:
-        print("peer: PyTorch,", "timed here" if peers else "as recorded on an H100")
+        print("peer: PyTorch,", "timed here" if live else "as recorded on an H100")
     else:
         print(f"peer: onnxruntime, timed here; {setup.threads} threads each")
     print(HEADER + MEMORY_HEADER * on_gpu, flush=True)
