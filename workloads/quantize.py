@@ -112,7 +112,10 @@ def _weight_range(weight: onnx.TensorProto, axis: int | None) -> np.ndarray:
 def _pair(graph: GraphProto, name: str, limit: np.ndarray, axis: int | None) -> list[NodeProto]:
     """Adds a scale and a zero point to `graph`; returns the Q and DQ nodes for tensor `name`."""
     scale = np.asarray(limit / _INT8_MAX, dtype=np.float32)
-    parameters = {f"{name}/scale": scale, f"{name}/zero_point": np.zeros(scale.shape, np.int8)}
+    parameters: dict[str, np.ndarray] = {
+        f"{name}/scale": scale,
+        f"{name}/zero_point": np.zeros(scale.shape, np.int8),
+    }
     graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in parameters.items())
     steps = (("QuantizeLinear", name, f"{name}/q"), ("DequantizeLinear", f"{name}/q", f"{name}/dq"))
     return [

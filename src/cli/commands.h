@@ -11,6 +11,8 @@ namespace burnish::cli {
 /// What the tool does when no command is named: trtexec's work.
 int build_and_run(const Options& options);
 
+int bench(std::span<const std::string> arguments);
+int doctor(std::span<const std::string> arguments);
 int list_operators(std::span<const std::string> arguments);
 
 }  // namespace burnish::cli

@@ -46,11 +46,12 @@ void draw_bar(std::string_view phase, size_t done, size_t total) {
 
 }  // namespace
 
-std::string tool_identity() {
+std::string tool_path() {
   std::error_code ignored;
-  return text("burnish {} at {}", version(),
-              std::filesystem::read_symlink("/proc/self/exe", ignored).string());
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
+
+std::string tool_identity() { return text("burnish {} at {}", version(), tool_path()); }
 
 void print(std::string_view contents) { write(stdout, contents); }
 

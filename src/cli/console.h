@@ -9,6 +9,7 @@
 
 namespace burnish::cli {
 
+std::string tool_path();
 /// "burnish 0.1.0 at /usr/bin/burnish"
 std::string tool_identity();
 

@@ -13,6 +13,7 @@ using Arguments = std::span<const std::string>;
 
 struct Command {
   std::string_view name;
+  std::string_view usage;
   std::string_view help;
   /// Takes the arguments after the command's name.
   int (*run)(Arguments arguments);
@@ -22,8 +23,12 @@ int print_help(Arguments arguments);
 
 const std::vector<Command>& commands() {
   static const std::vector<Command> all{
-      {"help", "Print this text", print_help},
-      {"ops", "List the supported ONNX operators", list_operators},
+      {"bench", "SUITE [--locked] [--device=N] [--output=FILE]",
+       "Time a file's models, precisions and batch sizes on one toolchain", bench},
+      {"doctor", "[--json] [--device=N]",
+       "Show the driver, the GPUs and the CUDA libraries, with remedies", doctor},
+      {"help", "", "Print this text", print_help},
+      {"ops", "", "List the supported ONNX operators", list_operators},
   };
   return all;
 }
@@ -34,7 +39,11 @@ int print_help(Arguments /*arguments*/) {
       "  burnish --onnx=model.onnx --fp16 --saveEngine=model.engine\n"
       "  burnish --loadEngine=model.engine --shapes=input:8x3x224x224\n"
       "  burnish COMMAND\n\nCommands:\n");
-  for (const Command& command : commands()) print(text("  {:<32}{}\n", command.name, command.help));
+  for (const Command& command : commands()) {
+    const bool has_usage = !command.usage.empty();
+    if (has_usage) print(text("  {} {}\n", command.name, command.usage));
+    print(text("  {:<32}{}\n", has_usage ? "" : command.name, command.help));
+  }
   print(describe_flags());
   return 0;
 }
@@ -81,6 +90,8 @@ int dispatch(Arguments words) {
   if (words.size() < 2) return print_help({});
   const auto command = std::ranges::find(commands(), words[1], &Command::name);
   if (command == commands().end()) return run_flags(words);
+  if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0)
+    return print_help({});
   exit_on_interrupt("");
   return command->run(words.subspan(2));
 }

@@ -38,6 +38,8 @@ struct ReportOptions {
   std::string output_file;
   std::string profile_file;
   std::string layers_file;
+
+  bool operator==(const ReportOptions&) const = default;
 };
 
 struct Options {

@@ -79,6 +79,16 @@ LayerTime layer_time(std::string name, const Sample& sample, double whole) {
 
 }  // namespace
 
+double median_compute_ms(const Measurements& measurements) {
+  return lengths(measurements.times, &InferenceTimes::compute).median();
+}
+
+double wall_seconds(const Measurements& measurements) {
+  double end = 0;
+  for (const InferenceTimes& one : measurements.times) end = std::max(end, one.download.end());
+  return (end - measurements.times.front().upload.start) / 1000;
+}
+
 Profile summarize_profile(const Engine& engine, const Measurements& measurements) {
   const std::vector<std::vector<double>>& by_layer = measurements.layer_times;
   Profile profile{by_layer.empty() ? 1 : by_layer[0].size()};
@@ -97,9 +107,7 @@ Profile summarize_profile(const Engine& engine, const Measurements& measurements
 
 void print_summary(const Measurements& measurements, const Options& options) {
   const std::span<const InferenceTimes> times = measurements.times;
-  double end = 0;
-  for (const InferenceTimes& one : times) end = std::max(end, one.download.end());
-  const double seconds = (end - times.front().upload.start) / 1000;
+  const double seconds = wall_seconds(measurements);
   say("Warmup completed {} queries over {:g} ms", measurements.warm_up_count,
       options.timing.warm_up_ms);
   say("Timing trace has {} queries over {:g} s", times.size(), seconds);

@@ -19,6 +19,8 @@ struct Profile {
   LayerTime whole;
 };
 
+double median_compute_ms(const Measurements& measurements);
+double wall_seconds(const Measurements& measurements);
 Profile summarize_profile(const Engine& engine, const Measurements& measurements);
 
 void print_summary(const Measurements& measurements, const Options& options);

@@ -8,7 +8,7 @@
 
 namespace burnish::cuda {
 
-Gpu::Gpu(int index) {
+DeviceInfo describe_gpu(int index) {
   constexpr int kOldestSm = 75;
   const Driver& cu = driver();
   check(cu.cuInit(0), "start CUDA");
@@ -27,18 +27,25 @@ Gpu::Gpu(int index) {
   };
   std::array<char, 256> name{};
   check(cu.cuDeviceGetName(name.data(), name.size() - 1, device), "describe the GPU");
-  info_ = {name.data(),
-           (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10) +
-               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-           attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-           attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-           attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
-  check(cu.cuDriverGetVersion(&info_.driver_version), "describe the driver");
-  if (info_.sm < kOldestSm) {
+  DeviceInfo info{name.data(),
+                  (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10) +
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                  attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                  attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                  attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
+  check(cu.cuDriverGetVersion(&info.driver_version), "describe the driver");
+  if (info.sm < kOldestSm) {
     throw Error(
-        text("{} is sm_{}, and burnish needs sm_{} or later", info_.name, info_.sm, kOldestSm),
+        text("{} is sm_{}, and burnish needs sm_{} or later", info.name, info.sm, kOldestSm),
         "pass --device=cpu");
   }
+  return info;
+}
+
+Gpu::Gpu(int index) : info_(describe_gpu(index)) {
+  const Driver& cu = driver();
+  CUdevice device = 0;
+  check(cu.cuDeviceGet(&device, index), "open the GPU");
   // Never released: buffers may outlive any engine, and starting the context again is slow.
   check(cu.cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
 }

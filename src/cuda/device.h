@@ -24,6 +24,9 @@ struct DeviceInfo {
   bool overlaps_launches() const { return sm >= 90; }
 };
 
+/// Opens no context. Throws an Error that says why, if the GPU cannot be used.
+DeviceInfo describe_gpu(int index);
+
 class Gpu {
  public:
   /// Throws an Error that says why, if the GPU cannot be used.

@@ -13,7 +13,7 @@ struct Target {
   Target(Gpu device, const TacticOptions& chosen)
       : gpu(std::move(device)),
         options(chosen),
-        toolchain(gpu.info().driver_version),
+        toolchain(gpu.info()),
         compiler(gpu, toolchain) {}
 
   const DeviceInfo& info() const { return gpu.info(); }

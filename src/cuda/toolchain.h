@@ -1,30 +1,25 @@
-// Finds NVRTC, cuBLASLt and cuDNN. All three come from one major version of CUDA.
+// Loads NVRTC, cuBLASLt and cuDNN, all from one installation.
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "cuda/installations.h"
 #include "support/library.h"
 
 namespace burnish::cuda {
 
 class Toolchain {
  public:
-  /// Takes the newest NVRTC that the driver can run code from. Throws an Error if there is none.
-  explicit Toolchain(int driver_version);
+  /// Throws an Error if no installation suits `gpu`.
+  explicit Toolchain(const DeviceInfo& gpu);
 
   const SharedLibrary& nvrtc() const { return nvrtc_; }
-  /// Each throws an Error if the library is missing.
+  /// Each throws an Error if the library is missing, or was built for another CUDA.
   SharedLibrary open_cublas_lt() const;
   SharedLibrary open_cudnn() const;
-  int major() const { return major_; }
+  const Installation& installation() const { return installation_; }
+  int major() const { return installation_.major; }
 
  private:
-  SharedLibrary open_nvrtc(int driver_version);
-  SharedLibrary open(const std::string& file) const;
-
-  std::vector<std::string> folders_;
-  int major_ = 0;
+  Installation installation_;
   SharedLibrary nvrtc_;
 };
 

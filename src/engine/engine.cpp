@@ -3,6 +3,7 @@
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "cuda/installations.h"
 #include "engine/engine_impl.h"
 #include "engine/foreign_files.h"
 #include "engine/simulated_gpu.h"
@@ -156,6 +157,8 @@ std::shared_ptr<Backend> open_device(Device& device, const TacticOptions& option
       auto backend = cuda::make_backend(index, options);
       device = {Device::Kind::gpu, index};
       return backend;
+    } catch (const cuda::BadPin&) {
+      throw;
     } catch (const Error& error) {
       if (device.kind == Device::Kind::gpu) {
         throw Error(error.cause(),

@@ -8,6 +8,3 @@ target_compile_options(burnish_tests PRIVATE -O0)
 set_source_files_properties(api_test.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 add_test(NAME burnish_tests COMMAND burnish_tests)
-
-add_executable(run_case run_case.cpp)
-target_link_libraries(run_case PRIVATE burnish_core)

@@ -24,8 +24,6 @@ void check_status(cudnnStatus_t status, const char* action) {
 
 struct Cudnn {
   explicit Cudnn(const Target& target) : library(target.toolchain.open_cudnn()) {
-    if (static_cast<int>(cudnnGetCudartVersion() / 1000) != target.toolchain.major())
-      throw Error("the cuDNN found is for another CUDA");
     const auto scope = target.gpu.enter();
     cudnnHandle_t created = nullptr;
     check_status(cudnnCreate(&created), "start");
@@ -36,7 +34,6 @@ struct Cudnn {
   BURNISH_FUNCTION(cudnnCreate);
   BURNISH_FUNCTION(cudnnDestroy);
   BURNISH_FUNCTION(cudnnGetVersion);
-  BURNISH_FUNCTION(cudnnGetCudartVersion);
   BURNISH_FUNCTION(cudnnSetStream);
   BURNISH_FUNCTION(cudnnBackendCreateDescriptor);
   BURNISH_FUNCTION(cudnnBackendDestroyDescriptor);
