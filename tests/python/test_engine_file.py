@@ -11,7 +11,7 @@ import burnish
 import lookup_model
 from support import REPOSITORY, assert_outputs_match, model_from_text, run_tool
 
-KEPT_ENGINES = sorted((REPOSITORY / "tests/data").glob("*.engine"))
+KEPT = REPOSITORY / "tests/data"
 
 
 def build(device, **options):
@@ -41,13 +41,13 @@ def test_options_are_kept(device, tmp_path):
     assert engine.inputs[0].max_shape == (8, 4)
 
 
-def test_a_format_is_kept_for_each_version():
-    assert "format1.engine" in [path.name for path in KEPT_ENGINES]
+def test_format_1_opens(device):
+    assert_is_right(burnish.load(KEPT / "format1.engine", device=device))
 
 
-@pytest.mark.parametrize("path", KEPT_ENGINES, ids=lambda path: path.stem)
-def test_kept_engines_open(path, device):
-    assert_is_right(burnish.load(path, device=device))
+def test_engine_from_an_h100_opens_on_the_cpu(caplog):
+    assert_is_right(burnish.load(KEPT / "format1-sm90.engine", device="cpu"))
+    assert "replanned" in caplog.text
 
 
 def check_move(source, target, path, caplog):
@@ -86,7 +86,7 @@ def test_gpu_engine_opens_where_there_is_no_gpu(gpu, tmp_path):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    contents = bytearray(KEPT_ENGINES[0].read_bytes())
+    contents = bytearray((KEPT / "format1.engine").read_bytes())
     contents[8] = 99
     (tmp_path / "m.engine").write_bytes(contents)
     with pytest.raises(burnish.Error, match=r"(?s)format 99.*upgrade burnish"):
