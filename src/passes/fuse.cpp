@@ -120,9 +120,13 @@ class Fuser {
     Lowering trial(memory_, value.shape());
     trial.lower(value, trial.region().index_variables());
     const Node* largest = nullptr;
+    const bool gathers =
+        std::ranges::count(trial.region().nodes, Node::Kind::subscript, &Node::kind) > 0;
     const auto weight = [&](const Node& node) {
       const Operand& operand = trial.region().operands[node.operand];
-      return std::pair(!operand.constant, operand.elements.usual());
+      const bool holds_indices =
+          gathers && (operand.type == DataType::i64 || operand.type == DataType::i32);
+      return std::tuple(!holds_indices, !operand.constant, operand.elements.usual());
     };
     for (const Node& node : trial.region().nodes) {
       if (node.kind != Node::Kind::load) continue;

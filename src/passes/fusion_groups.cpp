@@ -14,7 +14,7 @@ constexpr int kMostRepeatedWeight = 20;
 
 /// Who reads a floating value, and at which index. Two readers mean computing it twice.
 struct Reader {
-  enum class Kind : uint8_t { nobody, group, instruction, whole_value, many };
+  enum class Kind : uint8_t { nobody, group, instruction, whole_value, result, many };
   Kind kind = Kind::nobody;
   int id = 0;
   friend bool operator==(const Reader&, const Reader&) = default;
@@ -239,7 +239,8 @@ class Grouper {
   }
 
   void want_whole(Value value, bool as_result) {
-    read(value, {Reader::Kind::whole_value, value.instruction().id});
+    read(value,
+         {as_result ? Reader::Kind::result : Reader::Kind::whole_value, value.instruction().id});
     wish(value, value, as_result);
   }
 
