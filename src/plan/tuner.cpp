@@ -181,7 +181,7 @@ class Tuner {
         if (fastest.empty() || time < best) {
           best = time;
           fastest.clear();
-          fastest.push_back(std::move(candidate));
+          fastest.push_back({candidate.choice, std::move(candidate.kernel)});
         }
       } catch (const Error& error) {
         reject(problem, candidate.choice, error);
