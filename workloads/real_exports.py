@@ -47,7 +47,6 @@ def _whisper() -> Case:
     model = WhisperForConditionalGeneration.from_pretrained(
         "openai/whisper-tiny", attn_implementation="eager"
     )
-    model.config.use_cache = False
     inputs = {"input_features": ("batch",), "decoder_input_ids": ("batch", "length")}
     outputs = {"logits": ("batch", "length")}
     generator = torch.Generator().manual_seed(0)
