@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/fractions.h"
 #include "support/error.h"
 
 namespace burnish {
@@ -219,6 +220,11 @@ std::optional<Value> Builder::fold_sizes(const Op& op, std::span<const Value> op
                                          const Type& type) {
   if (!holds_sizes(type.element) || !at_most_elements(type.shape, kMostSizes) || uses_symbols(op)) {
     return std::nullopt;
+  }
+  if (is_any<Cast>(op) && is_float(operands[0].element()) && is_integer(type.element)) {
+    const auto sizes = truncated_sizes(*this, operands[0]);
+    if (!sizes) return std::nullopt;
+    return emit(Sizes{*sizes, evaluate(type.shape, {}), type.element}, {});
   }
   std::vector<Shape> elements;
   for (const Value operand : operands) {

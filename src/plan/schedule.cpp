@@ -1,6 +1,7 @@
 #include "plan/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace burnish {
 namespace {
@@ -11,7 +12,10 @@ void add_unique(std::vector<int>& items, int item) {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Plan& plan) : plan_(plan), ending_(plan.program.steps.size() + 1) {
+  explicit Scheduler(const Plan& plan)
+      : plan_(plan),
+        ending_(plan.program.steps.size() + 1),
+        listed_in_(plan.program.buffers.size()) {
     for (int buffer = 0; buffer < std::ssize(plan.lifetimes); ++buffer) {
       const std::optional<Lifetime>& lifetime = plan.lifetimes[buffer];
       if (!lifetime || plan.arena_offsets[buffer]) continue;
@@ -74,10 +78,12 @@ class Scheduler {
     for (const int buffer : ending_[position]) segment.changes.push_back({buffer, true});
   }
 
-  void add_buffer(Segment& segment, int buffer, bool written) const {
+  void add_buffer(Segment& segment, int buffer, bool written) {
     const Buffer& described = plan_.program.buffers[buffer];
     if (plan_.arena_offsets[buffer] || described.is_constant()) return;
-    add_unique(segment.moving_buffers, buffer);
+    if (std::exchange(listed_in_[buffer], tasks_.size()) != tasks_.size()) {
+      segment.moving_buffers.push_back(buffer);
+    }
     if (written && std::ranges::count(extended_, buffer) == 0) segment.changes.push_back({buffer});
     if (described.on_host && !written) add_unique(segment.host_reads, buffer);
   }
@@ -86,6 +92,8 @@ class Scheduler {
   std::vector<std::pair<int, Lifetime>> pooled_;
   /// By position: the pooled buffers whose last use is there.
   std::vector<std::vector<int>> ending_;
+  /// By buffer: how many tasks there were when it was last listed as moving.
+  std::vector<size_t> listed_in_;
   std::vector<int> extended_;
   std::vector<Task> tasks_;
   size_t layers_ = 0;

@@ -155,3 +155,25 @@ def test_the_backend_runs_nodes_and_names_outputs():
     assert not backend.supports_device("TPU")
     with pytest.raises(burnish.Error, match="takes 2 inputs, but was given 1"):
         backend.run_model(model_from_text(SUM.format(1)), [np.float32(1)])
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_exact"),
+    [
+        ("t = Mul(n, half) u = Floor(t)", True),
+        ("t = Div(n, seven) c = Ceil(t) u = Mul(c, seven)", True),
+        ("t = Div(n, seven) u = Mul(t, seven)", False),
+        ("t = Mul(n, tenths) u = Floor(t)", False),
+    ],
+)
+def test_sizes_worked_out_in_floats_need_no_run_unless_they_round(steps, is_exact, device):
+    model = model_from_text(f"""g (float[k] x) => (y)
+        <float half = {{0.5}}, float seven = {{7}}, float tenths = {{0.7}}> {{
+        shape = Shape(x)
+        n = Cast<to=1>(shape)
+        {steps}
+        size = Cast<to=7>(u)
+        y = ConstantOfShape(size) }}""")
+    feeds = [{"x": np.zeros(k, np.float32)} for k in range(1, 120)]
+    engine = check_against_onnxruntime(model, device, *feeds, shapes={"x": ((1,), (9,), (200,))})
+    assert (engine.outputs[0].max_shape != (-1,)) == is_exact

@@ -155,10 +155,15 @@ std::shared_ptr<void> share_packed(std::string_view contents, const std::string&
                                    const std::function<std::shared_ptr<void>()>& make) {
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<void>> made;
+  static size_t live_at_last_sweep = 0;
   const std::string key = digest(contents) + layout;
   {
     const std::lock_guard lock(mutex);
-    std::erase_if(made, [](const auto& entry) { return entry.second.expired(); });
+    // Sweeping on every call would be quadratic in the number of weights.
+    if (made.size() > 2 * live_at_last_sweep) {
+      std::erase_if(made, [](const auto& entry) { return entry.second.expired(); });
+      live_at_last_sweep = made.size();
+    }
     if (std::shared_ptr<void> earlier = made[key].lock()) return earlier;
   }
   std::shared_ptr<void> packed = make();

@@ -117,8 +117,11 @@ Outputs lp_norm(Node& node, Builder& b) {
 Outputs local_response_norm(Node& node, Builder& b) {
   const Expr x = input_from_rank(node, b, 0, 2).widened();
   const int64_t size = take_positive(node, "size");
-  const Expr squares = (x * x).padded(1, (size - 1) / 2, size / 2, 0);
-  const Expr windows(b, b.emit(Window{{1}, {size}, {1}, {1}}, {squares}));
+  const int64_t channels = x.dim(1).range().max;
+  const Size before = std::min((size - 1) / 2, channels);
+  const Size after = std::min(size / 2, channels);
+  const Expr squares = (x * x).padded(1, before, after, 0);
+  const Expr windows(b, b.emit(Window{{1}, {before + after + 1}, {1}, {1}}, {squares}));
   const double alpha = node.take("alpha", 1e-4F) / static_cast<double>(size);
   const Expr base = windows.sum({x.rank()}).reshaped(x.shape()) * alpha + node.take("bias", 1.0F);
   return (x * compute(Fn::pow, {base, -node.take("beta", 0.75F)})).to(node.input(0).element());

@@ -61,6 +61,7 @@ Expr fourier(const Expr& x, int direction) {
   Builder& b = x.builder();
   b.require(minimum(x.dim(-1) - 1, Size(2) - x.dim(-1)),
             "the last axis of its signal has the size {}, but needs 1 or 2", {x.dim(-1)});
+  b.require(x.dim(-2) - 1, "its transform has no length", {});
   const Shape leading = dims_between(x, 0, x.rank() - 2);
   const Shape table = b.canonical({element_count(leading), x.dim(-2), x.dim(-1)});
   return transform(x.to(DataType::f64).reshaped(table), direction)
