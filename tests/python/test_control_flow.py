@@ -178,9 +178,11 @@ def test_state_may_shrink_or_take_a_size_from_data(flow_device, rng):
 
 def test_nested_loops_take_their_trips_from_outer_turns(flow_device, rng):
     model = model_from_text("""g (float[3] x, int64 trips) => (y) {
-        y = Loop(trips, "", x) <body = outer (int64 i, bool go, float[?] v) => (bool a, float[?] w) {
+        y = Loop(trips, "", x) <body = outer (int64 i, bool go, float[?] v) => (
+                bool a, float[?] w) {
             a = Identity(go)
-            w = Loop(i, "", v) <body = inner (int64 j, bool on, float[?] u) => (bool b, float[?] t) {
+            w = Loop(i, "", v) <body = inner (int64 j, bool on, float[?] u) => (
+                    bool b, float[?] t) {
                 b = Identity(on)
                 top = ReduceMax(u)
                 both = Add(i, j)

@@ -37,7 +37,7 @@ def make_layer(kind, rng, **attributes):
     outputs = ["y", "h", "c"][: 1 + len(states)]
     node = helper.make_node(kind, inputs, outputs, hidden_size=HIDDEN, **attributes)
     declared = {"x": (np.float32, ("a", "b", FEATURES)), "lengths": (np.int32, ("n",))}
-    declared |= {state: (np.float32, ("c", "d", HIDDEN)) for state in states}
+    declared |= dict.fromkeys(states, (np.float32, ("c", "d", HIDDEN)))
 
     def feed(lengths):
         batch = len(lengths)

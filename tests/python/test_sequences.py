@@ -30,7 +30,9 @@ PREFIXES = """g (float[n,2] x, int64 trips, int64 put, int64 drop, int64 take) =
 
 
 def prefixes_feed(rng, *steering):
-    return {"x": floats(rng, 4, 2)} | dict(zip(("trips", "put", "drop", "take"), steering))
+    return {"x": floats(rng, 4, 2)} | dict(
+        zip(("trips", "put", "drop", "take"), steering, strict=True)
+    )
 
 
 def test_elements_of_different_sizes_at_positions_known_only_at_run_time(flow_device, rng):
