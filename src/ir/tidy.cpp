@@ -148,22 +148,23 @@ class DeadCode {
 // A fact holds throughout its block, so its check must run before anything that relies on it.
 void hoist_checks(Block& block) {
   std::unordered_map<int, size_t> defined_at;
-  std::unordered_map<const Instruction*, size_t> rank;
+  std::vector<std::pair<size_t, std::unique_ptr<Instruction>>> ranked;
   size_t position = 0;
-  for (const auto& instruction : block.instructions) {
+  for (auto& instruction : block.instructions) {
     position += 2;
-    rank[instruction.get()] = position;
+    size_t rank = position;
     for (const auto& body : instruction->blocks) hoist_checks(*body);
     for (const Size& symbol : bound_symbols(instruction->op)) {
       defined_at[symbol.as_atom()->id] = position;
     }
-    if (!is_any<Check>(instruction->op)) continue;
-    size_t earliest = 0;
-    for_each_symbol(*instruction, [&](int id) { earliest = std::max(earliest, defined_at[id]); });
-    rank[instruction.get()] = earliest + 1;
+    if (is_any<Check>(instruction->op)) {
+      rank = 1;
+      for_each_symbol(*instruction, [&](int id) { rank = std::max(rank, defined_at[id] + 1); });
+    }
+    ranked.emplace_back(rank, std::move(instruction));
   }
-  std::ranges::stable_sort(block.instructions, {},
-                           [&](const auto& instruction) { return rank[instruction.get()]; });
+  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  for (size_t i = 0; i < ranked.size(); ++i) block.instructions[i] = std::move(ranked[i].second);
 }
 
 // Each rewrite copies the checks, and also derives many of them again.

@@ -125,6 +125,7 @@ class RandomGraph:
             moves += [self.transpose, self.merge, self.split_axis, self.slice, self.concat]
             moves += [self.pad, self.gather, self.tile, self.reduce, self.reduce, self.matmul]
             moves += [self.normalize, self.cumsum, self.top_k, self.window, self.scatter]
+            moves += [self.attention, self.sibling_products, self.masked_rows]
         axis = self.random.randrange(len(x.shape)) if x.shape else None
         y = self.random.choice(moves)(x, axis)
         if y is None or max(count(y.shape)) > MOST_ELEMENTS or len(y.shape) > 6:
@@ -284,6 +285,46 @@ class RandomGraph:
         return Tensor(
             self.node("MatMul", x, y), (*x.shape[:-1], columns), bound, x.exact and y.exact
         )
+
+    def sibling_products(self, x, _axis):
+        """Products that share an operand may be merged into one."""
+        parts = [self.matmul(x, None) for _ in range(2)]
+        width = each(lambda a, b: a + b, *(part.shape[-1] for part in parts))
+        name = self.node("Concat", self.node("Relu", parts[0]), parts[1], axis=-1)
+        bound = max(part.bound for part in parts)
+        return Tensor(name, (*x.shape[:-1], width), bound, all(part.exact for part in parts))
+
+    def attention(self, x, _axis):
+        if len(x.shape) < 2 or not x.exact or x.bound > 10:
+            return None
+        batch, keys = x.shape[:-2], self.size()
+        k = self.operand((*batch, x.shape[-1], keys))
+        v = self.operand((*batch, keys, self.random.choice([x.shape[-1], self.size()])))
+        scores = self.node(
+            self.random.choice(["Mul", "Div"]),
+            self.node("MatMul", x, k),
+            self.constant(self.random.choice([0.25, 2]), np.float32),
+        )
+        bias = self.operand(self.random.choice([(keys,), (x.shape[-2], keys)]))
+        if not (k.exact and bias.exact):
+            return None
+        if self.random.random() < 0.4:
+            scores = self.node("Add", scores, bias)
+        elif self.random.random() < 0.5:
+            visible = self.node("Greater", bias, self.constant(0, np.float32))
+            scores = self.node("Where", visible, scores, self.constant(-1e9, np.float32))
+        name = self.node("MatMul", self.node("Softmax", scores), v)
+        return Tensor(name, (*x.shape[:-1], v.shape[-1]), 10 * v.bound, exact=False)
+
+    def masked_rows(self, x, axis):
+        """Passes through a size that depends on the data."""
+        mask = self.operand((x.shape[axis],))
+        if not mask.exact:
+            return None
+        wanted = self.node("Greater", mask, self.constant(0, np.float32))
+        rows = self.node("Abs", self.node("Compress", x, wanted, axis=axis))
+        name = self.node("ReduceSum", rows, self.constant([axis]))
+        return Tensor(name, changed(x.shape, axis, ONE), x.bound * max(1, *x.shape[axis]), x.exact)
 
     def window(self, x, _axis):
         if len(x.shape) not in (3, 4) or min(count(x.shape[1:])) == 0:

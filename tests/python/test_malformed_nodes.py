@@ -7,7 +7,6 @@ import os
 import random
 from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,7 +14,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import burnish
-from support import model_from_nodes
+from support import NODE_TESTS, model_from_nodes
 
 SEEDS = range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", "0:8").split(":")))
 NUMBERS = [-(2**63), -9, -3, -2, -1, 0, 0, 1, 1, 2, 3, 5, 2**63 - 1]
@@ -24,7 +23,7 @@ NUMBERS = [-(2**63), -9, -3, -2, -1, 0, 0, 1, 1, 2, 3, 5, 2**63 - 1]
 @cache
 def examples():
     found = defaultdict(list)
-    for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
+    for folder in sorted(NODE_TESTS.iterdir()):
         model = onnx.load(folder / "model.onnx")
         node, inputs = model.graph.node[0], model.graph.input
         tensors = all(info.type.tensor_type.elem_type not in (0, 8) for info in inputs)

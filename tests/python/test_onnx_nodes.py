@@ -1,7 +1,5 @@
 """The node tests that come with the onnx package, through burnish.backend."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -9,8 +7,9 @@ from onnx import numpy_helper
 
 import burnish
 from burnish import backend
+from support import NODE_TESTS
 
-FOLDERS = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
+FOLDERS = sorted(NODE_TESTS.iterdir())
 # Their expected outputs are draws from NumPy's generator.
 NUMPY_RANDOM = {
     "test_bernoulli",
@@ -116,7 +115,7 @@ def test_node(folder, device):
 
 
 def test_a_sequence_of_mixed_ranks_and_unknown_length_is_refused():
-    folder = FOLDERS[0].with_name(MIXED_RANKS)
+    folder = NODE_TESTS / MIXED_RANKS
     model = onnx.load(folder / "model.onnx")
     inputs = read_values(folder / "test_data_set_0", "input", model.graph.input)
     with pytest.raises(burnish.Error, match=r"(?s)node '.*differ in rank"):

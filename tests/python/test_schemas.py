@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +10,7 @@ import pytest
 from onnx import defs, helper, numpy_helper
 
 import burnish
-from support import REPOSITORY, model_from_text, run_tool
+from support import NODE_TESTS, REPOSITORY, model_from_text, run_tool
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = defs.onnx_opset_version()
@@ -91,7 +90,7 @@ def examples():
         model = model_from_text(text)
         for node in model.graph.node:
             found[node.op_type].append(model)
-    for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
+    for folder in sorted(NODE_TESTS.iterdir()):
         model = onnx.load(folder / "model.onnx")
         infos = [*model.graph.input, *model.graph.output]
         if len(model.graph.node) == 1 and all(i.type.HasField("tensor_type") for i in infos):

@@ -70,7 +70,8 @@ Outputs roi_align(Node& node, Builder& b) {
   if (ratio < 0) throw Error("its attribute 'sampling_ratio' is negative");
   const auto line = [&](int64_t axis, std::string_view bins) {
     const auto edge = [&](int64_t column) {
-      return regions.at(1, column).along(0, kRank) - (centred ? 0.5 : 0);
+      const Expr at = regions.at(1, column).along(0, kRank);
+      return centred ? at - 0.5 : at;
     };
     const Expr length = edge(3 - axis) - edge(1 - axis);
     return sample_line(edge(1 - axis), centred ? length : length.at_least(1), axis, x.dim(2 + axis),

@@ -1,4 +1,6 @@
 // Gathers and scatters.
+#include <algorithm>
+
 #include "onnx/arguments.h"
 #include "onnx/ops/shared.h"
 
@@ -44,6 +46,32 @@ Fn take_reduction(Node& node, DataType type) {
   return fn_named(name).value_or(Fn::select);
 }
 
+// Back ends move one long row far faster than many short ones, so the last axes are merged where
+// they are whole and the indices do not vary along them.
+Expr scatter_rows(const Expr& data, Axes from, std::vector<Value> indices, const Expr& updates,
+                  Fn combine) {
+  Builder& b = data.builder();
+  for (Value& index : indices) {
+    if (index.as<Broadcast>() != nullptr) index = index.operand(0);
+  }
+  const auto is_whole = [&](int64_t back) {
+    return *(from.end() - back) == updates.rank() - back &&
+           b.same(data.dim(-back), updates.dim(-back)) &&
+           std::ranges::all_of(indices, [&](Value index) { return index.dim(-back) == 1; });
+  };
+  int64_t count = 0;
+  while (count < std::min(data.rank(), updates.rank()) && is_whole(count + 1)) ++count;
+  if (count < 2) return scatter(data, from, indices, updates, combine);
+  const auto merged = [&](Value x) {
+    const int64_t kept = x.rank() - count;
+    return Expr(b, x).reshaped(
+        joined(dims_between(x, 0, kept), {element_count(dims_between(x, kept, x.rank()))}));
+  };
+  from.resize(from.size() - count + 1);
+  for (Value& index : indices) index = merged(index);
+  return scatter(merged(data), from, indices, merged(updates), combine).reshaped(data.shape());
+}
+
 Outputs scatter_elements(Node& node, Builder& b) {
   const Expr data = input(node, b, 0);
   const int64_t axis = take_axis(node, 0, data.rank());
@@ -54,7 +82,7 @@ Outputs scatter_elements(Node& node, Builder& b) {
   }
   Axes from = identity_axes(data.rank());
   from[axis] = kIndexed;
-  return scatter(data, from, {indices}, updates, take_reduction(node, data.element()));
+  return scatter_rows(data, from, {indices}, updates, take_reduction(node, data.element()));
 }
 
 /// What the index tuples of GatherND and ScatterND address.
@@ -101,7 +129,7 @@ Outputs scatter_nd(Node& node, Builder& b) {
   for (int64_t i = 0; i < updates.rank(); ++i) {
     b.require_equal(updates.dim(i), at.shape[i], "the sizes of its updates and what they replace");
   }
-  return scatter(data, at.from, at.indices, updates, take_reduction(node, data.element()));
+  return scatter_rows(data, at.from, at.indices, updates, take_reduction(node, data.element()));
 }
 
 Outputs tensor_scatter(Node& node, Builder& b) {
