@@ -1,6 +1,7 @@
 // Finds softmax(scale * q k^T + bias) v in the forms that exporters spell it out in.
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/quantized_forms.h"
 #include "passes/rewrite.h"
 
 namespace burnish {
@@ -124,6 +125,8 @@ bool has_fast_kernel(Value queries, Value values, bool narrowed) {
 std::optional<Value> match_attention(Value value, Builder& b, bool narrowed) {
   if (value.as<MatMul>() == nullptr || value.element() != DataType::f32) return std::nullopt;
   Value weights = through_regrouping(value.operand(0));
+  // The weights never leave the kernel, so they keep their precision.
+  if (const auto exact = before_quantization(weights)) weights = through_regrouping(*exact);
   const auto guarded = before_nan_to_zero(weights);
   if (guarded) weights = through_regrouping(*guarded);
   const auto* softmax = weights.as<Softmax>();
@@ -140,12 +143,15 @@ std::optional<Value> match_attention(Value value, Builder& b, bool narrowed) {
     return b.reshape(matrices, shape);
   };
   Attention op{scores->scale, guarded.has_value()};
+  // Quantized values are small integers, which 16 bits hold exactly. Their scale can wait.
+  double factor = 1;
+  const Value steps = widening_behind(values) ? unscaled(values, factor, b) : values;
   std::vector<Value> operands{
       regrouped(unscaled(scores->product.operand(0), op.scale, b)),
-      regrouped(b.transpose_matrix(unscaled(scores->product.operand(1), op.scale, b))), values};
+      regrouped(b.transpose_matrix(unscaled(scores->product.operand(1), op.scale, b))), steps};
   if (scores->bias && splat_of(*scores->bias) != 0)
     operands.push_back(regrouped(b.broadcast_to(*scores->bias, weights.shape())));
-  return b.emit(op, std::move(operands));
+  return b.scale(b.emit(op, std::move(operands)), factor);
 }
 
 }  // namespace

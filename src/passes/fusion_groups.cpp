@@ -1,8 +1,10 @@
 #include "passes/fusion_groups.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "passes/fusion_branches.h"
+#include "passes/quantized_forms.h"
 
 namespace burnish {
 namespace {
@@ -51,12 +53,25 @@ class Grouper {
   explicit Grouper(const Block& graph) : graph_(graph) {}
 
   Grouping run() {
+    for_each_instruction(graph_, [&](const Instruction& each) { note_stored_bytes(each); });
     place_block(graph_);
     decide_block(graph_);
     return {std::move(groups_), std::move(roles_)};
   }
 
  private:
+  // What a product takes in 8 bits, or a later branch adds, is written in 8 bits and no wider.
+  void note_stored_bytes(const Instruction& instruction) {
+    const Value value(&instruction);
+    if (is_eight_bit_product(value)) stored_bytes_.insert(without_views(value.operand(0)));
+    if (!value.is(Fn::add)) return;
+    for (const int side : {0, 1}) {
+      const auto widening = widening_behind(value.operand(side));
+      if (widening && value.operand(1 - side).as<Broadcast>() == nullptr)
+        stored_bytes_.insert(without_views(widening->operand(0)));
+    }
+  }
+
   void place_block(const Block& block) {
     for (const auto& instruction : block.instructions) {
       block_ = &block;
@@ -169,6 +184,7 @@ class Grouper {
 
   bool try_join(Value value, Role& role, int weight) {
     if (role.level == Role::kNone) return false;
+    if (is_widening(value) && stored_bytes_.contains(without_views(value.operand(0)))) return false;
     const Group& group = groups_[role.level];
     const Value head(group.head);
     const auto* reduction = head.as<Reduce>();
@@ -249,6 +265,7 @@ class Grouper {
     if (is_view(op) || is_any<Cast, Iota, Sizes>(op)) return true;
     if (roles_[value].constant || roles_[value].wished_as_result) return false;
     if (is_index_arithmetic(value)) return floating_[value].weight <= kMostRepeatedWeight;
+    if (widening_behind(value)) return true;
     if (is_any<Pad, Concat>(op)) return value.instruction().operands.size() <= kMostRepeatedParts;
     return !floating_[value].reads_memory && element_count(value.shape()) == 1;
   }
@@ -289,6 +306,7 @@ class Grouper {
   std::vector<Group> groups_;
   std::unordered_map<Value, Role> roles_;
   std::unordered_map<Value, Floating> floating_;
+  std::unordered_set<Value> stored_bytes_;
   /// The last group that jumps, or binds or checks symbols. Nothing later may move before it.
   int barrier_ = Role::kNone;
 };

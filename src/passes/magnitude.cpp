@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "ir/builder.h"
+#include "passes/quantized_forms.h"
 
 namespace burnish {
 namespace {
@@ -34,6 +34,13 @@ double largest_finite(const Tensor& tensor) {
     largest = bits > largest ? bits : largest;
   }
   return std::bit_cast<float>(largest);
+}
+
+/// Whether it is the sums of an 8-bit product as floats, before they are scaled.
+bool is_unscaled_sum(Value value) {
+  if (value.as<Cast>() != nullptr) value = value.operand(0);
+  if (value.is(Fn::sub) && value.element() == DataType::i32) value = value.operand(0);
+  return is_eight_bit_product(value);
 }
 
 // `fresh` is the size of a result that its operands say nothing about.
@@ -73,6 +80,9 @@ Magnitude Magnitudes::estimate(Value value) const {
     const double largest = largest_finite(constant->value);
     return {largest, largest, false, true};
   }
+  constexpr double kLargestSum = 2e9;
+  if (is_unscaled_sum(value)) return {kLargestSum, kLargestSum};
+  if (value.is(Fn::mul) && is_unscaled_sum(value.operand(0))) return {};
   if (is_any<Parameter>(op) || is_matrix_work(op) || value.instruction().operands.empty())
     return {};
   std::vector<Magnitude> inputs;
@@ -92,6 +102,10 @@ Magnitude Magnitudes::estimate(Value value) const {
   // Bytes are pixels or quantized data, and fit any float.
   if (is_any<Cast>(op) && is_integer(value.operand(0).element()))
     result.counts = !result.constant && size_of(value.operand(0).element()) > 1;
+  if (is_widening(value)) {
+    constexpr double kUsualSteps = 64;
+    return {kUsualSteps, Magnitude{}.worst, false, result.constant};
+  }
   if (const auto* map = value.as<Map>()) {
     const Magnitude& a = inputs.front();
     const Magnitude& b = inputs.back();

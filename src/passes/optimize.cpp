@@ -25,6 +25,10 @@ void optimize(Module& module, const PassOptions& options) {
   const bool narrows = options.narrow.has_value();
   const DataType narrow = options.narrow.value_or(DataType::f32);
   optional("attention", options.fused_attention, [&] { recognize_attention(module, narrows); });
+  const bool quantized = has_quantization(module);
+  optional("quantize", quantized, [&] { quantize_products(module, options); });
+  optional("requantize", quantized, [&] { shorten_requantization(module); });
+  optional("merge_quantized", quantized, [&] { merge_quantized_products(module); });
   optional("merge", options.tensor_cores, [&] { merge_products(module); });
   run("decompose", true, [&] { decompose(module); });
   optional("narrow", narrows, [&] { narrow_matrix_work(module, narrow); });

@@ -17,6 +17,8 @@ struct PassOptions {
   bool tensor_cores = false;
   /// Whether f32 matrix work may use them too.
   bool tf32 = false;
+  /// Whether they multiply f8e4m3.
+  bool fp8 = true;
 };
 
 void optimize(Module& module, const PassOptions& options);
@@ -25,6 +27,12 @@ void optimize(Module& module, const PassOptions& options);
 void simplify(Module& module);
 /// `narrowed` says whether f32 attention will be given 16-bit operands.
 void recognize_attention(Module& module, bool narrowed);
+/// Whether anything is converted from a type of 8 bits or fewer.
+bool has_quantization(const Module& module);
+/// Also logs how many matrix layers run in 8 bits, and why the others do not.
+void quantize_products(Module& module, const PassOptions& options);
+void shorten_requantization(Module& module);
+void merge_quantized_products(Module& module);
 void merge_products(Module& module);
 /// Spells out each Softmax. Fusion needs this.
 void decompose(Module& module);

@@ -6,6 +6,7 @@
 
 #include "passes/magnitude.h"
 #include "passes/passes.h"
+#include "passes/quantized_forms.h"
 #include "passes/rewrite.h"
 
 namespace burnish {
@@ -58,7 +59,8 @@ class StorageChooser {
 
  private:
   bool is_narrow_work(Value value) const {
-    return is_matrix_work(value.op()) && value.operand(0).element() == narrow_;
+    return is_eight_bit_product(value) ||
+           (is_matrix_work(value.op()) && value.operand(0).element() == narrow_);
   }
 
   void look_back(Value value) {
@@ -67,8 +69,13 @@ class StorageChooser {
       rounded_anyway_.insert(without_views(operands[0]));
     if (value.as<Attention>() != nullptr && operands.size() > 3)
       kept_.insert(without_views(operands[3]));
-    const bool decides =
-        is_step_function(value) || (decisive_.contains(value) && !is_matrix_work(value.op()));
+    // Quantizing for a product is a rounding like any other, and decides nothing.
+    if (const auto rounding = match_rounding(value); rounding && upstream_.contains(value)) {
+      for (Value step = value; step != rounding->scaled; step = step.operand(0))
+        quantizing_.insert(step);
+    }
+    const bool decides = (is_step_function(value) && !quantizing_.contains(value)) ||
+                         (decisive_.contains(value) && !is_matrix_work(value.op()));
     for (size_t i = 0; i < operands.size(); ++i) {
       if (is_narrow_work(value) || upstream_.contains(value)) upstream_.insert(operands[i]);
       if (decides && (i > 0 || value.as<Gather>() == nullptr)) decisive_.insert(operands[i]);
@@ -118,6 +125,7 @@ class StorageChooser {
   std::unordered_set<Value> kept_;
   /// What an index or a size is computed from, back to the nearest matrix work.
   std::unordered_set<Value> decisive_;
+  std::unordered_set<Value> quantizing_;
   std::unordered_set<Value> rounded_anyway_;
   std::unordered_set<Value> statistics_;
   /// Of narrow matrix work.

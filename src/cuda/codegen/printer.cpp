@@ -41,16 +41,48 @@ std::vector<Access> vectorize(const std::vector<Access>& scalars, const Region& 
   return vectors;
 }
 
+/// If node `id` rounds a float and saturates it to i8, u8 or f8e4m3, the node of that float.
+std::optional<int> saturated_source(const Region& region, int id) {
+  const DataType type = region.nodes[id].type;
+  const bool integer = type == DataType::i8 || type == DataType::u8;
+  if (region.nodes[id].kind != Node::Kind::cast || (!integer && type != DataType::f8e4m3))
+    return std::nullopt;
+  const double highest = type == DataType::i8 ? 127 : integer ? 255 : 448;
+  const double lowest = integer ? highest - 255 : -highest;
+  const auto applies = [&](Fn fn) {
+    const Node& node = region.nodes[id];
+    return node.kind == Node::Kind::apply && node.fn == fn && node.type == DataType::f32;
+  };
+  id = region.nodes[id].args[0];
+  for (const auto& [fn, limit] : {std::pair(Fn::min, highest), std::pair(Fn::max, lowest)}) {
+    if (!applies(fn)) return std::nullopt;
+    const Node& bound = region.nodes[region.nodes[id].args[1]];
+    if (bound.kind != Node::Kind::constant || bound.literal.f != limit) return std::nullopt;
+    id = region.nodes[id].args[0];
+  }
+  if (!integer) return id;
+  return applies(Fn::round) ? std::optional(region.nodes[id].args[0]) : std::nullopt;
+}
+
 // A value may be approximated if it is only ever rounded to 16 bits, and never meets a step, where
-// the smallest error can grow to a whole unit.
+// the smallest error can grow to a whole unit. Requantizing an 8-bit product may be off by one.
 std::vector<bool> find_approximable(const Region& region) {
   std::vector<bool> allowed(region.nodes.size(), true);
+  std::vector<bool> saturating(region.nodes.size());
   for (const Store& store : region.stores) {
     const DataType type = region.operands[store.operand].type;
     if (type != DataType::f16 && type != DataType::bf16) allowed[store.node] = false;
   }
+  const bool requantizes = region.anchor && is_matrix_work(region.anchor->op) &&
+                           size_of(region.anchor->inputs[0].type) == 1;
   for (size_t id = allowed.size(); id-- > 0;) {
     const Node& node = region.nodes[id];
+    if (const auto source = saturated_source(region, static_cast<int>(id)); source && requantizes) {
+      for (int step = node.args[0]; step != *source; step = region.nodes[step].args[0])
+        saturating[step] = true;
+      continue;
+    }
+    if (saturating[id]) continue;
     const bool steps = node.kind == Node::Kind::bitcast ||
                        (node.kind == Node::Kind::apply &&
                         ((node.fn >= Fn::floor && node.fn <= Fn::round) || node.fn == Fn::rem));
@@ -208,6 +240,13 @@ std::string Printer::value(int id) {
   const Node& described = region_.nodes[id];
   if (described.kind == Node::Kind::load)
     return text("{}[{}]", load(lanes_[id].first), lanes_[id].second);
+  if (const auto source = saturated_source(region_, id))
+    return text("saturate<{}>({})", stored_type(described.type), node(*source));
+  if (described.kind == Node::Kind::cast && may_approximate_[id] &&
+      region_.nodes[described.args[0]].type == DataType::i8) {
+    if (const auto source = saturated_source(region_, described.args[0]))
+      return text("quick::round_to_i8({})", node(*source));
+  }
   need_subscripts(described.expression, described.guards);
   std::vector<std::string> args;
   args.reserve(described.args.size());
@@ -238,7 +277,12 @@ void Printer::stores(bool per_element, const std::string& extra_condition) {
   for (const Access& store : stores_) {
     if (store.per_element != per_element) continue;
     const DataType type = region_.operands[store.operand].type;
+    const bool saturates =
+        store.nodes.size() % 4 == 0 && std::ranges::all_of(store.nodes, [&](int id) {
+          return region_.nodes[id].type == type && saturated_source(region_, id);
+        });
     const std::string values = join(store.nodes, ", ", [&](int id) {
+      if (saturates) return node(saturated_source(region_, id).value_or(id));
       const DataType from = region_.nodes[id].type;
       return compute_type(from) == compute_type(type)
                  ? node(id)
@@ -246,8 +290,9 @@ void Printer::stores(bool per_element, const std::string& extra_condition) {
     });
     std::string when = condition({}, per_element);
     if (!extra_condition.empty()) when += (when.empty() ? "" : " & ") + extra_condition;
-    statements.push_back(text("{}store<{}>({} + ({}), {{{}}});",
-                              when.empty() ? "" : text("if ({}) ", when), store.nodes.size(),
+    statements.push_back(text("{}store{}<{}>({} + ({}), {{{}}});",
+                              when.empty() ? "" : text("if ({}) ", when),
+                              saturates ? "_saturated" : "", store.nodes.size(),
                               syntax_.operand(store.operand), size(store.offset), values));
   }
   for (const std::string& statement : statements) line(statement);

@@ -35,6 +35,59 @@ INLINE Held<To> bitcast(Held<From> value) {
   return Element<To>::decode(Element<From>::encode(value));
 }
 
+/// `value` rounded to the nearest i8, u8 or f8e4m3, and saturated.
+template <class To>
+INLINE Held<To> saturate(f32 value) {
+  if constexpr (kIsFloat<Held<To>>) {
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    return To::decode(pair);
+#else
+    return convert<To>(value > 448 ? 448 : value < -448 ? -448 : value);
+#endif
+  } else {
+    constexpr i32 kLowest = kIsSigned<To> ? -128 : 0;
+    return To(lesser(greater(__float2int_rn(value), kLowest), kLowest + 255));
+  }
+}
+
+/// Four of those as a word. The hardware rounds, saturates and packs two at a time.
+template <class To>
+INLINE u32 saturate_four(const f32* values) {
+  u32 word = 0;
+#pragma unroll
+  for (int first = 2; first >= 0; first -= 2) {
+    const f32 low = values[first], high = values[first + 1];
+    if constexpr (kSame<To, i8>) {
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+          : "+r"(word)
+          : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+    } else if constexpr (kSame<To, u8>) {
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+          : "+r"(word)
+          : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+    } else {
+      u16 pair;
+#if __CUDA_ARCH__ >= 890
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#else
+      pair = To::encode(saturate<To>(high)) << 8 | To::encode(saturate<To>(low));
+#endif
+      word = word << 16 | pair;
+    }
+  }
+  return word;
+}
+
+template <int kCount, class T>
+INLINE void store_saturated(T* to, const f32 (&values)[kCount]) {
+  u32 words[kCount / 4];
+#pragma unroll
+  for (int i = 0; i < kCount / 4; ++i) words[i] = saturate_four<T>(values + 4 * i);
+  store<kCount / 4>(reinterpret_cast<u32*>(to), words);
+}
+
 namespace fn {
 
 // Integer arithmetic goes through u64, where it wraps. The compiler narrows it again.
@@ -155,6 +208,10 @@ INLINE f32 div(f32 a, f32 b) {
   return a;
 }
 INLINE f32 sigmoid(f32 a) { return __fdividef(1.0f, 1.0f + exp(-a)); }
+/// Adding 1.5 * 2^23 leaves no room for a fraction, and is faster than a conversion.
+INLINE f32 round_to_i8(f32 a) {
+  return __fadd_rn(__fadd_rn(fn::min(fn::max(a, -128.0f), 127.0f), 0x1.8p23f), -0x1.8p23f);
+}
 
 }  // namespace quick
 

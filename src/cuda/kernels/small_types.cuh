@@ -13,6 +13,13 @@ struct SmallFloat {
   static constexpr u32 kOne = 1u << kMantissa;
 
   static INLINE f32 decode(u32 bits) {
+#if __CUDA_ARCH__ >= 890
+    if constexpr (kSpecials == Specials::top_is_nan) {
+      u32 halves;
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(bits)));
+      return f16::decode(halves);
+    }
+#endif
     const u32 code = bits & (2 * kSign - 1);
     const u32 magnitude = code & (kSign - 1);
     const int exponent = magnitude >> kMantissa;

@@ -18,7 +18,7 @@ bool has_aligned_rows(const View& view, int64_t axis) {
 
 bool suits_tensor_cores(DataType type, const Target& target) {
   return type == DataType::f16 || type == DataType::bf16 || type == DataType::i8 ||
-         (type == DataType::f32 && target.options.tf32);
+         type == DataType::f8e4m3 || (type == DataType::f32 && target.options.tf32);
 }
 
 }  // namespace burnish::cuda

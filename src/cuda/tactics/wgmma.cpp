@@ -208,10 +208,11 @@ class Gemm {
 // An asm statement needs each register by name, so the instruction is written out for each width.
 std::string wgmma_function(DataType type, int64_t columns) {
   const bool integer = type == DataType::i8;
-  const std::string operand = integer                 ? "s8"
-                              : type == DataType::f32 ? "tf32"
-                                                      : std::string(name_of(type));
-  const char* options = integer ? "1" : type == DataType::f32 ? "1, 1, 1" : "1, 1, 1, 0, 0";
+  const std::string operand = integer                    ? "s8"
+                              : type == DataType::f32    ? "tf32"
+                              : type == DataType::f8e4m3 ? "e4m3"
+                                                         : std::string(name_of(type));
+  const char* options = integer ? "1" : size_of(type) != 2 ? "1, 1, 1" : "1, 1, 1, 0, 0";
   const int64_t count = columns / 2;
   std::string registers;
   std::string constraints;

@@ -1,0 +1,83 @@
+#include "passes/quantized_forms.h"
+
+namespace burnish {
+
+bool is_eight_bit(DataType type) {
+  return type == DataType::i8 || type == DataType::u8 || type == DataType::f8e4m3;
+}
+
+bool is_eight_bit_product(Value value) {
+  return is_any<MatMul, Conv>(value.op()) && is_eight_bit(value.operand(0).element());
+}
+
+double Rounding::lowest() const {
+  return type == DataType::u8 ? 0 : type == DataType::i8 ? -128 : -448;
+}
+
+double Rounding::highest() const {
+  return type == DataType::u8 ? 255 : type == DataType::i8 ? 127 : 448;
+}
+
+Value Rounding::apply(Value x, Builder& b) const {
+  if (is_integer(type)) x = b.map(Fn::round, {x});
+  if (zero != 0) x = b.add(x, b.scalar_like(x, zero));
+  return b.cast(b.min(b.max(x, b.scalar_like(x, lowest())), b.scalar_like(x, highest())), type);
+}
+
+std::optional<Rounding> match_rounding(Value value) {
+  if (value.as<Cast>() == nullptr || !is_eight_bit(value.element())) return std::nullopt;
+  Rounding rounding{value.operand(0), 0, value.element()};
+  Value& x = rounding.scaled;
+  for (const auto& [fn, bound] :
+       {std::pair(Fn::min, rounding.highest()), std::pair(Fn::max, rounding.lowest())}) {
+    if (!x.is(fn) || splat_of(x.operand(1)) != bound) return std::nullopt;
+    x = x.operand(0);
+  }
+  if (x.element() != DataType::f32) return std::nullopt;
+  if (is_float(rounding.type)) return rounding;
+  if (const auto zero = x.is(Fn::add) ? splat_of(x.operand(1)) : std::nullopt) {
+    rounding.zero = *zero;
+    x = x.operand(0);
+  }
+  if (!x.is(Fn::round)) return std::nullopt;
+  x = x.operand(0);
+  return rounding;
+}
+
+bool is_widening(Value value) {
+  return value.as<Cast>() != nullptr && value.element() == DataType::f32 &&
+         is_eight_bit(value.operand(0).element());
+}
+
+std::optional<Value> widening_behind(Value value) {
+  value = without_views(value);
+  for (const Fn fn : {Fn::mul, Fn::sub}) {
+    if (value.is(fn) && splat_of(value.operand(1))) value = without_views(value.operand(0));
+  }
+  return is_widening(value) ? std::optional(value) : std::nullopt;
+}
+
+std::optional<Value> before_quantization(Value value) {
+  const auto through_cast = [](Value x) {
+    return x.as<Cast>() != nullptr && !is_widening(x) ? x.operand(0) : x;
+  };
+  const auto scale = value.is(Fn::mul) ? splat_of(value.operand(1)) : std::nullopt;
+  if (!scale) return std::nullopt;
+  Value steps = value.operand(0);
+  std::optional<double> zero = 0;
+  if (steps.is(Fn::sub)) {
+    zero = splat_of(steps.operand(1));
+    steps = steps.operand(0);
+  }
+  const auto rounding = is_widening(steps) ? match_rounding(steps.operand(0)) : std::nullopt;
+  if (!rounding || rounding->zero != zero) return std::nullopt;
+  const Value scaled = through_cast(rounding->scaled);
+  if (!scaled.is(Fn::div) || splat_of(scaled.operand(1)) != scale) return std::nullopt;
+  return scaled.operand(0);
+}
+
+Value before_broadcast(Value value) {
+  return value.as<Broadcast>() != nullptr ? value.operand(0) : value;
+}
+
+}  // namespace burnish

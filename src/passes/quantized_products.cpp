@@ -1,0 +1,248 @@
+// A product of dequantized operands becomes a product of their 8-bit steps, which is then scaled.
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "passes/passes.h"
+#include "passes/patterns.h"
+#include "passes/quantized_forms.h"
+#include "passes/rewrite.h"
+#include "support/log.h"
+
+namespace burnish {
+namespace {
+
+constexpr int kLongestChain = 16;
+// Beyond this, a sum could leave i32.
+constexpr int64_t kDeepestSum = 1 << 16;
+constexpr int64_t kUnsignedShift = 128;
+
+/// (steps - zero) * scale, all of one shape. The zero is i32 and the scale f32.
+struct Quantized {
+  Value steps;
+  Value zero;
+  Value scale;
+};
+
+bool is_parameter_like(Value value) {
+  return value.as<Broadcast>() != nullptr || is_constant(value);
+}
+
+template <class Predicate>
+bool known_throughout(Value value, Builder& b, Predicate holds) {
+  const auto known = b.known(without_views(value));
+  for (int64_t i = 0; known && i < known->count(); ++i) {
+    if (!holds(known->number(i))) return false;
+  }
+  return known.has_value();
+}
+
+bool is_zero_point(Value value, DataType type, Builder& b) {
+  const Value source = without_views(value);
+  if (source.as<Cast>() != nullptr && source.operand(0).element() == type) return true;
+  const Rounding range{.type = type};
+  return known_throughout(value, b, [&](double zero) {
+    return zero == std::floor(zero) && zero >= range.lowest() && zero <= range.highest();
+  });
+}
+
+std::optional<Quantized> match_quantized(Value value, Builder& b, int depth = 0) {
+  if (depth > kLongestChain || value.instruction().operands.empty()) return std::nullopt;
+  const auto inner = [&] { return match_quantized(value.operand(0), b, depth + 1); };
+  if (value.as<Cast>() != nullptr) {
+    const Value x = value.operand(0);
+    const bool exact = is_float(value.element())
+                           ? size_of(value.element()) > 1
+                           : value.element() == DataType::i32 && is_integer(x.element());
+    if (!exact) return std::nullopt;
+    if (bit_width(x.element()) > 8) return is_float(x.element()) ? inner() : std::nullopt;
+    if (x.element() == DataType::boolean) return std::nullopt;
+    return Quantized{x, b.broadcast_to(b.scalar(DataType::i32, 0), x.shape()),
+                     b.broadcast_to(b.scalar(DataType::f32, 1), x.shape())};
+  }
+  if (is_view(value.op())) {
+    const auto x = inner();
+    if (!x) return std::nullopt;
+    const auto view = [&](Value part) { return b.emit(value.op(), {part}); };
+    return Quantized{view(x->steps), view(x->zero), view(x->scale)};
+  }
+  const bool scales = is_float(value.element()) && (value.is(Fn::mul) || value.is(Fn::div));
+  const bool shifts = value.is(Fn::sub) && value.operand(0).as<Cast>() != nullptr &&
+                      bit_width(value.operand(0).operand(0).element()) <= 8;
+  if ((!scales && !shifts) || !is_parameter_like(value.operand(1))) return std::nullopt;
+  auto x = inner();
+  if (!x) return std::nullopt;
+  if (scales) {
+    x->scale = b.emit(value.op(), {x->scale, b.cast(value.operand(1), DataType::f32)});
+    return x;
+  }
+  const DataType type = x->steps.element();
+  if (!is_integer(type) || !is_zero_point(value.operand(1), type, b)) return std::nullopt;
+  x->zero = b.cast(value.operand(1), DataType::i32);
+  return x;
+}
+
+Quantized as_signed(Quantized x, Builder& b) {
+  if (x.steps.element() != DataType::u8) return x;
+  const Value shift = b.scalar(DataType::i32, kUnsignedShift);
+  return {b.cast(b.sub(b.cast(x.steps, DataType::i32), shift), DataType::i8), b.sub(x.zero, shift),
+          x.scale};
+}
+
+bool is_centred(const Quantized& x, Builder& b) {
+  return known_throughout(x.zero, b, [](double zero) { return zero == 0; });
+}
+
+/// The axes of an operand along which one scale must hold.
+Axes shared_axes(Value product, int side) {
+  const int64_t rank = product.rank();
+  if (product.as<MatMul>() != nullptr) return {rank - 1 - side};
+  Axes axes = identity_axes(rank);
+  axes.erase(axes.begin(), axes.begin() + side);
+  return axes;
+}
+
+/// Empty if the product can be taken in 8 bits.
+std::string obstacle(Value product, const std::array<std::optional<Quantized>, 2>& operands,
+                     Builder& b) {
+  if (!operands[0] && !operands[1]) return "its operands are not quantized";
+  for (const int side : {0, 1}) {
+    const char* which = side == 0 ? "first" : "second";
+    const auto& x = operands.at(side);
+    if (!x) return text("its {} operand is not quantized, or is a tiny constant", which);
+    if (!is_eight_bit(x->steps.element()))
+      return text("its {} operand is {}", which, name_of(x->steps.element()));
+    for (const int64_t axis : shared_axes(product, side)) {
+      if (before_broadcast(x->scale).dim(axis) != 1 || before_broadcast(x->zero).dim(axis) != 1)
+        return text("the scale or zero point of its {} operand varies within a sum", which);
+    }
+    if (side == 1 && !is_centred(*x, b)) return "its second operand has a zero point";
+  }
+  if (operands[0]->steps.element() != operands[1]->steps.element())
+    return "one operand is an integer and the other a float";
+  const auto* conv = product.as<Conv>();
+  const Value right = product.operand(1);
+  const Size depth = right.dim(conv != nullptr ? -1 : -2);
+  // Integer operators have no faster form to fall back to.
+  if (is_integer(product.element())) return "";
+  if (conv == nullptr && !(depth.is_constant() && depth.divisible_by(16)))
+    return "the length of its sums is not a fixed multiple of 16";
+  if (conv != nullptr && conv->groups > 1 && depth != 1 && !depth.divisible_by(32))
+    return "its groups are not a multiple of 32 channels wide";
+  const Size terms = conv != nullptr
+                         ? element_count(Shape(right.shape().begin() + 1, right.shape().end()))
+                         : depth;
+  return terms.range().max > kDeepestSum ? "its sums could overflow 32 bits" : "";
+}
+
+Value eight_bit_product(Value product, const Quantized& left, const Quantized& right, Builder& b) {
+  const auto* conv = product.as<Conv>();
+  // A convolution's filter has its output channels first, and its result has them last.
+  const auto by_column = [&](Value x) { return conv != nullptr ? b.reshape(x, {x.dim(0)}) : x; };
+  const Value zero = before_broadcast(left.zero);
+  const bool centred = is_centred(left, b);
+  Op op = product.op();
+  Value data = left.steps;
+  if (conv != nullptr && !centred) {
+    // Padding stands for a real 0, which is the zero point.
+    const auto spatial = [](Shape pads) {
+      pads.insert(pads.begin(), 0);
+      pads.emplace_back(0);
+      return pads;
+    };
+    data = b.emit(Pad{spatial(conv->pad_before), spatial(conv->pad_after)},
+                  {data, b.cast(b.reshape(zero, {}), data.element())});
+    const Shape none(conv->strides.size(), 0);
+    op = Conv{conv->strides, conv->dilations, none, none, conv->groups};
+  }
+  Value sums = b.emit(op, {data, right.steps});
+  if (!centred) {
+    const Value totals =
+        b.reduce(Fn::add, b.cast(right.steps, DataType::i32), shared_axes(product, 1));
+    sums = b.sub(sums, b.mul(zero, by_column(totals)));
+  }
+  if (is_integer(product.element())) return sums;
+  const Value scale = b.mul(before_broadcast(left.scale), by_column(before_broadcast(right.scale)));
+  return b.mul(b.cast(sums, DataType::f32), scale);
+}
+
+/// The product that `value` is elementwise work on, if any.
+const Instruction* product_behind(Value value) {
+  for (int depth = 0; depth < kLongestChain && !is_matrix_work(value.op()); ++depth) {
+    if (!is_elementwise(value.op()) && !is_view(value.op())) return nullptr;
+    value = value.operand(0);
+  }
+  return is_matrix_work(value.op()) ? &value.instruction() : nullptr;
+}
+
+// A sum of two branches is fused into the later one, and the earlier one is stored. So the branch
+// that is quantized should come first.
+void put_quantized_branches_first(Block& block) {
+  auto& all = block.instructions;
+  for (auto sum = all.begin(); sum != all.end(); ++sum) {
+    for (const auto& body : (*sum)->blocks) put_quantized_branches_first(*body);
+    for (const auto& [skip, other] : operand_orders(Value(sum->get()), Fn::add)) {
+      const Instruction* product =
+          widening_behind(skip) && !widening_behind(other) ? product_behind(other) : nullptr;
+      if (product == nullptr) continue;
+      const auto first =
+          std::find_if(all.begin(), sum, [&](const auto& each) { return each.get() == product; });
+      const bool binds_sizes = std::any_of(
+          first, sum, [](const auto& each) { return is_any<Check, ReadSize, If, Loop>(each->op); });
+      if (binds_sizes) continue;
+      std::unordered_set<const Instruction*> needed{&skip.instruction()};
+      for (auto at = sum; at != first;) {
+        if (!needed.contains((--at)->get())) continue;
+        for (const Value operand : (*at)->operands) needed.insert(&operand.instruction());
+      }
+      std::stable_partition(first, sum,
+                            [&](const auto& each) { return needed.contains(each.get()); });
+    }
+  }
+}
+
+}  // namespace
+
+bool has_quantization(const Module& module) {
+  bool found = false;
+  for_each_instruction(module.body, [&](const Instruction& instruction) {
+    if (!is_any<Cast>(instruction.op)) return;
+    const DataType from = instruction.operands[0].element();
+    found = found || (bit_width(from) <= 8 && from != DataType::boolean);
+  });
+  return found;
+}
+
+void quantize_products(Module& module, const PassOptions& options) {
+  int converted = 0;
+  bool any_quantized = false;
+  std::vector<std::string> reasons;
+  put_quantized_branches_first(module.body);
+  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
+    if (!is_matrix_work(value.op()) || !is_matrix_work(b.original().op())) return std::nullopt;
+    std::array operands{match_quantized(value.operand(0), b), match_quantized(value.operand(1), b)};
+    any_quantized = any_quantized || operands[1].has_value();
+    for (auto& operand : operands) {
+      if (operand) operand = as_signed(*operand, b);
+    }
+    std::string reason = !options.tensor_cores              ? "the CPU back end computes in fp32"
+                         : value.as<Attention>() != nullptr ? "fused attention is faster in 16 bits"
+                         : value.element() == DataType::f64 ? "it is in fp64"
+                                                            : obstacle(value, operands, b);
+    if (reason.empty() && operands[0] && operands[1]) {
+      if (options.fp8 || is_integer(operands[0]->steps.element())) {
+        ++converted;
+        return eight_bit_product(value, *operands[0], *operands[1], b);
+      }
+      reason = "this GPU has no FP8 kernels, so it falls back to a wider type";
+    }
+    reasons.push_back(text("{} does not run in 8 bits: {}", describe(b.origin()), reason));
+    return std::nullopt;
+  });
+  if (!any_quantized) return;
+  log_at(Severity::info, "{} of {} matrix layers run in 8 bits", converted,
+         converted + reasons.size());
+  for (const std::string& reason : reasons) log_message(Severity::verbose, reason);
+}
+
+}  // namespace burnish
