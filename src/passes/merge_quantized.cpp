@@ -17,6 +17,8 @@ struct Chain {
   Value product;
   std::vector<Value> steps;
   Value end;
+  /// Which operand of each step is the one before it.
+  std::vector<size_t> positions;
 };
 
 bool is_constant_by_column(Value value) {
@@ -33,9 +35,11 @@ std::optional<Chain> match_chain(Value product, Users& users) {
   while (users[chain.end].size() == 1) {
     const Value next = users[chain.end][0];
     const std::vector<Value>& operands = next.instruction().operands;
-    if (is_elementwise(next.op()) && operands[0] == chain.end &&
-        std::all_of(operands.begin() + 1, operands.end(), is_constant_by_column)) {
+    if (is_elementwise(next.op()) && std::ranges::all_of(operands, [&](Value operand) {
+          return operand == chain.end || is_constant_by_column(operand);
+        })) {
       chain.steps.push_back(next);
+      chain.positions.push_back(std::ranges::find(operands, chain.end) - operands.begin());
     } else if (next.as<Reshape>() == nullptr || next.rank() == 0 ||
                next.dim(-1) != product.dim(1)) {
       break;
@@ -61,7 +65,8 @@ void find_siblings(const Block& block, std::unordered_map<Value, std::vector<Cha
     const auto chain = match_chain(Value(instruction.get()), users);
     if (!chain) continue;
     std::string key = std::to_string(std::hash<Value>()(chain->product.operand(0)));
-    for (const Value step : chain->steps) key += " " + format_op(step.op());
+    for (size_t i = 0; i < chain->steps.size(); ++i)
+      key += " " + format_op(chain->steps[i].op()) + std::to_string(chain->positions[i]);
     families[key].push_back(*chain);
   }
   for (const auto& [key, siblings] : families) {
@@ -98,10 +103,12 @@ Value slice_of_merged(Value value, const std::vector<Chain>& siblings, Rewriter&
   Value merged = b.matmul(b.copy_of(siblings[0].product.operand(0)), b.concat(weights, 1));
   for (size_t step = 0; step < siblings[0].steps.size(); ++step) {
     const Instruction& model = siblings[0].steps[step].instruction();
-    std::vector<Value> operands{merged};
-    for (size_t position = 1; position < model.operands.size(); ++position)
-      operands.push_back(
-          b.broadcast_to(joined_constants(siblings, step, position, b), merged.shape()));
+    std::vector<Value> operands(model.operands.size(), merged);
+    for (size_t position = 0; position < operands.size(); ++position) {
+      if (position == siblings[0].positions[step]) continue;
+      operands[position] =
+          b.broadcast_to(joined_constants(siblings, step, position, b), merged.shape());
+    }
     merged = b.emit(model.op, std::move(operands));
   }
   return b.reshape(b.slice(merged, 1, start, value.dim(-1)), value.shape());

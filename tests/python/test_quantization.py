@@ -220,7 +220,7 @@ def test_quantized_attention_stays_fused(device, rng, caplog):
         assert count == "4 of 5 matrix layers run in 8 bits"
         assert any("fused attention is faster" in line for line in caplog.messages)
     if device == 0:
-        assert len(engine.layers) == 4
+        assert len(engine.layers) == 4, "Q, K and V share a kernel"
 
 
 def random_pair(g, rng, x, channels=None):
