@@ -6,7 +6,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
+#include <fstream>
+#include <limits>
 
 #include "support/bytes.h"
 
@@ -16,14 +19,29 @@ namespace {
 // OpenMP's threads do not survive a fork, and a child that waited for them would hang.
 std::atomic<bool> forked = false;
 
+// OpenMP counts a container's cores, not its quota, which spinning threads would use up at once.
+int thread_limit() {
+  if (std::getenv("OMP_NUM_THREADS") != nullptr) return std::numeric_limits<int>::max();
+  std::ifstream quota("/sys/fs/cgroup/cpu.max");
+  return cores_in_quota(quota).value_or(std::numeric_limits<int>::max());
+}
+
 }  // namespace
 
+std::optional<int> cores_in_quota(std::istream& cpu_max) {
+  int64_t time = 0;
+  int64_t period = 0;
+  if (!(cpu_max >> time >> period) || time <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(ceil_div(time, period));
+}
+
 int thread_count() {
+  static const int kLimit = thread_limit();
   [[maybe_unused]] static const int kWatching = pthread_atfork(nullptr, nullptr, [] {
     forked = true;
     omp_set_max_active_levels(0);
   });
-  return forked || omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
+  return forked || omp_in_parallel() != 0 ? 1 : std::min(omp_get_max_threads(), kLimit);
 }
 
 int threads_for(double cycles) {
@@ -60,7 +78,7 @@ void run_on_threads(int64_t count, int threads, ThreadWork work, const void* con
   std::atomic_flag failed;
   std::exception_ptr failure;
   // The team is always whole, since libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel
+#pragma omp parallel num_threads(thread_count())
   if (const int thread = omp_get_thread_num(); thread < sharers) {
     try {
       Tasks tasks(shares, thread);

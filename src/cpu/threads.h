@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,6 +12,8 @@
 namespace burnish::cpu {
 
 int thread_count();
+/// From the text of a control group's cpu.max. Nothing if it sets no limit.
+std::optional<int> cores_in_quota(std::istream& cpu_max);
 
 /// How many threads a job deserves that would take one of them about so many cycles.
 int threads_for(double cycles);

@@ -49,7 +49,7 @@ Region split_loop(const Region& region, Split split) {
   return result;
 }
 
-enum class Stride : uint8_t { zero, unit, far, irregular };
+enum class Stride : uint8_t { zero, unit, alternate, far, irregular };
 
 /// How each load and store moves with each loop, and what that makes a tiling cost.
 class CostModel {
@@ -80,10 +80,12 @@ class CostModel {
       const Stride across = axes.column == kNone ? Stride::zero : strides[axes.column];
       const Stride down = axes.row == kNone ? Stride::zero : strides[axes.row];
       if (across == Stride::unit && down >= Stride::far) per_row += kPerRow;
-      if (across <= Stride::unit) continue;
-      cycles += (down == Stride::unit ? 1 : 2) + (across == Stride::irregular ? 1 : 0);
+      if (across == Stride::alternate) cycles += kPerElement * 3;
+      if (across <= Stride::alternate) continue;
+      const bool transposes = down == Stride::unit && extent(axes.row) >= 4;
+      cycles += (transposes ? 1 : 2) + (across == Stride::irregular ? 1 : 0);
       if (axes.row == kNone || extent(axes.row) < kTileElements / kGatheredColumns) continue;
-      const int64_t most = down == Stride::unit ? kTransposedColumns : kGatheredColumns;
+      const int64_t most = transposes ? kTransposedColumns : kGatheredColumns;
       tiling.most_columns = std::min(tiling.most_columns, most);
     }
     if (axes.column >= std::ssize(region_.outer)) per_row += reductions_ * kPerRowFold;
@@ -131,6 +133,7 @@ class CostModel {
     const auto step = offset.stride_of(AtomKind::index, loop);
     if (!step) return Stride::irregular;
     if (*step == 0) return depends(offset, loop) ? Stride::irregular : Stride::zero;
+    if (*step == 2) return Stride::alternate;
     return step->usual() == 1 ? Stride::unit : Stride::far;
   }
 
