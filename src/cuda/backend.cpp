@@ -19,8 +19,9 @@ bool has_good_rows(const View& view, int64_t axis) {
 class CudaBackend : public Backend {
  public:
   CudaBackend(Gpu gpu, const TacticOptions& options) : target_(std::move(gpu), options) {
-    for (const auto make : {make_few_rows_tactic, make_wgmma_tactic, make_attention_tactic,
-                            make_cublas_tactic, make_cudnn_tactic, make_generic_tactic}) {
+    for (const auto make :
+         {make_few_rows_tactic, make_wgmma_tactic, make_mma_tactic, make_wgmma_attention_tactic,
+          make_mma_attention_tactic, make_cublas_tactic, make_cudnn_tactic, make_generic_tactic}) {
       tactics_.push_back(make(target_));
     }
   }

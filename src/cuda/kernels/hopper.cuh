@@ -1,4 +1,4 @@
-// Hopper's barriers, clusters and tensor copy engine (TMA).
+// Hopper's barriers, clusters, tensor copy engine (TMA) and warpgroup products.
 #pragma once
 
 #include "prelude.cuh"
@@ -119,3 +119,34 @@ INLINE void load_patch(u32 to, const TensorMap& map, u32 barrier, const Coordina
 
 #undef TMA_BY_RANK
 #undef TMA_OPERANDS
+
+/// A matrix in shared memory for wgmma: rows of `kRowBytes`, swizzled, in groups of 8. Adding 1
+/// moves its start by 16 bytes.
+template <int kRowBytes>
+INLINE u64 matrix_descriptor(u32 address) {
+  constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  return (address & 0x3FFFF) >> 4 | 1ull << 16 | u64(kRowBytes / 2) << 32 | kSwizzle << 62;
+}
+
+INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+/// Ends a group of products, and waits for all but the last `kStillPending` groups.
+template <int kStillPending>
+INLINE void wgmma_await() {
+  asm volatile(
+      "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %0;" ::"n"(kStillPending)
+      : "memory");
+}
+
+/// Keeps the compiler from moving the use of registers across products that are in flight.
+template <class T, int kCount>
+INLINE void pin_registers(T (&values)[kCount]) {
+#pragma unroll
+  for (T& value : values) {
+    if constexpr (kSame<T, f32>) {
+      asm volatile("" : "+f"(value)::"memory");
+    } else {
+      asm volatile("" : "+r"(value)::"memory");
+    }
+  }
+}

@@ -152,12 +152,6 @@ class WgmmaGemm {
     }
   }
 
-  /// Rows of `kRowBytes`, swizzled, in groups of 8.
-  static INLINE u64 descriptor(u32 address) {
-    constexpr u64 kSwizzle = P::kRowBytes == 128 ? 1 : P::kRowBytes == 64 ? 2 : 3;
-    return (address & 0x3FFFF) >> 4 | 1ull << 16 | u64(P::kRowBytes / 2) << 32 | kSwizzle << 62;
-  }
-
   INLINE void release(u32 position) const {
     const u32 barrier = empty(position % P::kStages);
     const int lane = threadIdx.x % 32;
@@ -170,16 +164,7 @@ class WgmmaGemm {
 
   static INLINE void pin(Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2]) {
 #pragma unroll
-    for (auto& block : sums) {
-#pragma unroll
-      for (Sum& sum : block) {
-        if constexpr (kSame<Sum, f32>) {
-          asm volatile("" : "+f"(sum)::"memory");
-        } else {
-          asm volatile("" : "+r"(sum)::"memory");
-        }
-      }
-    }
+    for (auto& block : sums) pin_registers(block);
   }
 
   INLINE void multiply(Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2], int group,
@@ -189,10 +174,10 @@ class WgmmaGemm {
 #pragma unroll 1
     for (int step = 0; step < steps_; ++step, ++position) {
       const u32 slot = position % P::kStages;
-      const u64 left = descriptor(stage(slot) + own_rows),
-                right = descriptor(stage(slot) + kABytes);
+      const u64 left = matrix_descriptor<P::kRowBytes>(stage(slot) + own_rows),
+                right = matrix_descriptor<P::kRowBytes>(stage(slot) + kABytes);
       barrier_await(full(slot), position / P::kStages & 1);
-      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      wgmma_begin();
 #pragma unroll
       for (int k = 0; k < P::kRowBytes / 32; ++k) {
 #pragma unroll
@@ -200,12 +185,11 @@ class WgmmaGemm {
           P::wgmma(sums[block], left + block * 4 * P::kRowBytes + 2 * k, right + 2 * k);
         }
       }
-      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::
-                       : "memory");
+      wgmma_await<1>();
       if (step > 0) release(position - 1);
     }
     if (P::kTakeTurns && threadIdx.x % 32 == 0) barrier_arrive(turn(1 - group));
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    wgmma_await<0>();
     pin(sums);
     release(position - 1);
   }

@@ -1,7 +1,7 @@
 // Fused attention: on tensor cores, and with a block for each query.
 #include <algorithm>
 
-#include "cuda/codegen/epilogue.h"
+#include "cuda/tactics/hopper.h"
 #include "cuda/tactics/tactics.h"
 #include "support/error.h"
 
@@ -45,75 +45,218 @@ struct Tiling {
   int64_t warps = 0;
   int64_t keys = 0;
   int64_t stages = 0;
-
-  int shared_bytes(const Anchor& anchor) const {
-    const auto pitch = [](const View& view) {
-      return (ceil_div(view.dim(-1).constant_term(), 16) * 32) + 16;
-    };
-    return static_cast<int>((16 * warps * pitch(anchor.inputs[0])) +
-                            (stages * keys * (pitch(anchor.inputs[1]) + pitch(anchor.inputs[2]))));
-  }
 };
 
-class AttentionTactic : public Tactic {
- public:
-  explicit AttentionTactic(Target& target) : target_(target) {}
+int64_t head_size(const Region& region, size_t input) {
+  return anchor_of(region).inputs[input].dim(-1).constant_term();
+}
 
-  std::string_view name() const override { return "attention"; }
+Size block_count(const Region& region, const Tiling& tiling) {
+  const MatrixShape shape(region);
+  return shape.batches * ceil_div(shape.rows, 16 * tiling.warps);
+}
+
+/// What the two tactics on tensor cores have in common.
+class TensorCoreAttention : public Tactic {
+ public:
+  explicit TensorCoreAttention(Target& target) : target_(target) {}
 
   Offer offer(const Region& region) override {
     if (region.anchored_by<Attention>() == nullptr) return {};
     const Anchor& anchor = anchor_of(region);
-    if (target_.info().sm < 80) return Offer::decline("it needs sm_80");
     if (size_of(anchor.inputs[0].type) != 2) return Offer::decline("its operands are not 16-bit");
     for (const View& view : std::span(anchor.inputs).first(3)) {
       if (!has_aligned_rows(view, -1) || !view.dim(-1).divisible_by(8))
         return Offer::decline("its heads are not whole 16-byte runs");
     }
-    const MatrixShape shape(region);
+    Offer offer = Offer::decline(obstacle(region));
+    if (!offer.declined.empty()) return offer;
     const int64_t longest = anchor.inputs[1].dim(-2).range().max;
-    const bool few_blocks =
-        shape.batches.usual() * ceil_div(shape.rows.usual(), 64) < target_.info().multiprocessors;
-    const std::vector<Tiling> for_latency{
-        {2, 64, 4}, {4, 64, 4}, {2, 128, 2}, {1, 64, 4}, {4, 32, 2}};
-    const std::vector<Tiling> for_throughput{{4, 64, 2}, {8, 64, 2}, {4, 32, 3},
-                                             {8, 32, 4}, {7, 32, 4}, {4, 16, 2}};
-    Offer offer;
-    for (Tiling tiling : few_blocks ? for_latency : for_throughput) {
+    const bool few_blocks = block_count(region, {4}).usual() < target_.info().multiprocessors;
+    for (Tiling tiling : tilings(region, few_blocks)) {
       if (longest < kUnbounded)
         tiling.stages = std::clamp<int64_t>(ceil_div(longest, tiling.keys), 1, tiling.stages);
-      const bool fits = tiling.shared_bytes(anchor) <= target_.info().shared_bytes &&
-                        tiling.keys + (anchor.inputs[2].dim(-1).constant_term() / 2) <= 192;
-      if (fits && offer.configs.size() < target_.shortlist(5))
-        offer.configs.push_back({tiling.warps, tiling.keys, tiling.stages});
+      const int64_t registers =
+          (tiling.keys * (anchor.inputs.size() > 3 ? 4 : 3) / 4) + (head_size(region, 2) / 2);
+      const Config config{tiling.warps, tiling.keys, tiling.stages};
+      if (shared_bytes(region, tiling) <= target_.info().shared_bytes && registers <= 200 &&
+          offer.configs.size() < target_.shortlist(5) &&
+          std::ranges::count(offer.configs, config) == 0) {
+        offer.configs.push_back(config);
+      }
     }
     return offer;
   }
 
-  std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
-    const Tiling tiling{config.at(0), config.at(1), config.at(2)};
-    const Syntax syntax(region);
+ protected:
+  virtual std::string obstacle(const Region& region) const = 0;
+  /// Most promising first.
+  virtual std::vector<Tiling> tilings(const Region& region, bool few_blocks) const = 0;
+  virtual int shared_bytes(const Region& region, const Tiling& tiling) const = 0;
+
+  static ProblemWriter describe_tiled(const Region& region, const Syntax& syntax,
+                                      const Tiling& tiling) {
+    const std::vector<View>& inputs = anchor_of(region).inputs;
+    const Size keys = inputs[1].dim(-2);
     ProblemWriter problem = describe(region, syntax, tiling.warps, false);
     problem.constant("kKeys", tiling.keys);
     problem.constant("kStages", tiling.stages);
-    problem.flag("kWholeBlocks", anchor_of(region).inputs[1].dim(-2).divisible_by(tiling.keys));
-    const auto threads = static_cast<int>(32 * tiling.warps);
-    const MatrixShape shape(region);
-    const std::string entry =
-        entry_point("run", threads, 0, "TensorCoreAttention<Problem, Arguments>(a, shared).run();");
-    return make_plain_kernel(target_, region, problem.source("attention.cuh", entry),
-                             shape.batches * ceil_div(shape.rows, 16 * tiling.warps), threads,
-                             tiling.shared_bytes(anchor_of(region)));
+    problem.flag("kWholeBlocks", keys.divisible_by(tiling.keys));
+    const View& bias = inputs.back();
+    Index index = variables(AtomKind::axis, bias.shape);
+    index.back() = 0;
+    problem.flag("kBiasInPairs",
+                 bias.stride(-1) == 1 && keys.divisible_by(2) && bias.at(index).divisible_by(2));
+    return problem;
   }
+
+  Target& target() const { return target_; }
 
  private:
   Target& target_;
 };
 
+class MmaAttention : public TensorCoreAttention {
+ public:
+  using TensorCoreAttention::TensorCoreAttention;
+
+  std::string_view name() const override { return "mma_attention"; }
+
+  std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
+    const Tiling tiling{config.at(0), config.at(1), config.at(2)};
+    const Syntax syntax(region);
+    const auto threads = static_cast<int>(32 * tiling.warps);
+    const std::string entry =
+        entry_point("run", threads, 0, "MmaAttention<Problem, Arguments>(a, shared).run();");
+    return make_plain_kernel(
+        target(), region, describe_tiled(region, syntax, tiling).source("mma_attention.cuh", entry),
+        block_count(region, tiling), threads, shared_bytes(region, tiling));
+  }
+
+ private:
+  std::string obstacle(const Region& /*region*/) const override {
+    return target().info().sm < 80 ? "it needs sm_80" : "";
+  }
+
+  std::vector<Tiling> tilings(const Region& /*region*/, bool few_blocks) const override {
+    if (few_blocks) return {{2, 128, 2}, {2, 64, 4}, {4, 64, 4}, {1, 64, 4}, {4, 32, 2}};
+    return {{4, 64, 2}, {8, 64, 2}, {4, 32, 3}, {8, 32, 4}, {4, 16, 2}};
+  }
+
+  int shared_bytes(const Region& region, const Tiling& tiling) const override {
+    const auto pitch = [&](size_t input) {
+      return (ceil_div(head_size(region, input), 16) * 32) + 16;
+    };
+    return static_cast<int>((16 * tiling.warps * pitch(0)) +
+                            (tiling.stages * tiling.keys * (pitch(1) + pitch(2))));
+  }
+};
+
+class WgmmaAttentionKernel : public GeneratedKernel {
+ public:
+  WgmmaAttentionKernel(Target& target, const Region& region, std::string source, int shared_bytes,
+                       std::vector<TensorMap> maps, const Tiling& tiling)
+      : GeneratedKernel(target, region, std::move(source), shared_bytes),
+        maps_(std::move(maps)),
+        blocks_(block_count(region, tiling)),
+        threads_(static_cast<int>(32 * tiling.warps)) {}
+
+  void launch(const Launch& launch) const override {
+    const auto scope = gpu().enter();
+    const std::array encoded{maps_[0].encode(launch), maps_[1].encode(launch),
+                             maps_[2].encode(launch)};
+    start(launch, {blocks_.evaluate(launch.symbols), threads_},
+          {encoded.data(), &encoded[1], &encoded[2]});
+  }
+
+ private:
+  std::vector<TensorMap> maps_;
+  Size blocks_;
+  int threads_;
+};
+
+class WgmmaAttention : public TensorCoreAttention {
+ public:
+  using TensorCoreAttention::TensorCoreAttention;
+
+  std::string_view name() const override { return "wgmma_attention"; }
+
+  Offer offer(const Region& region) override {
+    return target().info().sm == 90 ? TensorCoreAttention::offer(region) : Offer{};
+  }
+
+  std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
+    const Tiling tiling{config.at(0), config.at(1), config.at(2)};
+    const std::vector<View>& inputs = anchor_of(region).inputs;
+    const Syntax syntax(region);
+    ProblemWriter problem = describe_tiled(region, syntax, tiling);
+    std::vector<TensorMap> maps;
+    for (const auto& [locator, rank] : {std::pair("locate_queries", "kRankQueries"),
+                                        {"locate_keys", "kRankKeys"},
+                                        {"locate_values", "kRankValues"}}) {
+      const View& view = inputs[maps.size()];
+      Feed feed(view);
+      feed.add_axis(view.dim(-1), 1, kSlab, tile_variable(2) * kSlab);
+      feed.add_axis(view.dim(-2), stride_of(view, -2),
+                    maps.empty() ? 16 * tiling.warps : tiling.keys, tile_variable(1));
+      feed.add_batch_axes(view, MatrixShape(region));
+      problem.constant(rank, std::ssize(feed.at));
+      problem.add(feed.locator(syntax, locator, "Index i0, Index i1, Index i2"));
+      maps.push_back(feed.map);
+    }
+    problem.add(wgmma_function("score", inputs[0].type, tiling.keys));
+    problem.add(wgmma_function("accumulate", inputs[0].type, kSlab, true));
+    const std::string entry = entry_point(
+        "run", static_cast<int>(32 * tiling.warps), 0,
+        "WgmmaAttention<Problem, Arguments>(a, shared, keys, values).run(queries);",
+        ", const __grid_constant__ TensorMap queries, const __grid_constant__ TensorMap keys,"
+        " const __grid_constant__ TensorMap values");
+    return std::make_unique<WgmmaAttentionKernel>(
+        target(), region, problem.source("wgmma_attention.cuh", entry),
+        shared_bytes(region, tiling), std::move(maps), tiling);
+  }
+
+ private:
+  static constexpr int64_t kSlab = 64;
+
+  std::string obstacle(const Region& region) const override {
+    const std::vector<View>& inputs = anchor_of(region).inputs;
+    if (inputs[1].dim(-2).range().min < 1) return "it may have no keys";
+    const bool suits = std::ranges::all_of(std::span(inputs).first(3), [](const View& view) {
+      return suits_copy_engine(view, view.rank() - 2);
+    });
+    return suits ? "" : "the copy engine cannot follow its strides";
+  }
+
+  std::vector<Tiling> tilings(const Region& region, bool few_blocks) const override {
+    // Even blocks of about `most` keys, so that little of the last one is padding.
+    const auto even = [&](int64_t most) {
+      const int64_t keys = std::max<int64_t>(anchor_of(region).inputs[1].dim(-2).usual(), 1);
+      return ceil_div(ceil_div(keys, ceil_div(keys, most)), 16) * 16;
+    };
+    if (few_blocks) return {{4, even(208), 2}, {4, even(128), 3}, {4, even(64), 4}, {4, 32, 4}};
+    return {{4, even(128), 2}, {4, even(80), 2}, {8, even(80), 3}, {8, even(128), 2},
+            {4, even(208), 1}, {4, even(48), 3}, {4, 32, 2}};
+  }
+
+  int shared_bytes(const Region& region, const Tiling& tiling) const override {
+    const auto row_bytes = [&](size_t input) {
+      return ceil_div(head_size(region, input), kSlab) * 128;
+    };
+    constexpr int64_t kAlignmentAndBarriers = 1024 + 128;
+    return static_cast<int>((16 * tiling.warps * row_bytes(0)) +
+                            (tiling.stages * tiling.keys * (row_bytes(1) + row_bytes(2))) +
+                            kAlignmentAndBarriers);
+  }
+};
+
 }  // namespace
 
-std::unique_ptr<Tactic> make_attention_tactic(Target& target) {
-  return std::make_unique<AttentionTactic>(target);
+std::unique_ptr<Tactic> make_mma_attention_tactic(Target& target) {
+  return std::make_unique<MmaAttention>(target);
+}
+std::unique_ptr<Tactic> make_wgmma_attention_tactic(Target& target) {
+  return std::make_unique<WgmmaAttention>(target);
 }
 
 std::unique_ptr<Kernel> make_row_attention(Target& target, const Region& region) {

@@ -39,6 +39,7 @@ struct Cublas {
   BURNISH_FUNCTION(cublasLtMatmulPreferenceInit_internal);
   BURNISH_FUNCTION(cublasLtMatmulPreferenceSetAttribute);
   BURNISH_FUNCTION(cublasLtMatmulAlgoGetHeuristic);
+  BURNISH_FUNCTION(cublasLtMatmulAlgoCheck);
   BURNISH_FUNCTION(cublasLtMatmul);
   std::shared_ptr<cublasLtContext> handle;
 };
@@ -173,6 +174,13 @@ struct Descriptors {
     return found;
   }
 
+  bool allows(const Cublas& cublas, const cublasLtMatmulAlgo_t& algorithm, size_t workspace) {
+    cublasLtMatmulHeuristicResult_t needs{};
+    return cublas.cublasLtMatmulAlgoCheck(cublas.handle.get(), &operation, &right, &left, &result,
+                                          &result, &algorithm, &needs) == CUBLAS_STATUS_SUCCESS &&
+           needs.workspaceSize <= workspace;
+  }
+
   cublasLtMatmulDescOpaque_t operation{};
   cublasLtMatrixLayoutOpaque_t left{};
   cublasLtMatrixLayoutOpaque_t right{};
@@ -196,11 +204,8 @@ class CublasKernel : public LibraryKernel {
         *cublas_, product_, [&](const Size& size) { return size.evaluate(launch.symbols); },
         pointers.bias);
     cublasLtMatmulAlgo_t algorithm = algorithm_;
-    // What won at the usual sizes may be poor, or invalid, at others.
-    const auto is_usual = [&](const Size& size) {
-      return size.evaluate(launch.symbols) == size.usual();
-    };
-    if (!fixed_ && !std::ranges::all_of(region().symbols(), is_usual)) {
+    // What won at some sizes may be invalid at others.
+    if (!fixed_ && !described.allows(*cublas_, algorithm, workspace_)) {
       const auto found = described.suggest(*cublas_, product_, workspace_, 1);
       if (found.empty())
         throw Error("cuBLASLt has no kernel for these sizes",

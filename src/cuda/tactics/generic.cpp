@@ -9,7 +9,7 @@
 namespace burnish::cuda {
 namespace {
 
-constexpr int64_t kMostTiledNodes = 3000;
+constexpr int64_t kMostTiledNodes = 4500;
 
 bool is_loop_nest(const Region& region) {
   return !region.anchor || is_any<MatMul, Conv>(region.anchor->op);
@@ -73,6 +73,11 @@ class Scheduler {
     while (most > 1 && (!extents_[loop].divisible_by(most) || extents_[loop] == 0 ||
                         most * std::ssize(nest_.nodes) > kMostTiledNodes))
       most /= 2;
+    return most;
+  }
+
+  int64_t divisor(int64_t loop, int64_t most) const {
+    while (most > 1 && (!extents_[loop].divisible_by(most) || extents_[loop] == 0)) --most;
     return most;
   }
 
@@ -144,15 +149,16 @@ class Scheduler {
     const bool starved = rows(plain) * 8 < resident_threads_ && length >= 32;
     if (starved) add_shared(2, length >= 256 ? 32 : 16);
     const int64_t taps = window ? count_of(*window) : 0;
-    if (window && taps > 0 && taps <= 64) {
+    const bool one_pass = std::ranges::count(nest_.nodes, Node::Kind::reduce, &Node::kind) == 1;
+    if (window && taps > 0 && taps <= (one_pass ? 64 : 16)) {
       // Unrolled, neighbouring windows share their loads.
       Schedule unrolled = plain;
       std::ranges::copy(*window, unrolled.factors.begin() + outer_);
       for (const auto& [width, neighbours] :
-           {std::pair(widest_vector_, 2), {widest_vector_, 1}, {widest_vector_ / 2, 4}, {2, 4}}) {
+           {std::pair<int64_t, int64_t>(4, 4), {widest_vector_, 1}, {4, 2}, {2, 8}, {4, 8}}) {
         unrolled.factors[loop] = factor(loop, width);
-        if (loop > 0) unrolled.factors[loop - 1] = factor(loop - 1, neighbours);
-        if (count_of(unrolled.factors) * 6 <= kMostTiledNodes) add_unrolled(unrolled);
+        if (loop > 0) unrolled.factors[loop - 1] = divisor(loop - 1, neighbours);
+        add_unrolled(unrolled);
       }
     }
     if (configs_.empty() || taps > 16 || !window) add(plain);

@@ -8,7 +8,8 @@ namespace burnish::cuda {
 std::unique_ptr<Tactic> make_wgmma_tactic(Target& target);
 std::unique_ptr<Tactic> make_mma_tactic(Target& target);
 std::unique_ptr<Tactic> make_few_rows_tactic(Target& target);
-std::unique_ptr<Tactic> make_attention_tactic(Target& target);
+std::unique_ptr<Tactic> make_wgmma_attention_tactic(Target& target);
+std::unique_ptr<Tactic> make_mma_attention_tactic(Target& target);
 std::unique_ptr<Tactic> make_cublas_tactic(Target& target);
 std::unique_ptr<Tactic> make_cudnn_tactic(Target& target);
 std::unique_ptr<Tactic> make_generic_tactic(Target& target);

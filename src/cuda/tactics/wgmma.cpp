@@ -1,31 +1,15 @@
 // Matrix products and convolutions through kernels/wgmma_gemm.cuh.
 #include <algorithm>
 
-#include "cuda/codegen/epilogue.h"
+#include "cuda/tactics/hopper.h"
 #include "cuda/tactics/tactics.h"
-#include "cuda/tactics/tensor_map.h"
 #include "cuda/tactics/wgmma_tiling.h"
 #include "support/error.h"
 
 namespace burnish::cuda {
 namespace {
 
-/// How the copy engine reads an operand's tiles. The coordinates are expressions of the batch, the
-/// tile's first row and column, and the step of the depth: variables i0 to i3.
-struct Feed {
-  TensorMap map;
-  Index at;
-  Index tap{0, 0};
-
-  void add_axis(const Size& size, const Size& stride, int64_t box, const Size& coordinate) {
-    map.axes.push_back({size, stride, box});
-    at.push_back(coordinate);
-  }
-};
-
-Size variable(int id) { return Size::variable(AtomKind::index, id, INT32_MAX); }
-
-Size stride_of(const View& view, int64_t axis) { return view.stride(axis).value_or(0); }
+// The variables of the locators are the batch, the first row and column of a tile, and the step.
 
 /// A convolution's geometry along the image's width (0) and height (1). A 1-D image has one row.
 struct ImageAxis {
@@ -71,17 +55,9 @@ class Gemm {
     if (!fixed || depth_ == 0) return "its depth is not fixed";
     if (!has_aligned_rows(left_, -1) || !has_aligned_rows(right_, conv_ != nullptr ? -1 : -2))
       return "its rows do not start on 16-byte boundaries";
-    for (const View* view : {&left_, &right_}) {
-      const auto strides = view->strides();
-      if (!strides) return "an operand's strides are uneven";
-      for (int64_t axis = 0; axis < view->rank(); ++axis) {
-        const Range stride = (*strides)[axis].range();
-        const bool is_batch = conv_ == nullptr && axis < view->rank() - 2;
-        if (stride.min < 0 || (!is_batch && stride.max == 0 && view->dim(axis) != 1))
-          return "an operand is reversed or repeated";
-      }
-    }
-    if (shape_.batch_dims.size() > 3) return "it has over 3 batch axes";
+    const auto batch_axes = std::ssize(shape_.batch_dims);
+    if (!suits_copy_engine(left_, batch_axes) || !suits_copy_engine(right_, batch_axes))
+      return "the copy engine cannot follow its strides";
     return conv_ != nullptr ? conv_obstacle() : "";
   }
 
@@ -99,18 +75,18 @@ class Gemm {
   bool permutes() const { return shape_.batches == 1 && shape_.columns.divisible_by(32); }
 
   Feed left_feed(const WgmmaTiling& tiling) const {
-    Feed feed{{left_.operand, left_.type, left_.start()}};
+    Feed feed(left_);
     const Size group =
-        groups() > 1 ? floor_div(variable(2), floor_div(shape_.columns, groups())) : 0;
+        groups() > 1 ? floor_div(tile_variable(2), floor_div(shape_.columns, groups())) : 0;
     feed.add_axis(left_.dim(-1), 1, run(), group * depth_ + chunk() * run());
     if (conv_ == nullptr) {
-      feed.add_axis(shape_.rows, stride_of(left_, -2), tiling.rows(), variable(1));
-      add_batch_axes(feed, left_);
+      feed.add_axis(shape_.rows, stride_of(left_, -2), tiling.rows(), tile_variable(1));
+      feed.add_batch_axes(left_, shape_);
     } else if (const auto pitch = pixel_pitch()) {
-      feed.add_axis(shape_.rows, *pitch, tiling.rows(), variable(1));
+      feed.add_axis(shape_.rows, *pitch, tiling.rows(), tile_variable(1));
     } else {
       const Index pixel =
-          delinearize(variable(1), Shape{INT32_MAX, image_[1].outputs, image_[0].outputs});
+          delinearize(tile_variable(1), Shape{INT32_MAX, image_[1].outputs, image_[0].outputs});
       for (size_t i = 0; i < 2; ++i) {
         const ImageAxis& axis = image_.at(i);
         feed.add_axis(axis.size, axis.pitch, axis.stride,
@@ -127,7 +103,7 @@ class Gemm {
   }
 
   Feed right_feed(const WgmmaTiling& tiling) const {
-    Feed feed{{right_.operand, right_.type, right_.start()}};
+    Feed feed(right_);
     const Size pitch = stride_of(right_, conv_ != nullptr ? 0 : -1);
     const int64_t columns = tiling.columns / tiling.pair;
     feed.add_axis(taps() * depth_, 1, run(), tap() * depth_ + chunk() * run());
@@ -137,10 +113,10 @@ class Gemm {
       feed.add_axis(4, pitch * 8, 4, 0);
       feed.add_axis(4, pitch * 2, 4, 0);
       feed.add_axis(floor_div(shape_.columns, 32), pitch * 32, columns / 32,
-                    floor_div(variable(2), 32));
+                    floor_div(tile_variable(2), 32));
     } else {
-      feed.add_axis(shape_.columns, pitch, columns, variable(2));
-      add_batch_axes(feed, right_);
+      feed.add_axis(shape_.columns, pitch, columns, tile_variable(2));
+      feed.add_batch_axes(right_, shape_);
     }
     return feed;
   }
@@ -183,17 +159,6 @@ class Gemm {
     return left_.at(index).stride_of(AtomKind::index, 0);
   }
 
-  // An axis that is broadcast, perhaps only at run time, is given size 1.
-  void add_batch_axes(Feed& feed, const View& view) const {
-    const Index index = shape_.batch_index();
-    for (auto axis = std::ssize(index) - 1; axis >= 0; --axis) {
-      const Size stride = stride_of(view, axis);
-      const Size moves = minimum(stride, 1);
-      if (stride != 0)
-        feed.add_axis(select(moves, view.dim(axis), 1), stride, 1, index[axis] * moves);
-    }
-  }
-
   const Conv* conv_;
   MatrixShape shape_;
   const View& left_;
@@ -204,41 +169,6 @@ class Gemm {
   int64_t row_bytes_ = 0;
   std::array<ImageAxis, 2> image_;
 };
-
-// An asm statement needs each register by name, so the instruction is written out for each width.
-std::string wgmma_function(DataType type, int64_t columns) {
-  const bool integer = type == DataType::i8;
-  const std::string operand = integer                    ? "s8"
-                              : type == DataType::f32    ? "tf32"
-                              : type == DataType::f8e4m3 ? "e4m3"
-                                                         : std::string(name_of(type));
-  const char* options = integer ? "1" : size_of(type) != 2 ? "1, 1, 1" : "1, 1, 1, 0, 0";
-  const int64_t count = columns / 2;
-  std::string registers;
-  std::string constraints;
-  for (int64_t i = 0; i < count; ++i) {
-    registers += text("{}%{}", i > 0 ? ", " : "", i);
-    constraints += text("{}\"+{}\"(sums[{}])", i > 0 ? ", " : "", integer ? 'r' : 'f', i);
-  }
-  return text(
-      "  static INLINE void wgmma(Sum (&sums)[{0}], u64 left, u64 right) {{\n"
-      "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n{1}k{2}.{3}.{4}.{4} {{{5}}}, %{0}, "
-      "%{6}, {7};\"\n"
-      "                 : {8} : \"l\"(left), \"l\"(right));\n  }}\n",
-      count, columns, 32 / size_of(type), integer ? "s32" : "f32", operand, registers, count + 1,
-      options, constraints);
-}
-
-std::string locator(const Syntax& syntax, const char* name, const char* parameters,
-                    const Feed& feed) {
-  const auto list = [&](const Index& values) {
-    return join(values, ", ",
-                [&](const Size& value) { return text("int({})", syntax.size(value)); });
-  };
-  return text(
-      "  static INLINE Coordinates {}(const Arguments& a, {}) {{ return {{{{{}}}, {}}}; }}\n", name,
-      parameters, list(feed.at), list(feed.tap));
-}
 
 class WgmmaKernel : public GeneratedKernel {
  public:
@@ -321,9 +251,9 @@ class WgmmaTactic : public Tactic {
     problem.flag("kFetchEarly", tiling.fetches_early(work));
     problem.flag("kWholeColumns", shape.columns.divisible_by(tiling.columns));
     problem.function("steps", 0, std::to_string(work.steps));
-    problem.add(locator(syntax, "locate_a", "Index i0, Index i1, Index i2, Index i3", left));
-    problem.add(locator(syntax, "locate_b", "Index i0, Index i2, Index i3", right));
-    problem.add(wgmma_function(anchor.inputs[0].type, tiling.columns));
+    problem.add(left.locator(syntax, "locate_a", "Index i0, Index i1, Index i2, Index i3"));
+    problem.add(right.locator(syntax, "locate_b", "Index i0, Index i2, Index i3"));
+    problem.add(wgmma_function("wgmma", anchor.inputs[0].type, tiling.columns));
     problem.add(epilogue.members);
     const std::string entry = entry_point(
         "run", tiling.threads(work), static_cast<int>(tiling.blocks_per_sm),

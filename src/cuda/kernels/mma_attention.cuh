@@ -1,0 +1,121 @@
+// Attention with mma.sync, for 16-bit operands of any length and layout.
+#pragma once
+
+#include "running_softmax.cuh"
+
+template <class P, class Arguments>
+class MmaAttention {
+  using Index = typename P::Index;
+  using T = typename P::Operand;
+  static constexpr int kQueries = 16 * P::kWarps;
+  // Heads are padded with zeros to whole products, and rows by 16 bytes against bank conflicts.
+  static constexpr int kDepth = (P::kDepth + 15) / 16 * 16, kWidth = (P::kWidth + 15) / 16 * 16;
+  static constexpr int kKeyPitch = 2 * kDepth + 16, kValuePitch = 2 * kWidth + 16;
+  using Softmax = RunningSoftmax<P, Arguments, kWidth>;
+
+ public:
+  INLINE MmaAttention(const Arguments& arguments, const u8* shared)
+      : a(arguments), base_(shared_address(shared)) {
+    locate_queries<P>(a, batch_, first_query_);
+  }
+
+  INLINE void run() const {
+    await_previous_kernel();
+    copy_rows<kQueries, P::kDepth, kKeyPitch>(base_, first_query_, P::rows(a),
+                                              [&](Index row) { return P::query(a, batch_, row); });
+    const int blocks = (P::keys(a) + P::kKeys - 1) / P::kKeys;
+#pragma unroll 1
+    for (int block = 0; block < P::kStages; ++block) copy_block(block, blocks);
+
+    Softmax softmax(a, batch_, first_query_);
+    const bool has_queries = first_query_ + warp() * 16 < P::rows(a);
+#pragma unroll 1
+    for (int block = 0; block < blocks; ++block) {
+      f32 bias[P::kKeys / 2];
+      if (has_queries) softmax.load_bias(bias, block);
+      await_copies<P::kStages - 1>();
+      __syncthreads();
+      if (has_queries) {
+        f32 scores[P::kKeys / 2] = {};
+        score(scores, block);
+        softmax.weigh(scores, bias, block, block == blocks - 1);
+        accumulate(softmax.sums, scores, block);
+      }
+      if (block + P::kStages < blocks) __syncthreads();
+      copy_block(block + P::kStages, blocks);
+    }
+    await_copies<0>();
+    softmax.finish();
+  }
+
+ private:
+  static INLINE int lane() { return threadIdx.x % 32; }
+  static INLINE int warp() { return threadIdx.x / 32; }
+  INLINE u32 keys_of(int block) const {
+    return base_ + kQueries * kKeyPitch + block % P::kStages * P::kKeys * (kKeyPitch + kValuePitch);
+  }
+  INLINE u32 values_of(int block) const { return keys_of(block) + P::kKeys * kKeyPitch; }
+
+  template <int kRows, int kColumns, int kPitch, class Row>
+  static INLINE void copy_rows(u32 to, Index first, Index count, Row row_at) {
+    constexpr int kChunks = kPitch / 16 - 1, kThreads = 32 * P::kWarps;
+#pragma unroll
+    for (int round = 0; round < (kRows * kChunks + kThreads - 1) / kThreads; ++round) {
+      const u32 item = round * kThreads + threadIdx.x, row = item / kChunks, chunk = item % kChunks;
+      if (kRows * kChunks % kThreads != 0 && row >= kRows) break;
+      const bool valid = first + Index(row) < count && 8 * chunk < kColumns;
+      copy_async(to + row * kPitch + 16 * chunk,
+                 row_at(valid ? first + Index(row) : 0) + (valid ? 8 * chunk : 0), valid);
+    }
+  }
+
+  INLINE void copy_block(int block, int blocks) const {
+    if (block < blocks) {
+      const Index first = block * P::kKeys;
+      copy_rows<P::kKeys, P::kDepth, kKeyPitch>(keys_of(block), first, P::keys(a),
+                                                [&](Index row) { return P::key(a, batch_, row); });
+      copy_rows<P::kKeys, P::kWidth, kValuePitch>(
+          values_of(block), first, P::keys(a), [&](Index row) { return P::value(a, batch_, row); });
+    }
+    commit_copies();
+  }
+
+  INLINE void score(f32 (&scores)[P::kKeys / 2], int block) const {
+#pragma unroll
+    for (int k = 0; k < kDepth / 16; ++k) {
+      u32 queries[4];
+      load_matrices(queries,
+                    base_ + (warp() * 16 + lane() % 16) * kKeyPitch + 32 * k + lane() / 16 * 16);
+#pragma unroll
+      for (int pair = 0; pair < P::kKeys / 16; ++pair) {
+        u32 keys[4];
+        load_matrices(keys, keys_of(block) +
+                                (16 * pair + lane() / 16 * 8 + lane() % 8) * kKeyPitch + 32 * k +
+                                lane() / 8 % 2 * 16);
+        mma<T>(part_of<4>(scores + 8 * pair), queries, keys[0], keys[1]);
+        mma<T>(part_of<4>(scores + 8 * pair + 4), queries, keys[2], keys[3]);
+      }
+    }
+  }
+
+  INLINE void accumulate(f32 (&sums)[kWidth / 2], const f32 (&weights)[P::kKeys / 2],
+                         int block) const {
+#pragma unroll
+    for (int k = 0; k < P::kKeys / 16; ++k) {
+      u32 packed[4];
+      Softmax::pack(packed, weights, k);
+#pragma unroll
+      for (int pair = 0; pair < kWidth / 16; ++pair) {
+        u32 values[4];
+        load_matrices_transposed(values, values_of(block) + (16 * k + lane() % 16) * kValuePitch +
+                                             32 * pair + lane() / 16 * 16);
+        mma<T>(part_of<4>(sums + 8 * pair), packed, values[0], values[1]);
+        mma<T>(part_of<4>(sums + 8 * pair + 4), packed, values[2], values[3]);
+      }
+    }
+  }
+
+  const Arguments& a;
+  u32 base_;
+  Index batch_, first_query_;
+};

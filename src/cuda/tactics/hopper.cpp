@@ -1,0 +1,83 @@
+#include "cuda/tactics/hopper.h"
+
+#include "support/format.h"
+
+namespace burnish::cuda {
+
+void Feed::add_axis(const Size& size, const Size& stride, int64_t box, const Size& coordinate) {
+  map.axes.push_back({size, stride, box});
+  at.push_back(coordinate);
+}
+
+void Feed::add_batch_axes(const View& view, const MatrixShape& shape) {
+  const Index index = shape.batch_index();
+  for (auto axis = std::ssize(index) - 1; axis >= 0; --axis) {
+    const Size stride = stride_of(view, axis);
+    const Size moves = minimum(stride, 1);
+    if (stride != 0) add_axis(select(moves, view.dim(axis), 1), stride, 1, index[axis] * moves);
+  }
+}
+
+std::string Feed::locator(const Syntax& syntax, std::string_view name,
+                          std::string_view parameters) const {
+  const auto list = [&](const Index& values) {
+    return join(values, ", ",
+                [&](const Size& value) { return text("int({})", syntax.size(value)); });
+  };
+  return text(
+      "  static INLINE Coordinates {}(const Arguments& a, {}) {{ return {{{{{}}}, {}}}; }}\n", name,
+      parameters, list(at), list(tap));
+}
+
+Size tile_variable(int id) { return Size::variable(AtomKind::index, id, 1 << 30); }
+
+Size stride_of(const View& view, int64_t axis) { return view.stride(axis).value_or(0); }
+
+bool suits_copy_engine(const View& view, int64_t batch_axes) {
+  constexpr int64_t kMostBatchAxes = 3;
+  const auto strides = view.strides();
+  for (int64_t axis = 0; strides && axis < view.rank(); ++axis) {
+    const Size& stride = (*strides)[axis];
+    // A size that may be 1 in a broadcast has a stride with a minimum in it.
+    const bool may_repeat = view.dim(axis) != 1 &&
+                            (stride == 0 || (stride.range().min < 1 && stride.uses(AtomKind::min)));
+    if (!provably_nonnegative(stride) || (axis >= batch_axes && may_repeat)) return false;
+  }
+  return strides && batch_axes <= kMostBatchAxes;
+}
+
+// An asm statement needs each register by name, so the instruction is written out for each width.
+std::string wgmma_function(std::string_view name, DataType type, int64_t columns,
+                           bool left_in_registers) {
+  const bool integer = type == DataType::i8;
+  const std::string operand = integer                    ? "s8"
+                              : type == DataType::f32    ? "tf32"
+                              : type == DataType::f8e4m3 ? "e4m3"
+                                                         : std::string(name_of(type));
+  const char* options = integer              ? "1"
+                        : size_of(type) != 2 ? "1, 1, 1"
+                        : left_in_registers  ? "1, 1, 1, 1"
+                                             : "1, 1, 1, 0, 0";
+  const int64_t count = columns / 2;
+  std::string registers;
+  std::string constraints;
+  for (int64_t i = 0; i < count; ++i) {
+    registers += text("{}%{}", i > 0 ? ", " : "", i);
+    constraints += text("{}\"+{}\"(sums[{}])", i > 0 ? ", " : "", integer ? 'r' : 'f', i);
+  }
+  const std::string left =
+      left_in_registers ? text("{{%{}, %{}, %{}, %{}}}", count + 1, count + 2, count + 3, count + 4)
+                        : text("%{}", count + 1);
+  return text(
+      "  static INLINE void {0}({1} (&sums)[{2}], {3}, u64 right) {{\n"
+      "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n{4}k{5}.{6}.{7}.{7} {{{8}}}, {9}, %{2}, "
+      "{10};\"\n"
+      "                 : {11} : \"l\"(right), {12});\n  }}\n",
+      name, integer ? "i32" : "f32", count, left_in_registers ? "const u32 (&left)[4]" : "u64 left",
+      columns, 32 / size_of(type), integer ? "s32" : "f32", operand, registers, left, options,
+      constraints,
+      left_in_registers ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))"
+                        : R"("l"(left))");
+}
+
+}  // namespace burnish::cuda

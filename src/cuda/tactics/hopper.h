@@ -1,0 +1,37 @@
+// What the tactics for Hopper share: tensor maps with the code that addresses them, and wgmma.
+#pragma once
+
+#include "cuda/codegen/epilogue.h"
+#include "cuda/tactics/tensor_map.h"
+
+namespace burnish::cuda {
+
+/// How the copy engine reads an operand's tiles. The coordinates are expressions of the variables
+/// that `locator` names; i0 is the batch.
+struct Feed {
+  explicit Feed(const View& view) : map{view.operand, view.type, view.start()} {}
+
+  void add_axis(const Size& size, const Size& stride, int64_t box, const Size& coordinate);
+  /// An axis that is broadcast, perhaps only at run time, is given size 1.
+  void add_batch_axes(const View& view, const MatrixShape& shape);
+  /// A member of the Problem that returns the Coordinates.
+  std::string locator(const Syntax& syntax, std::string_view name,
+                      std::string_view parameters) const;
+
+  TensorMap map;
+  Index at;
+  Index tap{0, 0};
+};
+
+/// A variable of a locator that has no useful bound.
+Size tile_variable(int id);
+Size stride_of(const View& view, int64_t axis);
+/// Whether every axis has an even stride that is not negative, and only batch axes repeat.
+bool suits_copy_engine(const View& view, int64_t batch_axes);
+
+/// A member `name(sums, left, right)` that adds one product of 64 rows by `columns`. `right` is a
+/// descriptor. So is `left`; or it is four registers, and then `right` has its columns contiguous.
+std::string wgmma_function(std::string_view name, DataType type, int64_t columns,
+                           bool left_in_registers = false);
+
+}  // namespace burnish::cuda

@@ -1,0 +1,169 @@
+// Matrix products and convolutions through kernels/mma_gemm.cuh.
+#include <algorithm>
+
+#include "cuda/codegen/epilogue.h"
+#include "cuda/tactics/tactics.h"
+#include "support/error.h"
+
+namespace burnish::cuda {
+namespace {
+
+struct Tiling {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t warps_down = 0;
+  int64_t warps_across = 0;
+  int64_t row_bytes = 0;
+  int64_t stages = 0;
+
+  int shared_bytes() const {
+    return static_cast<int>((stages * (rows + columns) * row_bytes) + 128);
+  }
+};
+
+constexpr auto kTilings = std::to_array<Tiling>({{128, 128, 2, 2, 64, 4},
+                                                 {128, 256, 2, 4, 64, 4},
+                                                 {128, 128, 2, 4, 128, 3},
+                                                 {256, 64, 4, 1, 64, 3},
+                                                 {128, 64, 4, 1, 64, 4},
+                                                 {64, 128, 2, 2, 128, 3},
+                                                 {128, 32, 4, 1, 64, 4},
+                                                 {64, 64, 2, 2, 128, 4},
+                                                 {64, 32, 4, 1, 128, 4},
+                                                 {32, 64, 2, 2, 128, 6}});
+
+int64_t groups_of(const Region& region) {
+  const auto* conv = region.anchored_by<Conv>();
+  return conv != nullptr ? conv->groups : 1;
+}
+
+/// The axes that are summed over. The last is contiguous in both operands.
+Shape depth_axes(const Region& region) {
+  const View& right = anchor_of(region).inputs[1];
+  if (region.anchored_by<Conv>() == nullptr) return {right.dim(-2)};
+  return {right.shape.begin() + 1, right.shape.end()};
+}
+
+Size block_count(const Region& region, const Tiling& tiling) {
+  const MatrixShape shape(region);
+  const int64_t groups = groups_of(region);
+  return shape.batches * ceil_div(shape.rows, tiling.rows) *
+         ceil_div(floor_div(shape.columns, groups), tiling.columns) * groups;
+}
+
+// The functions take the batch, the row or column, the 16-byte run of the depth, and the group.
+void add_addresses(ProblemWriter& problem, const Syntax& syntax, const Region& region) {
+  const std::vector<View>& inputs = anchor_of(region).inputs;
+  const MatrixShape shape(region);
+  const auto lanes = static_cast<int64_t>(16 / size_of(inputs[0].type));
+  Shape runs = depth_axes(region);
+  runs.back() = floor_div(runs.back(), lanes);
+  Index depth = delinearize(Size::variable(AtomKind::index, 2, element_count(runs)), runs);
+  depth.back() = depth.back() * lanes;
+  const Index row = delinearize(Size::variable(AtomKind::index, 1, shape.rows), shape.row_dims);
+  const Size column = Size::variable(AtomKind::index, 1, shape.columns);
+
+  Index left = shape.batch_index();
+  Index right = left;
+  left.insert(left.end(), row.begin(), row.end());
+  left.push_back(depth.back());
+  std::string inside = "true";
+  if (const auto* conv = region.anchored_by<Conv>()) {
+    for (size_t i = 0; i < conv->strides.size(); ++i) {
+      Size& position = left[i + 1];
+      position = position * conv->strides[i] + depth[i] * conv->dilations[i] - conv->pad_before[i];
+      if (conv->pad_before[i] == 0 && conv->pad_after[i] == 0) continue;
+      inside += text(" & (Unsigned({}) < Unsigned({}))", syntax.size(position),
+                     syntax.size(inputs[0].shape[i + 1]));
+    }
+    left.back() =
+        left.back() + Size::variable(AtomKind::index, 3, conv->groups) * inputs[1].dim(-1);
+    right.push_back(column);
+    right.insert(right.end(), depth.begin(), depth.end());
+  } else {
+    right.insert(right.end(), {depth.back(), column});
+  }
+  problem.function("left", 4, syntax.address(inputs[0], left));
+  problem.function("has_left", 4, inside);
+  problem.function("right", 3, syntax.address(inputs[1], right));
+}
+
+class MmaTactic : public Tactic {
+ public:
+  explicit MmaTactic(Target& target) : target_(target) {}
+
+  std::string_view name() const override { return "mma"; }
+
+  Offer offer(const Region& region) override {
+    if (!region.anchor || !is_any<MatMul, Conv>(region.anchor->op)) return {};
+    const std::vector<View>& inputs = region.anchor->inputs;
+    if (target_.info().sm < 80) return Offer::decline("it needs sm_80");
+    if (!suits_tensor_cores(inputs[0].type, target_) ||
+        (is_float(inputs[0].type) && size_of(inputs[0].type) == 1)) {
+      return Offer::decline("mma.sync may not multiply its type");
+    }
+    const bool aligned =
+        has_aligned_rows(inputs[0], -1) &&
+        has_aligned_rows(inputs[1], region.anchored_by<Conv>() != nullptr ? -1 : -2);
+    if (!aligned || !depth_axes(region).back().divisible_by(
+                        static_cast<int64_t>(16 / size_of(inputs[0].type)))) {
+      return Offer::decline("its rows are not whole 16-byte runs");
+    }
+    if (groups_of(region) > 1 && !region.outer.back().divisible_by(8 * groups_of(region)))
+      return Offer::decline("its groups are too narrow");
+
+    std::vector<std::pair<double, Config>> ranked;
+    for (const Tiling& tiling : kTilings) {
+      if (tiling.shared_bytes() > target_.info().shared_bytes) continue;
+      // Each wave takes as long as a tile's products and its loads.
+      const int64_t waves =
+          ceil_div(block_count(region, tiling).usual(), target_.info().multiprocessors);
+      ranked.emplace_back(
+          waves * ((tiling.rows * tiling.columns) + (32 * (tiling.rows + tiling.columns))),
+          Config{tiling.rows, tiling.columns, tiling.warps_down, tiling.warps_across,
+                 tiling.row_bytes, tiling.stages});
+    }
+    std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+    // Where there is wgmma, this seldom wins.
+    ranked.resize(std::min(ranked.size(), target_.shortlist(target_.info().sm == 90 ? 2 : 6)));
+    Offer offer;
+    for (const auto& entry : ranked) offer.configs.push_back(entry.second);
+    return offer;
+  }
+
+  std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
+    const Tiling tiling{config.at(0), config.at(1), config.at(2),
+                        config.at(3), config.at(4), config.at(5)};
+    const Syntax syntax(region);
+    ProblemWriter problem(syntax);
+    problem.type("Operand", stored_type(anchor_of(region).inputs[0].type));
+    problem.type("Sum", held_type(anchor_of(region).result_type));
+    problem.constant("kTileRows", tiling.rows);
+    problem.constant("kTileColumns", tiling.columns);
+    problem.constant("kWarpsDown", tiling.warps_down);
+    problem.constant("kWarpsAcross", tiling.warps_across);
+    problem.constant("kRowBytes", tiling.row_bytes);
+    problem.constant("kStages", tiling.stages);
+    problem.constant("kGroups", groups_of(region));
+    problem.size("group_columns", floor_div(region.outer.back(), groups_of(region)));
+    problem.size("depth", element_count(depth_axes(region)));
+    add_addresses(problem, syntax, region);
+    problem.add(write_epilogue(region, syntax).members);
+    const auto threads = static_cast<int>(32 * tiling.warps_down * tiling.warps_across);
+    const std::string entry =
+        entry_point("run", threads, 0, "MmaGemm<Problem, Arguments>(a, shared).run();");
+    return make_plain_kernel(target_, region, problem.source("mma_gemm.cuh", entry),
+                             block_count(region, tiling), threads, tiling.shared_bytes());
+  }
+
+ private:
+  Target& target_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_mma_tactic(Target& target) {
+  return std::make_unique<MmaTactic>(target);
+}
+
+}  // namespace burnish::cuda
