@@ -12,6 +12,7 @@
 #include "passes/fuse_launches.h"
 #include "passes/passes.h"
 #include "passes/usual_sizes.h"
+#include "plan/size_ranges.h"
 #include "support/debug.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -37,6 +38,17 @@ PassOptions pass_options(const BuildOptions& options, Device device) {
   PassOptions passes{.fused_attention = true, .tensor_cores = true, .tf32 = options.tf32};
   if (options.fp16 || options.bf16) passes.narrow = options.fp16 ? DataType::f16 : DataType::bf16;
   return passes;
+}
+
+void log_memory(const Plan& plan) {
+  if (plan.backend->uses_host_memory()) return;
+  constexpr double kMiB = 1 << 20;
+  int64_t weights = 0;
+  for (size_t buffer = 0; buffer < plan.constants.size(); ++buffer) {
+    if (plan.constants[buffer]) weights += plan.program.buffers[buffer].bytes().constant_term();
+  }
+  log_at(Severity::info, "Device memory: {:.1f} MiB of weights, {:.1f} MiB of arena",
+         static_cast<double>(weights) / kMiB, static_cast<double>(plan.arena_bytes) / kMiB);
 }
 
 std::string plan_key(const Backend& backend) {
@@ -77,7 +89,10 @@ void compile_decided(Engine::Impl& engine, const onnx::ModelSource& model, Tunin
   if (host && !debug::skips_pass("fuse_launches")) fuse_launches(program);
   if (debug::dumping()) debug::dump("fused.txt", program.str());
   request.options = tactic_options(source.options);
+  // On the CPU each kernel packs its own copy of the weights, and adapts to the size by itself.
+  if (!backend.uses_host_memory()) request.probes = find_probes(engine.module, program);
   engine.plan = make_plan(std::move(program), engine.backend, request, std::move(host));
+  log_memory(*engine.plan);
   engine.file.plans[plan_key(backend)] = {Bytes(engine.plan->tuning.choices.serialize()),
                                           Bytes(backend.save_binaries())};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/size_ranges.h"
 #include "plan/trial.h"
 #include "support/debug.h"
 #include "support/error.h"
@@ -15,17 +16,44 @@ struct Candidate {
   std::unique_ptr<Kernel> kernel;
 };
 
-/// Steps whose regions are equal.
+/// Steps whose regions are equal, at one set of sizes.
 struct Problem {
   std::string key;
+  Region region;
   std::vector<const ComputeStep*> steps;
   bool timed = false;
   bool from_cache = false;
   std::vector<Candidate> candidates;
   std::unique_ptr<Kernel> baseline;
-
-  const Region& region() const { return steps[0]->region; }
 };
+
+/// A kernel of one step, and the amounts of work at which it won.
+struct Winner {
+  Choice choice;
+  std::vector<int64_t> works;
+  std::unique_ptr<Kernel> kernel;
+};
+
+TunedStep assemble(const ComputeStep& step, std::vector<Winner> winners) {
+  if (winners.size() == 1) return {winners[0].choice, std::move(winners[0].kernel)};
+  const Size work = work_of(step.region);
+  TunedStep tuned;
+  std::vector<SizedKernel> kernels;
+  for (Winner& winner : winners) {
+    const std::shared_ptr<Kernel> kernel = std::move(winner.kernel);
+    for (const int64_t amount : winner.works) {
+      kernels.push_back({amount, kernel});
+      if (amount == work.usual()) tuned.choice = winner.choice;
+    }
+  }
+  tuned.kernel = choose_by_size(work, std::move(kernels));
+  return tuned;
+}
+
+Shape usual_shape(Shape shape) {
+  for (Size& size : shape) size = size.usual();
+  return shape;
+}
 
 Error missing_plan() {
   return Error("the engine has no complete plan for this device, and replanning is turned off",
@@ -44,18 +72,18 @@ class Tuner {
     compile();
     Tuning tuning;
     tuning.steps.resize(steps.size());
+    std::vector<std::vector<Winner>> winners(steps.size());
     for (size_t i = 0; i < problems.size(); ++i) {
       if (request_.progress) request_.progress("Timing tactics", i, problems.size());
       Problem& problem = problems[i];
       const Candidate winner = pick(problem);
       tuning.choices.set(problem.key, winner.choice);
-      for (const ComputeStep* step : problem.steps) {
-        TunedStep& tuned = tuning.steps[step->id];
-        tuned = {winner.choice, make(step->region, winner.choice)};
-        tuned.kernel->load();
-      }
+      for (const ComputeStep* step : problem.steps)
+        add_winner(winners[step->id], problem.region, winner.choice);
       problem = {};
     }
+    for (const ComputeStep* step : steps)
+      tuning.steps[step->id] = assemble(*step, std::move(winners[step->id]));
     if (request_.progress) request_.progress("Timing tactics", problems.size(), problems.size());
     return tuning;
   }
@@ -69,12 +97,18 @@ class Tuner {
                                      request_.options.tf32, request_.options.workspace);
     std::vector<Problem> problems;
     std::map<std::string, size_t> positions;
+    const int level = request_.options.optimization_level;
     for (size_t i = 0; i < steps.size(); ++i) {
-      const std::string key = digest(context + steps[i]->region.str());
-      const auto [entry, fresh] = positions.try_emplace(key, problems.size());
-      if (fresh) problems.emplace_back().key = key;
-      problems[entry->second].steps.push_back(steps[i]);
-      problems[entry->second].timed |= i >= timed_from && request_.options.optimization_level > 0;
+      const bool timed = i >= timed_from && level > 0;
+      const auto probes =
+          std::span(request_.probes).first(timed && level > 1 ? request_.probes.size() : 0);
+      for (Region& region : regions_to_tune(steps[i]->region, probes, level > 3 ? 2 : 4)) {
+        const std::string key = digest(context + region.str());
+        const auto [entry, fresh] = positions.try_emplace(key, problems.size());
+        if (fresh) problems.push_back({key, std::move(region)});
+        problems[entry->second].steps.push_back(steps[i]);
+        problems[entry->second].timed |= timed;
+      }
     }
     return problems;
   }
@@ -86,6 +120,17 @@ class Tuner {
     throw Error("this release has no such tactic");
   }
 
+  void add_winner(std::vector<Winner>& winners, const Region& region, const Choice& choice) const {
+    auto found = std::ranges::find_if(winners, [&](const Winner& winner) {
+      return winner.choice.tactic == choice.tactic && winner.choice.config == choice.config;
+    });
+    if (found == winners.end()) {
+      found = winners.insert(found, {choice, {}, make(region, choice)});
+      found->kernel->load();
+    }
+    found->works.push_back(work_of(region).usual());
+  }
+
   void compile() {
     if (!request_.may_compile && backend_.needs_compiling()) throw missing_plan();
     backend_.compile(request_.progress);
@@ -94,13 +139,13 @@ class Tuner {
   static void reject(const Problem& problem, const Choice& choice, const Error& error) {
     const std::string message =
         text("{} is passed over for {}: {}", choice.str(), problem.steps[0]->name(), error.cause());
-    if (debug::strict()) throw Error(message + "\n" + problem.region().str());
+    if (debug::strict()) throw Error(message + "\n" + problem.region.str());
     log_message(Severity::verbose, message);
   }
 
   void add_candidate(Problem& problem, Choice choice) const {
     try {
-      std::unique_ptr<Kernel> kernel = make(problem.region(), choice);
+      std::unique_ptr<Kernel> kernel = make(problem.region, choice);
       const auto scratch = static_cast<size_t>(kernel->scratch_bytes().range().max);
       if (scratch > request_.options.workspace && choice.tactic != generic().name()) return;
       problem.candidates.push_back({std::move(choice), std::move(kernel)});
@@ -116,7 +161,7 @@ class Tuner {
 
   void gather(Problem& problem) const {
     if (!request_.may_compile) throw missing_plan();
-    const Region& region = problem.region();
+    const Region& region = problem.region;
     problem.timed = problem.timed && element_count(region.outer).usual() > 0;
     for (const auto& tactic : backend_.tactics()) {
       const bool is_generic = tactic.get() == &generic();
@@ -159,15 +204,15 @@ class Tuner {
     if (!problem.candidates.empty()) return std::move(problem.candidates[0]);
 
     Candidate fallback{
-        {std::string(generic().name()), generic().offer(problem.region()).configs.at(0)}};
-    fallback.kernel = make(problem.region(), fallback.choice);
+        {std::string(generic().name()), generic().offer(problem.region).configs.at(0)}};
+    fallback.kernel = make(problem.region, fallback.choice);
     compile();
     return fallback;
   }
 
   void keep_fastest(Problem& problem) {
     if (!stream_) stream_ = backend_.make_stream();
-    Trial trial(backend_, *stream_, problem.region());
+    Trial trial(backend_, *stream_, problem.region);
     problem.baseline->load();
     trial.learn(*problem.baseline);
     std::vector<Candidate> fastest;
@@ -178,7 +223,10 @@ class Tuner {
         trial.check(*candidate.kernel);
         const double time = trial.milliseconds(*candidate.kernel);
         report += text("\n  {:9.2f} us  {}", time * 1000, candidate.choice.str());
-        if (fastest.empty() || time < best) {
+        // A later tactic is likelier to be a library, which costs time to load: it must win
+        // clearly.
+        const bool rival = !fastest.empty() && fastest[0].choice.tactic != candidate.choice.tactic;
+        if (fastest.empty() || time * (rival ? 1.03 : 1) < best) {
           best = time;
           fastest.clear();
           fastest.push_back({candidate.choice, std::move(candidate.kernel)});
@@ -189,7 +237,7 @@ class Tuner {
       candidate.kernel.reset();
     }
     log_at(Severity::verbose, "timed {} x {} {}:{}", problem.steps.size(), problem.steps[0]->name(),
-           format_shape(problem.region().outer), report);
+           format_shape(usual_shape(problem.region.outer)), report);
     problem.candidates = std::move(fastest);
   }
 

@@ -6,6 +6,7 @@
 namespace burnish {
 
 struct TunedStep {
+  /// At the usual sizes.
   Choice choice;
   /// Loaded, but not packed.
   std::unique_ptr<Kernel> kernel;
@@ -18,6 +19,8 @@ struct TuningRequest {
   /// If false, a problem that `known` lacks, or code that must be compiled, is an Error.
   bool may_compile = true;
   Progress progress;
+  /// Other sizes to tune at: see size_ranges.h.
+  std::vector<std::vector<int64_t>> probes;
 };
 
 struct Tuning {

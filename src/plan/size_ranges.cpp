@@ -1,0 +1,166 @@
+#include "plan/size_ranges.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace burnish {
+namespace {
+
+constexpr int kStepsToAnEnd = 24;
+/// How far above its usual value a size with no bound is tried.
+constexpr int64_t kUnboundedReach = 16;
+constexpr int64_t kMostTrialBytes = int64_t{4} << 30;
+
+Size with_usual(const Size& size, const Probe& probe) {
+  return size.substitute([&](const Atom& atom) -> std::optional<Size> {
+    if (atom.kind != AtomKind::symbol || probe[atom.id] < 0) return std::nullopt;
+    return Size::symbol(atom.id, atom.range, probe[atom.id]);
+  });
+}
+
+Region with_usual(Region region, const Probe& probe) {
+  const auto change = [&](Size& size) { size = with_usual(size, probe); };
+  std::ranges::for_each(region.outer, change);
+  std::ranges::for_each(region.reduced, change);
+  for (Operand& operand : region.operands) change(operand.elements);
+  for (Store& store : region.stores) change(store.offset);
+  for (Node& node : region.nodes) {
+    change(node.expression);
+    std::ranges::for_each(node.guards, change);
+  }
+  if (region.anchor) {
+    for_each_size(region.anchor->op, change);
+    for (View& view : region.anchor->inputs) {
+      change(view.offset);
+      std::ranges::for_each(view.shape, change);
+    }
+  }
+  return region;
+}
+
+// Between the ends, powers of two: they are what people run.
+int64_t on_the_way(const Atom& symbol, bool upwards, int step) {
+  const int64_t usual = std::max<int64_t>(symbol.usual, 1);
+  const int64_t most = symbol.range.max == kUnbounded ? usual * kUnboundedReach : symbol.range.max;
+  const int64_t end = upwards ? most : std::clamp<int64_t>(symbol.range.min, 1, usual);
+  if (step == kStepsToAnEnd) return end;
+  const double exponent =
+      std::lerp(std::log2(usual), std::log2(end), static_cast<double>(step) / kStepsToAnEnd);
+  return std::clamp(int64_t{1} << std::lround(exponent), std::min(usual, end),
+                    std::max(usual, end));
+}
+
+bool passes_checks(const Program& program, const Probe& probe) {
+  return std::ranges::all_of(program.steps, [&](const Step& step) {
+    const auto* check = std::get_if<CheckStep>(&step);
+    return check == nullptr || check->check.holds.usual() < 0 ||
+           with_usual(check->check.holds, probe).usual() >= 0;
+  });
+}
+
+class SizeSwitch : public Kernel {
+ public:
+  SizeSwitch(Size work, std::vector<SizedKernel> kernels)
+      : work_(std::move(work)), kernels_(std::move(kernels)) {
+    std::ranges::sort(kernels_, {}, &SizedKernel::work);
+  }
+
+  Size scratch_bytes() const override {
+    Size most = 0;
+    for (const SizedKernel& sized : kernels_) most = maximum(most, sized.kernel->scratch_bytes());
+    return most;
+  }
+
+  bool packs(int operand) const override {
+    return std::ranges::all_of(
+        kernels_, [&](const SizedKernel& sized) { return sized.kernel->packs(operand); });
+  }
+
+  void pack(std::span<void* const> operands, Stream& stream) override {
+    std::set<Kernel*> packed;
+    for (const SizedKernel& sized : kernels_) {
+      if (packed.insert(sized.kernel.get()).second) sized.kernel->pack(operands, stream);
+    }
+  }
+
+  void launch(const Launch& launch) const override {
+    const auto work = static_cast<double>(work_.evaluate(launch.symbols));
+    size_t nearest = 0;
+    while (nearest + 1 < kernels_.size() &&
+           work * work >= static_cast<double>(kernels_[nearest].work) *
+                              static_cast<double>(kernels_[nearest + 1].work)) {
+      ++nearest;
+    }
+    kernels_[nearest].kernel->launch(launch);
+  }
+
+ private:
+  Size work_;
+  std::vector<SizedKernel> kernels_;
+};
+
+}  // namespace
+
+std::vector<Probe> find_probes(const Module& module, const Program& program) {
+  std::vector<const Atom*> symbols;
+  for (const Input& input : module.inputs) {
+    for (const Shape* sizes : {&input.shape, &input.values}) {
+      for (const Size& size : *sizes) {
+        const Atom* symbol = size.as_atom();
+        if (symbol != nullptr && symbol->kind == AtomKind::symbol && symbol->range.max > 1)
+          symbols.push_back(symbol);
+      }
+    }
+  }
+  std::vector<Probe> probes;
+  for (const bool upwards : {false, true}) {
+    for (int step = 1; step <= kStepsToAnEnd && !symbols.empty(); ++step) {
+      Probe probe(module.symbol_count, -1);
+      for (const Atom* symbol : symbols) probe[symbol->id] = on_the_way(*symbol, upwards, step);
+      if ((probes.empty() || probe != probes.back()) && passes_checks(program, probe))
+        probes.push_back(probe);
+    }
+  }
+  return probes;
+}
+
+Size work_of(const Region& region) {
+  return element_count(region.outer) * element_count(region.reduced);
+}
+
+std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe> probes,
+                                    int64_t spacing) {
+  std::vector<Region> regions{region};
+  const Size work = work_of(region);
+  // Plain elementwise work is done the same way at any size.
+  if (work.is_constant() || (!region.anchor && region.reduced.empty())) return regions;
+  Size bytes = 0;
+  for (const Operand& operand : region.operands)
+    bytes = bytes + operand.elements * static_cast<int64_t>(size_of(operand.type));
+  std::vector<std::pair<int64_t, const Probe*>> sized;
+  for (const Probe& probe : probes) {
+    const int64_t amount = with_usual(work, probe).usual();
+    if (amount > 0 && with_usual(bytes, probe).usual() <= kMostTrialBytes)
+      sized.emplace_back(amount, &probe);
+  }
+  for (const bool upwards : {false, true}) {
+    int64_t last = work.usual();
+    std::ranges::stable_sort(sized, [&](const auto& a, const auto& b) {
+      return upwards ? a.first < b.first : a.first > b.first;
+    });
+    for (const auto& [amount, probe] : sized) {
+      const int64_t apart = amount == sized.back().first ? 2 : spacing;
+      if (upwards ? amount / apart < last : amount > last / apart) continue;
+      regions.push_back(with_usual(region, *probe));
+      last = amount;
+    }
+  }
+  return regions;
+}
+
+std::unique_ptr<Kernel> choose_by_size(Size work, std::vector<SizedKernel> kernels) {
+  return std::make_unique<SizeSwitch>(std::move(work), std::move(kernels));
+}
+
+}  // namespace burnish

@@ -1,0 +1,33 @@
+// No one kernel is best from batch 1 to batch 128. So a step whose sizes vary is tuned at several
+// sizes within the profile, and a run takes the kernel that was tuned nearest to its own.
+#pragma once
+
+#include "ir/program.h"
+#include "plan/backend.h"
+
+namespace burnish {
+
+/// A value for each symbol, or -1 for its usual one.
+using Probe = std::vector<int64_t>;
+
+/// Sets of input sizes that pass the program's checks, from the usual ones out to the smallest, and
+/// then from the usual ones out to the largest.
+std::vector<Probe> find_probes(const Module& module, const Program& program);
+
+/// `region`, followed by copies whose symbols have other usual values, at least `spacing` times
+/// apart in their work except at the ends of the profile.
+std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe> probes,
+                                    int64_t spacing);
+
+/// The measure by which sizes are near each other.
+Size work_of(const Region& region);
+
+struct SizedKernel {
+  /// The work that it was tuned at.
+  int64_t work = 0;
+  std::shared_ptr<Kernel> kernel;
+};
+
+std::unique_ptr<Kernel> choose_by_size(Size work, std::vector<SizedKernel> kernels);
+
+}  // namespace burnish
