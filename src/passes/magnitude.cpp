@@ -10,6 +10,32 @@
 namespace burnish {
 namespace {
 
+/// Whether it is the sums of an 8-bit product as floats, before they are scaled.
+bool is_unscaled_sum(Value value) {
+  if (value.as<Cast>() != nullptr) value = value.operand(0);
+  if (value.is(Fn::sub) && value.element() == DataType::i32) value = value.operand(0);
+  return is_eight_bit_product(value);
+}
+
+// `fresh` is the size of a result that its operands say nothing about.
+double apply_to(Fn fn, double a, double b, bool divisor_is_scalar, double fresh) {
+  switch (fn) {
+    case Fn::mul: return a * b;
+    case Fn::div: return divisor_is_scalar && b > 0 ? a / b : std::min(a, fresh);
+    case Fn::sqrt: return std::sqrt(a);
+    case Fn::exp:
+    case Fn::expm1:
+    case Fn::sinh:
+    case Fn::cosh:
+    case Fn::tan:
+    case Fn::pow: return fresh * fresh * fresh;
+    case Fn::min: return std::max(std::min(a, b), std::min(fresh, std::max(a, b)));
+    default: return fn > Fn::sqrt && fn < Fn::add ? 1 : std::max(a, b);
+  }
+}
+
+}  // namespace
+
 // Infinities are left out: they stay infinities in any type.
 double largest_finite(const Tensor& tensor) {
   if (tensor.type() != DataType::f32) {
@@ -36,31 +62,11 @@ double largest_finite(const Tensor& tensor) {
   return std::bit_cast<float>(largest);
 }
 
-/// Whether it is the sums of an 8-bit product as floats, before they are scaled.
-bool is_unscaled_sum(Value value) {
-  if (value.as<Cast>() != nullptr) value = value.operand(0);
-  if (value.is(Fn::sub) && value.element() == DataType::i32) value = value.operand(0);
-  return is_eight_bit_product(value);
+// bf16 has the range of f32.
+bool fits(double magnitude, DataType narrow) {
+  return narrow == DataType::bf16 || magnitude == 0 ||
+         (magnitude >= kSmallestHalf && magnitude <= kLargestHalf);
 }
-
-// `fresh` is the size of a result that its operands say nothing about.
-double apply_to(Fn fn, double a, double b, bool divisor_is_scalar, double fresh) {
-  switch (fn) {
-    case Fn::mul: return a * b;
-    case Fn::div: return divisor_is_scalar && b > 0 ? a / b : std::min(a, fresh);
-    case Fn::sqrt: return std::sqrt(a);
-    case Fn::exp:
-    case Fn::expm1:
-    case Fn::sinh:
-    case Fn::cosh:
-    case Fn::tan:
-    case Fn::pow: return fresh * fresh * fresh;
-    case Fn::min: return std::max(std::min(a, b), std::min(fresh, std::max(a, b)));
-    default: return fn > Fn::sqrt && fn < Fn::add ? 1 : std::max(a, b);
-  }
-}
-
-}  // namespace
 
 Magnitudes::Magnitudes(const Module& module) { visit(module.body); }
 

@@ -7,6 +7,13 @@
 
 namespace burnish {
 
+constexpr double kLargestHalf = 60000;
+constexpr double kSmallestHalf = 6.2e-5;
+
+/// Whether values of this size are safe in `narrow`.
+bool fits(double magnitude, DataType narrow);
+double largest_finite(const Tensor& tensor);
+
 struct Magnitude {
   /// With every activation near 1. Anything extreme here is the doing of constants.
   double nominal = 1;

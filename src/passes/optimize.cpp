@@ -30,8 +30,10 @@ void optimize(Module& module, const PassOptions& options) {
   optional("requantize", quantized, [&] { shorten_requantization(module); });
   optional("merge_quantized", quantized, [&] { merge_quantized_products(module); });
   optional("merge", options.tensor_cores, [&] { merge_products(module); });
+  optional("statistics", options.tensor_cores, [&] { split_statistics(module); });
   run("decompose", true, [&] { decompose(module); });
   optional("narrow", narrows, [&] { narrow_matrix_work(module, narrow); });
+  optional("tables", narrows, [&] { narrow_tables(module, narrow); });
   optional("convolutions", options.tensor_cores, [&] { shape_convolutions(module, options.tf32); });
   optional("storage", narrows, [&] { narrow_storage(module, narrow); });
 }

@@ -34,9 +34,11 @@ void quantize_products(Module& module, const PassOptions& options);
 void shorten_requantization(Module& module);
 void merge_quantized_products(Module& module);
 void merge_products(Module& module);
+void split_statistics(Module& module);
 /// Spells out each Softmax. Fusion needs this.
 void decompose(Module& module);
 void narrow_matrix_work(Module& module, DataType narrow);
+void narrow_tables(Module& module, DataType narrow);
 void shape_convolutions(Module& module, bool tf32);
 /// Sets `Instruction::storage`. It comes last, since a rewrite would drop that.
 void narrow_storage(Module& module, DataType narrow);

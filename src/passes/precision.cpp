@@ -12,15 +12,6 @@
 namespace burnish {
 namespace {
 
-constexpr double kLargestHalf = 60000;
-constexpr double kSmallestHalf = 6.2e-5;
-
-// bf16 has the range of f32.
-bool fits(double magnitude, DataType narrow) {
-  return narrow == DataType::bf16 || magnitude == 0 ||
-         (magnitude >= kSmallestHalf && magnitude <= kLargestHalf);
-}
-
 size_t narrowed_operands(const Op& op) { return is_any<Attention>(op) ? 3 : 2; }
 
 void flatten(Block& block, std::vector<Instruction*>& instructions, std::vector<Value>& results) {

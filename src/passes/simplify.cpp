@@ -45,6 +45,17 @@ std::optional<Value> settle_comparison(Value value, Rewriter& b) {
   return b.broadcast_to(b.scalar(DataType::boolean, always ? 1 : 0), value.shape());
 }
 
+// Seen as a broadcast scalar, a uniform constant lets the work on it fold or shrink.
+std::optional<Value> as_uniform(Value value, Rewriter& b) {
+  const auto* constant = value.as<Constant>();
+  if (constant == nullptr || constant->value.count() < 2) return std::nullopt;
+  const std::string_view bytes = constant->value.bytes().view();
+  const size_t size = size_of(value.element());
+  if (bytes.substr(size) != bytes.substr(0, bytes.size() - size)) return std::nullopt;
+  const Tensor element(value.element(), {}, constant->value.bytes().share(bytes.substr(0, size)));
+  return b.broadcast_to(b.constant(element), value.shape());
+}
+
 // fn(x, amounts along `axis`), with the work moved into the filter and bias that x comes from.
 std::optional<Value> absorb(Fn fn, Value x, int64_t axis, Value amounts, Rewriter& b) {
   if (b.uses(x) != 1) return std::nullopt;
@@ -87,9 +98,11 @@ std::optional<Value> fold_into_convolution(Value value, Rewriter& b) {
 void simplify(Module& module) {
   // A round also applies the facts that the one before it learnt.
   constexpr int kMostRounds = 8;
-  const Rule rule = [](Value value, Rewriter& b) {
-    const auto settled = settle_comparison(value, b);
-    return settled ? settled : fold_into_convolution(value, b);
+  const Rule rule = [](Value value, Rewriter& b) -> std::optional<Value> {
+    for (const auto attempt : {as_uniform, settle_comparison, fold_into_convolution}) {
+      if (const auto simpler = attempt(value, b)) return simpler;
+    }
+    return std::nullopt;
   };
   for (int round = 0; round < kMostRounds && rewrite(module, rule); ++round) {
   }

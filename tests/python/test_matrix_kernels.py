@@ -5,7 +5,8 @@ On a GPU the build is strict: every candidate kernel must compile and match the 
 
 import numpy as np
 import pytest
-from support import check_against_onnxruntime, model_from_text
+
+from support import check_against_onnxruntime, model_from_text, run_onnxruntime
 
 PRECISIONS = {
     "fp32": ({}, 1e-5),
@@ -158,3 +159,31 @@ def test_one_engine_serves_every_length(device, rng):
     feeds = [{"x": normal(rng, n, s, 64)} for n, s in [(1, 1), (3, 65), (2, 300), (1, 1)]]
     shapes = {"x": ((1, 1, 64), (2, 64, 64), (4, 512, 64))}
     check_against_onnxruntime(model, device, *feeds, rel_l2=3e-3, fp16=True, shapes=shapes)
+
+
+@pytest.mark.parametrize("groups", [4, 20])
+def test_group_norm_of_an_image_far_from_zero(device, rng, groups):
+    body = """p = Conv(x, w) s = Add(p, offset) g = Reshape(s, grouped)
+        n = InstanceNormalization(g, ones, zeros) r = Reshape(n, shape) y = Conv(r, v)"""
+    weights = {
+        "w": normal(rng, 20, 8, 1, 1),
+        "v": normal(rng, 8, 20, 1, 1),
+        "offset": np.float32(300),
+        "grouped": np.array([2, groups, -1]),
+        "shape": np.array([2, 20, 48, 48]),
+        "ones": np.ones(groups, np.float32),
+        "zeros": np.zeros(groups, np.float32),
+    }
+    model = model_from_text(f"g (float[2,8,48,48] x) => (y) {{ {body} }}", weights)
+    check_against_onnxruntime(model, device, {"x": normal(rng, 2, 8, 48, 48)}, rel_l2=2e-4)
+
+
+def test_a_large_table_is_narrowed_with_the_product_it_feeds(device, rng):
+    model = model_from_text(
+        "g (int64[5] ids) => (y, z) { x = Gather(t, ids) y = MatMul(x, w) z = Gather(u, ids) }",
+        {"t": normal(rng, 1 << 14, 64), "u": normal(rng, 1 << 14, 64), "w": normal(rng, 64, 8)},
+    )
+    inputs = {"ids": np.array([0, 5, -1, 77, 5])}
+    engine = check_against_onnxruntime(model, device, inputs, rel_l2=3e-3, fp16=True)
+    exact = run_onnxruntime(model, inputs)["z"]
+    np.testing.assert_array_equal(engine.run(inputs)["z"], exact)
