@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
+from onnx import TensorProto
 from torch import Tensor
 
 from workloads import bart, models, query_decoder, samples, to_onnx
@@ -34,6 +35,7 @@ class _Network:
     precision: Sequence[str]
     rel_l2: float
     recipe: Recipe | None = None
+    opset: int = 17
 
 
 def _feed(names: Iterable[str], values: Sequence[Tensor | int]) -> Feed:
@@ -54,8 +56,12 @@ def _network_case(network: _Network, tiny: bool, dynamo: bool = False) -> Case:
     module, make_inputs = models.build(network.model, tiny)
     # Dynamo fixes axes of size 1, and a traced text model has to see a padded row.
     example = make_inputs(2 if dynamo or "attention_mask" in network.inputs else 1, 16)
-    exporter = to_onnx.with_dynamo if dynamo else to_onnx.with_torchscript
-    model = exporter(module, example, network.inputs, network.outputs)
+    if dynamo:
+        model = to_onnx.with_dynamo(module, example, network.inputs, network.outputs)
+    else:
+        model = to_onnx.with_torchscript(
+            module, example, network.inputs, network.outputs, opset=network.opset
+        )
     if network.recipe:
         calibration = _feed(network.inputs, make_inputs(4, seed=_CALIBRATION_SEED))
         model = quantize(model, network.recipe, calibration)
@@ -192,6 +198,15 @@ _BERT_BASE_QDQ = replace(
     rel_l2=0.15,
     recipe=Recipe(per_channel_weights=True, residuals=True, percentile=99.99),
 )
+_BERT_BASE_FP8 = replace(
+    _BERT_BASE_QDQ,
+    about="BERT-base with FP8 Q/DQ on linear layers and both attention products.",
+    precision=("--fp8", "--fp16"),
+    recipe=Recipe(
+        per_channel_weights=True, residuals=False, percentile=100, element=TensorProto.FLOAT8E4M3FN
+    ),
+    opset=19,
+)
 
 _FLOAT_NETWORKS = (_RESNET50, _VIT_B16, _BERT_BASE, _SAM_XL1_ENCODER)
 _FURTHER_NETWORKS = (_YOLO, _DETR, _CONVNEXT_T, _DIFFUSION_UNET)
@@ -205,6 +220,7 @@ WORKLOADS: dict[str, Callable[[bool], Case]] = {
     "qdq_transformer_plain": _qdq_transformer_plain,
     "resnet50_qdq": partial(_network_case, _RESNET50_QDQ),
     "bert_base_qdq": partial(_network_case, _BERT_BASE_QDQ),
+    "bert_base_fp8": partial(_network_case, _BERT_BASE_FP8),
 }
 DYNAMO_WORKLOADS: dict[str, Callable[[bool], Case]] = {
     network.model: partial(_network_case, network, dynamo=True) for network in _FLOAT_NETWORKS

@@ -1,4 +1,4 @@
-"""Symmetric int8 post-training quantization of an ONNX graph, in explicit Q/DQ form.
+"""Symmetric int8 or FP8 post-training quantization of an ONNX graph, in explicit Q/DQ form.
 
 Placement follows NVIDIA's tools: a QuantizeLinear/DequantizeLinear pair stands before both operands
 of Conv, Gemm and MatMul, weights stay float in the file, and biases and results are not quantized.
@@ -10,22 +10,24 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from workloads.cases import Feed, reference_session
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
-_INT8_MAX = 127
+_LARGEST: dict[int, int] = {TensorProto.INT8: 127, TensorProto.FLOAT8E4M3FN: 448}
 
 
 @dataclass(frozen=True)
 class Recipe:
     per_channel_weights: bool
     residuals: bool
-    # The percentile of an activation's magnitudes that maps to 127; larger values saturate.
+    # The percentile of an activation's magnitudes that is kept; larger values saturate.
     percentile: float
     # Glob patterns over the names of nodes that stay in floating point.
     exclude: Sequence[str] = ()
+    # FP8 needs a model of opset 19 or later.
+    element: int = TensorProto.INT8
 
 
 def quantize(serialized: bytes, recipe: Recipe, calibration: Feed) -> bytes:
@@ -47,9 +49,10 @@ def quantize(serialized: bytes, recipe: Recipe, calibration: Feed) -> bytes:
             if name not in dequantized:
                 if name in weights:
                     axis = _channel_axis(node) if recipe.per_channel_weights else None
-                    nodes += _pair(graph, name, _weight_range(weights[name], axis), axis)
+                    limit = _weight_range(weights[name], axis)
+                    nodes += _pair(graph, name, limit, axis, recipe.element)
                 else:
-                    nodes += _pair(graph, name, ranges[name], None)
+                    nodes += _pair(graph, name, ranges[name], None, recipe.element)
                 dequantized[name] = nodes[-1].output[0]
             node.input[slot] = dequantized[name]
         nodes.append(node)
@@ -104,17 +107,19 @@ def _channel_axis(node: NodeProto) -> int:
     return 0 if node.op_type == "Conv" or transposed else 1
 
 
-def _weight_range(weight: onnx.TensorProto, axis: int | None) -> np.ndarray:
+def _weight_range(weight: TensorProto, axis: int | None) -> np.ndarray:
     magnitudes = np.abs(numpy_helper.to_array(weight))
     return magnitudes.max(axis=tuple(a for a in range(magnitudes.ndim) if a != axis))
 
 
-def _pair(graph: GraphProto, name: str, limit: np.ndarray, axis: int | None) -> list[NodeProto]:
+def _pair(
+    graph: GraphProto, name: str, limit: np.ndarray, axis: int | None, element: int
+) -> list[NodeProto]:
     """Adds a scale and a zero point to `graph`; returns the Q and DQ nodes for tensor `name`."""
-    scale = np.asarray(limit / _INT8_MAX, dtype=np.float32)
+    scale = np.asarray(limit / _LARGEST[element], dtype=np.float32)
     parameters: dict[str, np.ndarray] = {
         f"{name}/scale": scale,
-        f"{name}/zero_point": np.zeros(scale.shape, np.int8),
+        f"{name}/zero_point": np.zeros(scale.shape, helper.tensor_dtype_to_np_dtype(element)),
     }
     graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in parameters.items())
     steps = (("QuantizeLinear", name, f"{name}/q"), ("DequantizeLinear", f"{name}/q", f"{name}/dq"))
