@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "onnx/plugins.h"
 #include "onnx/scope.h"
 
 namespace burnish::onnx {
@@ -32,6 +33,7 @@ class Survey {
         visit(*function, node);
         continue;
       }
+      if (find_plugin_operator(node) != nullptr) continue;
       const std::string name = node.domain.empty()
                                    ? text("{} (opset {})", node.op_type, opset_of(opsets, node))
                                    : text("{} (domain {})", node.op_type, node.domain);

@@ -4,6 +4,7 @@
 
 #include "onnx/operators.h"
 #include "onnx/ops/sequence_forms.h"
+#include "onnx/plugins.h"
 
 namespace burnish::onnx {
 namespace {
@@ -113,6 +114,10 @@ Outputs Scope::convert(const Operator& op, const NodeProto& proto, std::vector<V
     if (input && takes_only_tensors(proto.op_type)) require_tensor(input, "its input");
   }
   Node node(proto, opset_of(*opsets_, proto), std::move(inputs), *this);
+  if (find_operator(*opsets_, proto) == nullptr) {
+    for (const char* key : {"plugin_version", "plugin_namespace"})
+      node.take_optional<std::string_view>(key);
+  }
   Outputs outputs = op.convert(node, b);
   if (const auto left = node.unconsumed_attributes(); !left.empty())
     refuse_attribute(join(left, "', '"));
@@ -157,6 +162,7 @@ void Scope::import_node(const NodeProto& proto, Builder& b) {
       SourceNode{std::string(display_name(proto)), std::string(proto.op_type)}));
   const Operator* op = find_operator(*opsets_, proto);
   const Function* function = find_function(model_, proto);
+  if (op == nullptr && function == nullptr) op = find_plugin_operator(proto);
   if (op == nullptr && function == nullptr) throw Error("its operator is not supported");
   const Outputs outputs =
       op != nullptr ? convert(*op, proto, std::move(inputs), b) : call(*function, proto, inputs, b);

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from onnx import helper
-from support import model_from_nodes, model_from_text, run_onnxruntime
 
 import burnish
+from support import model_from_nodes, model_from_text, run_onnxruntime
 
 CONV = """
 conv (float[n, 64, h, w] x) => (float[n, 64, h, w] y) {

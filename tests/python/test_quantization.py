@@ -5,48 +5,12 @@ import logging
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import helper
 
 import burnish
-from support import assert_outputs_match, model_from_nodes, run_onnxruntime
+from graphs import Graph
+from support import assert_outputs_match, run_onnxruntime
 
 FP8 = ml_dtypes.float8_e4m3fn
-
-
-class Graph:
-    """Collects nodes. An operand is a name, or an array that becomes an initializer."""
-
-    def __init__(self):
-        self.nodes = []
-        self.weights = {}
-
-    def add(self, op, *operands, **attributes):
-        names = []
-        for operand in operands:
-            if not isinstance(operand, str):
-                name = f"w{len(self.weights)}"
-                self.weights[name] = np.asarray(operand)
-                operand = name
-            names.append(operand)
-        result = f"{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, names, [result], result, **attributes))
-        return result
-
-    def scaled(self, op, x, scale, zero=0, dtype=np.int8, **attributes):
-        scale = np.asarray(scale, np.float32)
-        return self.add(op, x, scale, np.full(scale.shape, zero).astype(dtype), **attributes)
-
-    def quantize(self, *arguments, **options):
-        return self.scaled("QuantizeLinear", *arguments, **options)
-
-    def dequantize(self, *arguments, **options):
-        return self.scaled("DequantizeLinear", *arguments, **options)
-
-    def pair(self, x, *arguments, **options):
-        return self.dequantize(self.quantize(x, *arguments, **options), *arguments, **options)
-
-    def model(self, inputs, *outputs):
-        return model_from_nodes(self.nodes, inputs, outputs, self.weights)
 
 
 def steps(rng, shape, dtype=np.int8):
@@ -270,3 +234,35 @@ def test_any_placement_of_pairs_builds(device, seed):
     model = g.model({"x": (np.float32, ["n", 32, 4, 32])}, values[-1], values[rng.integers(1, 7)])
     engine = burnish.build(model, device=device, tf32=False, optimization_level=0)
     assert_outputs_match(engine.run(feed), run_onnxruntime(model, feed), rel_l2=1e-3)
+
+
+@pytest.mark.parametrize("op", ["QuantizeLinear", "DequantizeLinear"])
+@pytest.mark.parametrize("scale", [0, np.inf, np.nan, [0.5, 0, 0.5]])
+def test_an_unusable_scale_is_refused(op, scale):
+    g = Graph()
+    y = g.scaled(op, "x", scale)
+    model = g.model({"x": (np.float32 if op == "QuantizeLinear" else np.int8, [2, 3])}, y)
+    with pytest.raises(burnish.Error, match=rf"(?s)node '{op}0'.*its scale is (0|inf|nan)"):
+        burnish.build(model, device="cpu")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_placement_of_pairs_and_plugins_builds(device, seed):
+    def make(plugin):
+        rng = np.random.default_rng(seed)
+        g = Graph()
+        x = "x"
+        for _ in range(3):
+            x = random_step(g, rng, random_pair(g, rng, x) if rng.random() < 0.7 else x, "x")
+            operands = [random_pair(g, rng, x) if rng.random() < 0.4 else x]
+            operands += list(rng.uniform(0.5, 1, (2, 32)).astype(np.float32))
+            if plugin:
+                x = g.add("NvLayerNormPlugin", *operands, np.float32(1e-3))
+            else:
+                x = g.add("LayerNormalization", *operands, epsilon=1e-3)
+        g.nodes[-1].output[0] = "y"
+        return g.model(feed, "y")
+
+    feed = {"x": np.random.default_rng(seed).standard_normal((2, 32, 4, 32), np.float32)}
+    engine = burnish.build(make(plugin=True), device=device, tf32=False, optimization_level=0)
+    assert_outputs_match(engine.run(feed), run_onnxruntime(make(plugin=False), feed), rel_l2=0.005)

@@ -1,4 +1,6 @@
 // Quantization, as exact formulas.
+#include <cmath>
+
 #include "onnx/ops/geometry.h"
 #include "onnx/ops/shared.h"
 
@@ -31,6 +33,19 @@ struct Granularity {
   int64_t block;
 };
 
+Expr checked_scale(Node& node, Builder& b) {
+  const Expr scale = input(node, b, 1);
+  const auto known = b.known(scale);
+  for (int64_t i = 0; known && i < known->count(); ++i) {
+    const double value = known->number(i);
+    if (value != 0 && std::isfinite(value)) continue;
+    throw Error(
+        text("its scale is {}{}", value, known->count() > 1 ? text(" at position {}", i) : ""),
+        "quantize the model again: every scale must be finite, and not zero");
+  }
+  return scale;
+}
+
 Expr round_to(const Expr& scaled, const Expr& zero_point, DataType type) {
   const Expr whole = scaled.apply(Fn::round);
   return saturate(splat_of(zero_point) == 0 ? whole : whole + zero_point.to(whole.element()), type);
@@ -46,7 +61,7 @@ Expr centred(const Expr& x, const Expr& zero_point, DataType type) {
 Outputs quantize(Node& node, Builder& b) {
   const Expr x = input(node, b, 0);
   const Granularity granularity(node);
-  const Expr scale = granularity.fit(input(node, b, 1), x);
+  const Expr scale = granularity.fit(checked_scale(node, b), x);
   const auto given = optional_input(node, b, 2);
   const DataType type = take_type(node, "output_dtype", given ? given->element() : DataType::u8);
   if (given && given->element() != type) {
@@ -67,7 +82,7 @@ Outputs quantize(Node& node, Builder& b) {
 Outputs dequantize(Node& node, Builder& b) {
   const Expr x = input(node, b, 0);
   const Granularity granularity(node);
-  const Expr scale = granularity.fit(input(node, b, 1), x);
+  const Expr scale = granularity.fit(checked_scale(node, b), x);
   const DataType type = take_type(
       node, "output_dtype", scale.element() == DataType::f8e8m0 ? DataType::f32 : scale.element());
   const auto zero_point = optional_input(node, b, 2);

@@ -1,0 +1,184 @@
+// The plugins that models made for TensorRT most often use, as formulas.
+#include <limits>
+
+#include "onnx/arguments.h"
+#include "onnx/ops/control_flow.h"
+#include "onnx/ops/shared.h"
+#include "onnx/plugins.h"
+
+namespace burnish::onnx {
+namespace {
+
+/// The first output of one of ONNX's own operators.
+Value standard(Node& node, Builder& b, std::string_view op_type, std::vector<Value> inputs,
+               std::vector<Attribute> attributes) {
+  const NodeProto proto{.op_type = op_type, .outputs = {"y"}, .attributes = std::move(attributes)};
+  Node inner(proto, kNewestOpset, std::move(inputs), node.scope());
+  return find_operator({{"", kNewestOpset}}, proto)->convert(inner, b)[0];
+}
+
+Outputs layer_norm(Node& node, Builder& b) {
+  const auto epsilon = b.known(scalar_input(node, b, 3));
+  if (!epsilon) throw Error("its fourth input, the epsilon, is not a constant");
+  return standard(node, b, "LayerNormalization", {node.input(0), node.input(1), node.input(2)},
+                  {{"epsilon", {}, static_cast<float>(epsilon->number(0))}});
+}
+
+std::vector<Attribute> take_granularity(Node& node) {
+  return {{"axis", {}, node.take("axis", int64_t{1})},
+          {"block_size", {}, node.take("block_size", int64_t{0})}};
+}
+
+template <DataType kType>
+Outputs quantize(Node& node, Builder& b) {
+  std::vector<Attribute> attributes = take_granularity(node);
+  attributes.push_back({"output_dtype", {}, static_cast<int64_t>(kType)});
+  return standard(node, b, "QuantizeLinear", {node.input(0), node.input(1)}, std::move(attributes));
+}
+
+Outputs dequantize(Node& node, Builder& b) {
+  return standard(node, b, "DequantizeLinear", {node.input(0), node.input(1)},
+                  take_granularity(node));
+}
+
+Outputs modulated_deform_conv(Node& node, Builder& b) {
+  const Axes padding = node.take("padding", Axes{0, 0});
+  require_count(padding.size(), 2, "padding");
+  return standard(node, b, "DeformConv",
+                  {node.input(0), node.input(3), node.input(1),
+                   node.optional_input(4).value_or(Value()), node.input(2)},
+                  {{"strides", {}, node.take("stride", Axes{1, 1})},
+                   {"dilations", {}, node.take("dilation", Axes{1, 1})},
+                   {"pads", {}, Axes{padding[0], padding[1], padding[0], padding[1]}},
+                   {"group", {}, node.take("group", int64_t{1})},
+                   {"offset_group", {}, node.take("deformable_group", int64_t{1})}});
+}
+
+// It works on [batch, query, head, channel, level, point].
+Outputs deformable_attention(Node& node, Builder& b) {
+  constexpr int64_t kRank = 6;
+  constexpr int64_t kLevels = 4;
+  const Expr values = input(node, b, 0, 4);
+  const Expr sizes = input(node, b, 1, 2).to(DataType::i64);
+  const Expr starts = input(node, b, 2, 1).to(DataType::i64).along(kLevels, kRank);
+  const Expr locations = input(node, b, 3, kRank).widened().unsqueezed(3);
+  const Expr weights = input(node, b, 4, kRank - 1).widened().unsqueezed(3);
+  b.require_equal(sizes.dim(1), 2, "the length of a level's shape and 2");
+  b.require_equal(locations.dim(-1), 2, "the length of a location and 2");
+  b.require_equal(values.dim(0), weights.dim(0), "the batch sizes");
+  b.require_equal(values.dim(2), weights.dim(2), "the numbers of heads");
+  Shape shape = weights.shape();
+  shape[3] = values.dim(3);
+
+  const Expr height = sizes.at(1, 0).along(kLevels, kRank);
+  const Expr width = sizes.at(1, 1).along(kLevels, kRank);
+  const Expr x = locations.at(kRank, 0) * width.to(locations.element()) - 0.5;
+  const Expr y = locations.at(kRank, 1) * height.to(locations.element()) - 0.5;
+  Expr total = literal(b, x.element(), 0);
+  for (int corner = 0; corner < 4; ++corner) {
+    const Expr across = x.apply(Fn::floor) + corner % 2;
+    const Expr down = y.apply(Fn::floor) + corner / 2;
+    const Expr column = across.to(DataType::i64);
+    const Expr row = down.to(DataType::i64);
+    const Expr inside = (column >= 0) & (column < width) & (row >= 0) & (row < height);
+    const Expr share = (1 - (x - across).apply(Fn::abs)) * (1 - (y - down).apply(Fn::abs));
+    const Expr pixel = where(inside, starts + row * width + column, 0);
+    total = total +
+            where(inside, gather(values, {0, kIndexed, 2, 3}, {pixel}, shape).widened() * share, 0);
+  }
+  return (total * weights).sum({4, 5}).squeezed({4, 5}).to(values.element());
+}
+
+/// The low edges on both axes, and then the high ones. Each is [batch, candidate].
+using Edges = std::vector<Expr>;
+
+Edges candidate_edges(Node& node, Builder& b, const Expr& box, const Expr& label) {
+  Expr boxes = input_from_rank(node, b, 0, 3).widened();
+  if (boxes.rank() == 3) boxes = boxes.unsqueezed(2);
+  if (boxes.rank() != 4) throw Error("its boxes have more than 4 axes");
+  b.require_equal(boxes.dim(0), box.dim(0), "the batch sizes");
+  b.require_equal(boxes.dim(1), node.input(1).dim(1), "the numbers of boxes and of scores");
+  b.require_equal(boxes.dim(3), 4, "the length of a box and 4");
+  const bool centred = node.take("box_coding", false);
+  const auto coordinate = [&](int64_t i) {
+    const Expr all = boxes.at(3, i).spread(node.input(1).shape());
+    const Expr own = gather(all, {0, kIndexed, kIndexed}, {box, label}, box.shape());
+    if (!node.optional_input(2)) return own;
+    const Expr anchors = input(node, b, 2, 3).widened().spread({boxes.dim(0), boxes.dim(1), 4});
+    const auto anchor = [&](int64_t j) { return take_along(anchors.at(2, j), 1, box); };
+    if (!centred) return own + anchor(i);
+    return i < 2 ? own * anchor(i + 2) + anchor(i) : own.apply(Fn::exp) * anchor(i);
+  };
+  Edges edges;
+  for (int64_t i = 0; i < 4; ++i) {
+    const Expr first = coordinate(i % 2);
+    const Expr second = coordinate(2 + (i % 2));
+    edges.push_back(centred ? first + second * (i < 2 ? -0.5 : 0.5)
+                            : compute(i < 2 ? Fn::min : Fn::max, {first, second}));
+  }
+  return edges;
+}
+
+// Each turn keeps every image's best candidate that is left, and drops those that it overlaps.
+Outputs efficient_nms(Node& node, Builder& b) {
+  constexpr int64_t kMostCandidates = 4096;
+  constexpr double kLowest = -std::numeric_limits<double>::infinity();
+  Expr scores = input(node, b, 1, 3).widened();
+  const Size classes = scores.dim(2);
+  const float overlap = node.take("iou_threshold", 0.5F);
+  const bool any_class = node.take("class_agnostic", false);
+  if (node.take("score_activation", false)) scores = scores.apply(Fn::sigmoid);
+  const Expr background = positions(b, classes, 2, 3).equals(node.take("background_class", -1L));
+  const Expr flat =
+      where(~background & (scores >= node.take("score_threshold", 0.5F)), scores, kLowest)
+          .reshaped({scores.dim(0), scores.dim(1) * classes});
+  b.require(flat.dim(1) - 1, "it has {} scores", {flat.dim(1)});
+  const Size count = minimum(flat.dim(1), kMostCandidates);
+  const Expr order = sorted_order(flat, count, true);
+  const Expr ranked = take_along(flat, 1, order);
+  const Expr labels = order % classes;
+  const Edges edges = candidate_edges(node, b, order / classes, labels);
+
+  const auto turn = [&](Builder& inner, const Size& /*iteration*/, const Values& state) {
+    const Expr left(inner, state[0]);
+    const Expr position = positions(inner, count, 1, 2);
+    const Expr first = where(left, position, count).reduced(Fn::min, {1});
+    const auto best = [&](Value x) { return take_along({inner, x}, 1, first.at_most(count - 1)); };
+    const auto edge = [&](int i) { return Expr(inner, edges[i]); };
+    const auto common = [&](int i) {
+      return (edge(i + 2).at_most(best(edge(i + 2))) - edge(i).at_least(best(edge(i)))).at_least(0);
+    };
+    const Expr areas = (edge(2) - edge(0)) * (edge(3) - edge(1));
+    const Expr both = common(0) * common(1);
+    Expr dropped = both / (areas + best(areas) - both) >= overlap;
+    if (!any_class) dropped = dropped & best(labels).equals(Value(labels));
+    return Turn{{left & (position > first) & ~dropped, first.squeezed({1})}};
+  };
+  const LoopHeader header{take_positive(node, "max_output_boxes", 100), 1, 1};
+  const Expr kept = Expr(b, build_loop(b, header, {ranked > kLowest}, turn)[1]).moved(0, 1);
+  const Expr found = kept < count;
+  const auto chosen = [&](const Expr& x) {
+    return where(found, take_along(x, 1, kept.at_most(count - 1)), 0);
+  };
+  Values corners;
+  for (const Expr& edge : edges) corners.push_back(chosen(edge).unsqueezed(2));
+  return {found.to(DataType::i32).sum({1}), b.cast(b.concat(corners, 2), node.input(0).element()),
+          chosen(ranked).to(node.input(1).element()), chosen(labels).to(DataType::i32)};
+}
+
+constexpr auto kPlugins = std::to_array<Operator>({
+    {"EfficientNMS_TRT", 1, efficient_nms},
+    {"ModulatedDeformConv2d", 1, modulated_deform_conv},
+    {"MultiscaleDeformableAttnPlugin_TRT", 1, deformable_attention},
+    {"NvLayerNormPlugin", 1, layer_norm},
+    {"TRT_FP8DequantizeLinear", 1, dequantize},
+    {"TRT_FP8QuantizeLinear", 1, quantize<DataType::f8e4m3>},
+    {"TRT_INT4DequantizeLinear", 1, dequantize},
+    {"TRT_INT4QuantizeLinear", 1, quantize<DataType::i4>},
+});
+
+}  // namespace
+
+std::span<const Operator> built_in_plugins() { return kPlugins; }
+
+}  // namespace burnish::onnx
