@@ -5,9 +5,11 @@
 
 #include "ir/builder.h"
 #include "passes/fusion_branches.h"
+#include "passes/fusion_concats.h"
 #include "passes/fusion_groups.h"
 #include "passes/fusion_lowering.h"
 #include "passes/usual_sizes.h"
+#include "support/debug.h"
 #include "support/error.h"
 
 namespace burnish {
@@ -56,6 +58,7 @@ class Fuser {
         emit_pointwise(result, identity_axes(result.rank()), program_.outputs[i]);
       }
     }
+    if (!debug::skips_pass("concats")) write_into_concats(program_, accepts_);
     mark_unusual_steps(block_, program_);
     return std::move(program_);
   }

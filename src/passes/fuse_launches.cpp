@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
+
+#include "passes/fusion_lowering.h"
 
 namespace burnish {
 namespace {
@@ -30,14 +33,16 @@ std::vector<ComputeStep> in_turns(std::vector<ComputeStep> steps) {
 }
 
 bool is_pointwise(const ComputeStep& step) {
-  return !step.on_host && !step.region.anchor && step.region.reduced.empty() &&
+  const std::set<int> distinct(step.buffers.begin(), step.buffers.end());
+  return distinct.size() == step.buffers.size() && !step.on_host && !step.region.anchor &&
+         step.region.reduced.empty() &&
          std::ranges::count(step.region.nodes, Node::Kind::reduce, &Node::kind) == 0;
 }
 
-bool depends_on(const ComputeStep& step, const ComputeStep& earlier) {
-  for (size_t i = 0; i < earlier.buffers.size(); ++i) {
-    const bool shared = std::ranges::count(step.buffers, earlier.buffers[i]) > 0;
-    if (shared && earlier.region.operands[i].written) return true;
+bool uses_what_it_writes(const ComputeStep& step, const ComputeStep& writer) {
+  for (size_t i = 0; i < writer.buffers.size(); ++i) {
+    const bool shared = std::ranges::count(step.buffers, writer.buffers[i]) > 0;
+    if (shared && writer.region.operands[i].written) return true;
   }
   return false;
 }
@@ -85,7 +90,9 @@ void absorb(ComputeStep& step, ComputeStep other) {
 // A step moves up only past other elementwise steps, so that its result is not kept much longer.
 void add_merging(std::vector<ComputeStep>& steps, ComputeStep step) {
   for (size_t i = steps.size(); is_pointwise(step) && i-- > 0;) {
-    if (!is_pointwise(steps[i]) || depends_on(step, steps[i])) break;
+    if (!is_pointwise(steps[i]) || uses_what_it_writes(step, steps[i]) ||
+        uses_what_it_writes(steps[i], step))
+      break;
     if (may_share_a_kernel(steps[i], step)) return absorb(steps[i], std::move(step));
   }
   steps.push_back(std::move(step));
@@ -112,12 +119,7 @@ void fuse_launches(Program& program) {
     new_position[i + 1] = static_cast<int>(result.size());
   }
   end_run();
-  for (Step& step : result) {
-    auto* branch = std::get_if<BranchStep>(&step);
-    if (branch == nullptr) continue;
-    for (Edge& edge : branch->edges) edge.target = new_position[edge.target];
-  }
-  program.steps = std::move(result);
+  replace_steps(program, std::move(result), new_position);
 }
 
 }  // namespace burnish

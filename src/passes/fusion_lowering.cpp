@@ -15,8 +15,8 @@ std::vector<Size> joined(std::vector<Size> guards, const std::vector<Size>& more
   return guards;
 }
 
-// Drops the nodes that no store needs: folding leaves some behind, and a dead subscript would
-// still report faults.
+}  // namespace
+
 void remove_dead_nodes(Region& region) {
   std::vector<bool> live(region.nodes.size());
   const auto keep_subscripts = [&](const Size& size) {
@@ -55,7 +55,14 @@ void remove_dead_nodes(Region& region) {
   region.nodes = std::move(nodes);
 }
 
-}  // namespace
+void replace_steps(Program& program, std::vector<Step> steps, std::span<const int> new_position) {
+  for (Step& step : steps) {
+    auto* branch = std::get_if<BranchStep>(&step);
+    if (branch == nullptr) continue;
+    for (Edge& edge : branch->edges) edge.target = new_position[edge.target];
+  }
+  program.steps = std::move(steps);
+}
 
 Size ordered_layout(const Shape& shape, const Axes& order) {
   return linearize(permuted(variables(AtomKind::axis, shape), order), permuted(shape, order));

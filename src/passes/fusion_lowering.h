@@ -26,6 +26,13 @@ struct Memory {
   int add(Buffer buffer);
 };
 
+/// Drops the nodes that no store needs: folding leaves some behind, and a dead subscript would
+/// still report faults.
+void remove_dead_nodes(Region& region);
+
+/// `new_position` says where each jump's target has gone.
+void replace_steps(Program& program, std::vector<Step> steps, std::span<const int> new_position);
+
 class Lowering {
  public:
   Lowering(Memory& memory, Shape outer, Shape reduced = {});

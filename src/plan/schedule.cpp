@@ -1,6 +1,7 @@
 #include "plan/schedule.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 namespace burnish {
@@ -41,7 +42,7 @@ class Scheduler {
       } else {
         tasks_.push_back({&step, {}, {ending_[position]}});
       }
-      if (const auto* extend = std::get_if<ExtendStep>(&step)) extended_.push_back(extend->to);
+      if (const auto* extend = std::get_if<ExtendStep>(&step)) placed_.insert(extend->to);
     }
     task_at.push_back(tasks_.size());
     for (Task& task : tasks_) {
@@ -84,7 +85,7 @@ class Scheduler {
     if (std::exchange(listed_in_[buffer], tasks_.size()) != tasks_.size()) {
       segment.moving_buffers.push_back(buffer);
     }
-    if (written && std::ranges::count(extended_, buffer) == 0) segment.changes.push_back({buffer});
+    if (written && placed_.insert(buffer).second) segment.changes.push_back({buffer});
     if (described.on_host && !written) add_unique(segment.host_reads, buffer);
   }
 
@@ -94,7 +95,8 @@ class Scheduler {
   std::vector<std::vector<int>> ending_;
   /// By buffer: how many tasks there were when it was last listed as moving.
   std::vector<size_t> listed_in_;
-  std::vector<int> extended_;
+  /// Several steps may each write a part of a buffer. The first gives it its memory.
+  std::unordered_set<int> placed_;
   std::vector<Task> tasks_;
   size_t layers_ = 0;
 };

@@ -1,0 +1,86 @@
+"""Fusion that changes where values lie, or the order of sums."""
+
+import numpy as np
+import pytest
+
+from support import check_against_onnxruntime, model_from_text
+
+
+def floats(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def filters(rng, **shapes):
+    return {
+        name: floats(rng, *shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+        for name, shape in shapes.items()
+    }
+
+
+def image_feeds(rng, channels):
+    return [
+        {"x": floats(rng, n, channels, h, w)} for n, h, w in ((2, 12, 16), (1, 5, 3), (3, 1, 1))
+    ]
+
+
+def images(channels):
+    return {"x": ((1, channels, 1, 1), (2, channels, 12, 16), (3, channels, 12, 16))}
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+def test_convolutions_write_straight_into_a_concat(flow_device, rng, fp16):
+    model = model_from_text(
+        """g (float[n,16,h,w] x) => (y) {
+            both = Conv(x, enter)
+            left, right = Split <axis = 1, num_outputs = 2> (both)
+            inner = Conv <pads = [1, 1, 1, 1]> (right, step)
+            sum = Add(inner, right)
+            pooled = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (sum)
+            all = Concat <axis = 1> (left, right, sum, pooled)
+            y = Conv(all, leave)
+        }""",
+        filters(rng, enter=(32, 16, 1, 1), step=(16, 16, 3, 3), leave=(8, 64, 1, 1)),
+    )
+    options = {"shapes": images(16), "fp16": fp16, "rel_l2": 5e-3 if fp16 else 1e-5}
+    engine = check_against_onnxruntime(model, flow_device, *image_feeds(rng, 16), **options)
+    assert not any("all" in layer.name.split(" + ") for layer in engine.layers)
+
+
+@pytest.mark.parametrize("parts", ["a, x", "x, a, b", "a, a", "a, x, b, x", "a, b, n", "b, a"])
+@pytest.mark.parametrize("axis", [0, 1, 3])
+def test_parts_that_are_repeated_or_used_again(flow_device, rng, parts, axis):
+    model = model_from_text(
+        f"""g (float[2,16,4,8] x) => (y, z, a) {{
+            a = Conv(x, first)
+            b = Conv(a, second)
+            n = Neg(b)
+            joined = Concat <axis = {axis}> ({parts})
+            c = MaxPool <kernel_shape = [2, 2], pads = [1, 1, 0, 0]> (joined)
+            y = Concat <axis = {axis}> (joined, c, b)
+            z = Conv(b, first)
+        }}""",
+        filters(rng, first=(16, 16, 1, 1), second=(16, 16, 1, 1)),
+    )
+    feed = {"x": floats(rng, 2, 16, 4, 8)}
+    check_against_onnxruntime(model, flow_device, feed, optimization_level=0)
+
+
+GROUP_NORMS = [
+    "y = GroupNormalization <num_groups = 4> (c, scale, bias)",
+    """shape = Shape(c)
+    grouped = Reshape(c, by_group)
+    normal = InstanceNormalization(grouped, ones, zeros)
+    y = Reshape(normal, shape)""",
+]
+
+
+@pytest.mark.parametrize("norm", GROUP_NORMS)
+@pytest.mark.parametrize("shapes", [images(8), {"x": (2, 8, 12, 16)}])
+def test_a_group_norm_far_from_zero_mean(flow_device, rng, norm, shapes):
+    weights = filters(rng, filter=(40, 8, 1, 1)) | {"shift": floats(rng, 40) + 100}
+    weights |= {"scale": floats(rng, 40), "bias": floats(rng, 40), "by_group": [0, 4, -1]}
+    weights |= {"ones": np.ones(4, np.float32), "zeros": np.zeros(4, np.float32)}
+    graph = f"g (float[n,8,h,w] x) => (y) {{ c = Conv(x, filter, shift) {norm} }}"
+    feeds = image_feeds(rng, 8)[: 1 if len(shapes["x"]) == 4 else 3]
+    model = model_from_text(graph, weights)
+    check_against_onnxruntime(model, flow_device, *feeds, rel_l2=2e-3, shapes=shapes)
