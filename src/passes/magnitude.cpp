@@ -68,7 +68,10 @@ bool fits(double magnitude, DataType narrow) {
          (magnitude >= kSmallestHalf && magnitude <= kLargestHalf);
 }
 
-Magnitudes::Magnitudes(const Module& module) { visit(module.body); }
+Magnitudes::Magnitudes(const Module& module, DataType narrow)
+    : reads_weights_(narrow != DataType::bf16) {
+  visit(module.body);
+}
 
 void Magnitudes::visit(const Block& block) {
   for (const auto& instruction : block.instructions) {
@@ -83,7 +86,8 @@ void Magnitudes::visit(const Block& block) {
 Magnitude Magnitudes::estimate(Value value) const {
   const Op& op = value.op();
   if (const auto* constant = value.as<Constant>()) {
-    const double largest = largest_finite(constant->value);
+    const double largest =
+        reads_weights_ || constant->value.count() == 1 ? largest_finite(constant->value) : 1;
     return {largest, largest, false, true};
   }
   constexpr double kLargestSum = 2e9;

@@ -26,12 +26,14 @@ struct Magnitude {
 
 class Magnitudes {
  public:
-  explicit Magnitudes(const Module& module);
+  Magnitudes(const Module& module, DataType narrow);
   const Magnitude& operator[](Value value) const { return known_.at(value); }
 
  private:
   void visit(const Block& block);
   Magnitude estimate(Value value) const;
+  /// Weights take long to read, and any of them fits bf16.
+  bool reads_weights_;
   std::unordered_map<Value, Magnitude> known_;
 };
 

@@ -34,7 +34,7 @@ bool is_step_function(Value value) {
 
 class StorageChooser {
  public:
-  StorageChooser(Module& module, DataType narrow) : magnitudes_(module), narrow_(narrow) {
+  StorageChooser(Module& module, DataType narrow) : magnitudes_(module, narrow), narrow_(narrow) {
     std::vector<Value> results;
     flatten(module.body, instructions_, results);
     for (const Value result : results) kept_.insert(without_views(result));
@@ -127,7 +127,7 @@ class StorageChooser {
 }  // namespace
 
 void narrow_matrix_work(Module& module, DataType narrow) {
-  const Magnitudes magnitudes(module);
+  const Magnitudes magnitudes(module, narrow);
   rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
     if (!is_matrix_work(value.op()) || !is_matrix_work(b.original().op()) ||
         value.operand(0).element() != DataType::f32)
