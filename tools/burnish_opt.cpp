@@ -19,6 +19,7 @@ const std::map<std::string, Pass> kPasses = {
     {"simplify", simplify},
     {"attention", [](Module& module) { recognize_attention(module, true); }},
     {"merge", merge_products},
+    {"gates", split_gates},
     {"decompose", decompose},
     {"narrow", [](Module& module) { narrow_matrix_work(module, DataType::f16); }},
     {"convolutions", [](Module& module) { shape_convolutions(module, true); }},

@@ -35,6 +35,8 @@ void shorten_requantization(Module& module);
 void merge_quantized_products(Module& module);
 void merge_products(Module& module);
 void split_statistics(Module& module);
+/// Makes two products of one whose columns gate each other.
+void split_gates(Module& module);
 /// Spells out each Softmax. Fusion needs this.
 void decompose(Module& module);
 void narrow_matrix_work(Module& module, DataType narrow);

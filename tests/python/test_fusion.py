@@ -84,3 +84,20 @@ def test_a_group_norm_far_from_zero_mean(flow_device, rng, norm, shapes):
     feeds = image_feeds(rng, 8)[: 1 if len(shapes["x"]) == 4 else 3]
     model = model_from_text(graph, weights)
     check_against_onnxruntime(model, flow_device, *feeds, rel_l2=2e-3, shapes=shapes)
+
+
+@pytest.mark.parametrize("gate", ["Gelu(b)", "Sigmoid(b)", "Add(b, x)", "Neg(x)"])
+@pytest.mark.parametrize("bias", [(32,), (1,), (5, 32)])
+def test_columns_of_a_product_gate_each_other(flow_device, rng, gate, bias):
+    model = model_from_text(
+        f"""g (float[n,5,16] x) => (y) {{
+            product = MatMul(x, w)
+            wide = Add(bias, product)
+            a, b = Split <axis = -1, num_outputs = 2> (wide)
+            gate = {gate}
+            y = Mul(a, gate)
+        }}""",
+        {"w": floats(rng, 16, 32) / 4, "bias": floats(rng, *bias)},
+    )
+    feeds = [{"x": floats(rng, rows, 5, 16)} for rows in (1, 7)]
+    check_against_onnxruntime(model, flow_device, *feeds, optimization_level=0)
