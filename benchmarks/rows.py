@@ -41,14 +41,14 @@ GPU_ROWS = (
 )
 # Models that the kernels were not designed around, each at a small and a large batch.
 GENERAL_ROWS = (
-    Row("yolo", 1, "fp16", 0.01),
-    Row("yolo", 16, "fp16", 0.01),
-    Row("detr_r50", 1, "fp16", 0.01),
-    Row("detr_r50", 8, "fp16", 0.01),
-    Row("convnext_t", 1, "fp16", 0.01),
-    Row("convnext_t", 32, "fp16", 0.01),
-    Row("diffusion_unet", 2, "fp16", 0.01),
-    Row("diffusion_unet", 8, "fp16", 0.01),
+    Row("yolo", 1, "fp16", 0.01, 0.629, 40),
+    Row("yolo", 16, "fp16", 0.01, 2.920, 320),
+    Row("detr_r50", 1, "fp16", 0.01, 1.461, 182),
+    Row("detr_r50", 8, "fp16", 0.01, 4.794, 528),
+    Row("convnext_t", 1, "fp16", 0.01, 0.538, 95),
+    Row("convnext_t", 32, "fp16", 0.01, 2.170, 242),
+    Row("diffusion_unet", 2, "fp16", 0.01, 2.255, 346),
+    Row("diffusion_unet", 8, "fp16", 0.01, 6.723, 600),
 )
 CPU_ROWS = tuple(
     Row(model, batch, "fp32", 1e-4) for model in ("resnet50", "bert_base") for batch in (1, 8)
