@@ -44,6 +44,13 @@ int thread_count() {
   return forked || omp_in_parallel() != 0 ? 1 : std::min(omp_get_max_threads(), kLimit);
 }
 
+int guaranteed_threads() {
+  const int wanted = omp_get_max_threads();
+  const bool granted = omp_get_max_active_levels() > 0 && omp_get_dynamic() == 0 &&
+                       omp_in_parallel() == 0 && wanted <= omp_get_thread_limit();
+  return granted && wanted == thread_count() ? wanted : 0;
+}
+
 int threads_for(double cycles) {
   constexpr double kCyclesWorthAThread = 20000;
   if (cycles < 2 * kCyclesWorthAThread) return 1;

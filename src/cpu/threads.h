@@ -12,6 +12,8 @@
 namespace burnish::cpu {
 
 int thread_count();
+/// The same, if a plain parallel region is sure to get exactly so many threads; otherwise 0.
+int guaranteed_threads();
 /// From the text of a control group's cpu.max. Nothing if it sets no limit.
 std::optional<int> cores_in_quota(std::istream& cpu_max);
 

@@ -1,5 +1,6 @@
 // Matrix products and convolutions against the reference. The values are tame, so sums are exact.
 #include <gtest/gtest.h>
+#include <omp.h>
 
 #include "cpu/matrix/job.h"
 #include "cpu/matrix/kernel.h"
@@ -135,8 +136,8 @@ void expect_all_tactics(const Region& region, Dice& dice, const Comparison& how)
   }
 }
 
-void expect_random_products(bool convolves) {
-  for (int seed = 0; seed < 300 && !testing::Test::HasFailure(); ++seed) {
+void expect_random_products(bool convolves, int first_seed, int last_seed) {
+  for (int seed = first_seed; seed < last_seed && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
     const RandomProduct random(dice, convolves);
@@ -144,8 +145,8 @@ void expect_random_products(bool convolves) {
   }
 }
 
-TEST(CpuMatrix, MultipliesRandomOperands) { expect_random_products(false); }
-TEST(CpuMatrix, ConvolvesRandomOperands) { expect_random_products(true); }
+TEST(CpuMatrix, MultipliesRandomOperands) { expect_random_products(false, 0, 300); }
+TEST(CpuMatrix, ConvolvesRandomOperands) { expect_random_products(true, 0, 300); }
 
 Region three_by_three(const Shape& x, int64_t outputs, int64_t pad) {
   const Shape filter{outputs, 3, 3, x[3]};
@@ -172,6 +173,53 @@ TEST(CpuMatrix, WinogradIsNearlyExact) {
       expect_as_reference(region, *make_matrix_kernel(region, set, true), dice, {.absolute = 3e-4});
     }
   }
+}
+
+// Work is cut up for many threads, and then one does it all, as when the others are slow to wake.
+class CpuLoneThread : public testing::Test {
+ protected:
+  CpuLoneThread() {
+    omp_set_num_threads(16);
+    omp_set_max_active_levels(0);
+  }
+  ~CpuLoneThread() override {
+    omp_set_num_threads(threads_);
+    omp_set_max_active_levels(levels_);
+  }
+
+ private:
+  int threads_ = omp_get_max_threads();
+  int levels_ = omp_get_max_active_levels();
+};
+
+TEST_F(CpuLoneThread, TakesOverWinogradsBlocks) {
+  Dice dice(2);
+  for (int round = 0; round < 30 && !HasFailure(); ++round) {
+    const Shape x{dice.between(1, 2), dice.between(4, 12), dice.between(24, 50),
+                  dice.between(32, 64)};
+    const Region region = three_by_three(x, dice.pick<int64_t>({32, 64, 70}), 1);
+    const auto kernel = make_matrix_kernel(region, dice.pick(instruction_sets()), true);
+    expect_as_reference(region, *kernel, dice, {.absolute = 3e-4});
+  }
+}
+
+TEST_F(CpuLoneThread, RunsKernelsThatWereMadeForATeam) {
+  Dice dice(3);
+  const Region region = three_by_three({1, 30, 30, 16}, 16, 1);
+  for (const auto& tactic : make_tactics({.optimization_level = 5}, host_instruction_set())) {
+    for (const Config& config : tactic->offer(region).configs) {
+      omp_set_max_active_levels(1);
+      const auto kernel = tactic->make(region, config);
+      expect_as_reference(region, *kernel, dice, {});
+      omp_set_max_active_levels(0);
+      expect_as_reference(region, *kernel, dice, {});
+    }
+  }
+}
+
+TEST_F(CpuLoneThread, TakesOverProducts) {
+  expect_random_products(false, 300, 400);
+  expect_random_products(true, 300, 400);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""What is particular to the CPU back end: its vector maths, Winograd's method and its threads."""
+"""What is particular to the CPU back end: Winograd, oneDNN, cut loops and threads."""
 
 import logging
 import multiprocessing
@@ -10,7 +10,7 @@ import pytest
 from onnx import helper
 
 import burnish
-from support import model_from_nodes, model_from_text, run_onnxruntime
+from support import check_against_onnxruntime, model_from_nodes, model_from_text, run_onnxruntime
 
 CONV = """
 conv (float[n, 64, h, w] x) => (float[n, 64, h, w] y) {
@@ -101,3 +101,22 @@ def test_products_of_other_types_are_exact_for_small_integers(rng, type_):
     model = model_from_nodes([node], {"a": a.astype(type_)}, ["y"], {"b": b.astype(type_)})
     y = burnish.build(model, device="cpu").run({"a": a.astype(type_)})["y"]
     np.testing.assert_array_equal(y, (a @ b).astype(type_), strict=True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (x)",
+        "y = MaxPool <kernel_shape = [3, 2], strides = [2, 3], ceil_mode = 1> (x)",
+        "y = AveragePool <kernel_shape = [5, 3], pads = [2, 0, 1, 2]> (x)",
+        "p = Constant <value_ints = [0, 1, 2, -1, 1, 0, 3, 4]> () y = Pad (x, p)",
+        "a = Relu (x) b = Neg (x) y = Concat <axis = 2> (a, x, b)",
+        "a = Relu (x) b = Concat <axis = 3> (a, x) c = Concat <axis = 1> (b, b) y = Softmax (c)",
+    ],
+)
+def test_loops_that_are_cut_at_borders_suit_every_size(body, rng):
+    model = model_from_text(f"cut (float[n, 8, h, w] x) => (float[a, b, c, d] y) {{ {body} }}")
+    sizes = [(1, 8, 3, 3), (2, 8, 40, 41), (3, 8, 70, 70), (1, 8, 4, 69), (1, 8, 33, 4)]
+    feeds = [{"x": rng.standard_normal(size, np.float32)} for size in sizes]
+    check_against_onnxruntime(model, "cpu", *feeds, shapes={"x": sizes[:3]})
+    check_against_onnxruntime(model, "cpu", feeds[1], shapes={"x": [sizes[1]] * 3})

@@ -16,6 +16,7 @@ constexpr int64_t kTaps = WinogradRoutines::kTaps * WinogradRoutines::kTaps;
 constexpr int64_t kSliceChannels = 128;
 constexpr int64_t kMostTiles = 14;
 constexpr int64_t kInputElements = int64_t{640} * 1024;
+constexpr int64_t kMostTogether = 8;
 // Keeps the points out of each other's cache sets.
 constexpr int64_t kStagger = 16;
 
@@ -54,8 +55,9 @@ class Worker {
         input_pitch_(job.panels.padded(depth_)),
         input_point_((patches.per_block * input_pitch_) + kStagger),
         weight_point_((kSliceChannels * job.panels.width) + kStagger),
-        sum_point_((patches.per_block * job.panels.width) + kStagger) {
-    const int64_t results = kResults * kResults * patches.per_block * job.panels.width;
+        sum_point_((patches.per_block * job.panels.width) + kStagger),
+        line_pitch_((kMostTogether * kResults * job.panels.width) + kStagger) {
+    const int64_t results = kResults * line_pitch_;
     thread_local Workspace workspace;
     inputs_ = workspace.reserve<float>((kPoints * (input_point_ + sum_point_)) +
                                        (kSide * weight_point_) + results + depth_);
@@ -152,7 +154,6 @@ class Worker {
 
   // Neighbouring patches go to the epilogue together, a line of pixels at a time.
   bool finish(int64_t panel) {
-    constexpr int64_t kMostTogether = 8;
     const int64_t width = job_.panels.width;
     const int64_t columns = job_.panels.columns_of(panel);
     const int64_t image_height = job_.problem.axes[1].extent;
@@ -160,11 +161,10 @@ class Worker {
     for (int64_t patch = 0, together = 0; patch < count_; patch += together) {
       const Corner corner = corner_of(patch);
       together = std::min({kMostTogether, count_ - patch, patches_.across - (corner.x / kResults)});
-      const int64_t line_pitch = (together * kResults * width) + kStagger;
       for (int64_t i = 0; i < together; ++i) {
         if (!transforms_.output(sums_ + ((patch + i) * width), sum_point_,
                                 job_.panels.padded(columns), results_ + (i * kResults * width),
-                                line_pitch, width)) {
+                                line_pitch_, width)) {
           return false;
         }
       }
@@ -173,7 +173,7 @@ class Worker {
                           (((corner.image * image_height) + y) * image_width) + corner.x,
                           std::min(together * kResults, image_width - corner.x),
                           job_.panels.first_column(panel), columns,
-                          {reinterpret_cast<char*>(results_ + ((y - corner.y) * line_pitch)),
+                          {reinterpret_cast<char*>(results_ + ((y - corner.y) * line_pitch_)),
                            width * int64_t{sizeof(float)}});
       }
     }
@@ -189,6 +189,8 @@ class Worker {
   int64_t input_point_;
   int64_t weight_point_;
   int64_t sum_point_;
+  /// The pitch between lines of results.
+  int64_t line_pitch_;
   float* inputs_;
   float* weights_;
   float* sums_;

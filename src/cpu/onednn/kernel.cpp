@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cpu/matrix/kernel.h"
 #include "cpu/threads.h"
 #include "cpu/tile/kernel.h"
 #include "support/error.h"
@@ -230,14 +231,17 @@ class OnednnKernel : public Kernel {
         work_(region, anchor),
         primitive_(make_primitive(anchor, work_)),
         epilogue_(region, set),
+        understudy_(make_matrix_kernel(region, set, false)),
         sums_bytes_(align_up(primitive_.bytes(dnnl_query_dst_md), kPage)) {}
 
   Size scratch_bytes() const override {
     return static_cast<int64_t>(sums_bytes_ + primitive_.bytes(dnnl_query_scratchpad_md));
   }
-  bool packs(int operand) const override { return operand == anchor_.inputs[1].operand; }
+  bool packs(int operand) const override { return understudy_->packs(operand); }
 
-  void pack(std::span<void* const> operands, Stream& /*stream*/) override {
+  void pack(std::span<void* const> operands, Stream& stream) override {
+    understudy_->pack(operands, stream);
+    if (!has_its_threads()) return;
     const auto [dims, strides] = describe_weights(anchor_);
     const Layout from = make_layout(dims, strides);
     const LayoutView to = primitive_.layout(dnnl_query_weights_md);
@@ -254,6 +258,7 @@ class OnednnKernel : public Kernel {
   }
 
   void launch(const Launch& launch) const override {
+    if (!weights_ || !has_its_threads()) return understudy_->launch(launch);
     auto* const sums = static_cast<char*>(launch.scratch);
     const int64_t rows = work_.rows();
     const int64_t columns = work_.result.back();
@@ -277,11 +282,17 @@ class OnednnKernel : public Kernel {
  private:
   static constexpr size_t kPage = 4096;
 
+  // A primitive divides its work when it is made. With other threads, as after a fork, it leaves
+  // results unwritten and says nothing.
+  bool has_its_threads() const { return threads_ > 0 && guaranteed_threads() == threads_; }
+
   Anchor anchor_;
   Size input_start_;
   Work work_;
   Primitive primitive_;
   Epilogue epilogue_;
+  std::unique_ptr<Kernel> understudy_;
+  int threads_ = guaranteed_threads();
   size_t sums_bytes_;
   std::shared_ptr<void> weights_;
 };
@@ -289,7 +300,7 @@ class OnednnKernel : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_onednn_kernel(const Region& region, const Anchor& anchor,
-                                    InstructionSet set) {
+                                           InstructionSet set) {
   return std::make_unique<OnednnKernel>(region, anchor, set);
 }
 
@@ -303,12 +314,10 @@ Error missing_headers() { return Error("burnish was compiled without oneDNN's he
 
 }  // namespace
 
-void load_onednn() {
-  throw missing_headers();
-}
+void load_onednn() { throw missing_headers(); }
 
 std::unique_ptr<Kernel> make_onednn_kernel(const Region& /*region*/, const Anchor& /*anchor*/,
-                                    InstructionSet /*set*/) {
+                                           InstructionSet /*set*/) {
   throw missing_headers();
 }
 
