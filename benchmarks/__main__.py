@@ -6,14 +6,13 @@ import math
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from benchmarks import deployment, live_peer
+from benchmarks import deployment, live_peer, recorded_peer
 from benchmarks.exports import prepare_all
 from benchmarks.measure import RowFailed, Setup, measure_burnish, time_onnxruntime
 from benchmarks.rows import CPU_ROWS, GENERAL_ROWS, GPU_ROWS, Row
@@ -53,11 +52,6 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def has_gpu() -> bool:
-    tool = shutil.which("nvidia-smi")
-    return bool(tool and subprocess.run([tool, "-L"], capture_output=True).returncode == 0)
-
-
 def suite_rows(suite: str, on_gpu: bool) -> Sequence[Row]:
     if suite == "main":
         return GPU_ROWS if on_gpu else CPU_ROWS
@@ -75,12 +69,14 @@ def choose_rows(rows: Sequence[Row], wanted: str | None) -> list[Row]:
     return [row for row in rows if row.name in names or row.model in names]
 
 
-def measure(row: Row, setup: Setup, peer: Future[live_peer.Figures] | None) -> dict[str, Any]:
+def measure(
+    row: Row, setup: Setup, peer: Future[live_peer.Figures] | None, card: str
+) -> dict[str, Any]:
     result: dict[str, Any] = dict(measure_burnish(row, setup))
     if not setup.device.isdigit():
         result["peer_ms"] = time_onnxruntime(row, setup)
     elif not peer:
-        result |= {"peer_ms": row.recorded_peer_ms, "peer_peak_mib": row.recorded_peer_mib}
+        result |= recorded_peer.figures(row, card)
     elif error := peer.exception():
         return result | {"peer_ms": math.nan, "speed_up": math.nan, "failure": f"FAILED: {error}"}
     else:
@@ -109,7 +105,7 @@ def main() -> int:
     work = args.work.resolve() / ("tiny" if args.tiny else "full")
     setup = Setup(
         tool=args.tool.resolve(),
-        device=args.device or ("0" if has_gpu() else "cpu"),
+        device=args.device or ("0" if recorded_peer.gpu_name("0") else "cpu"),
         work=work,
         logs=(args.logs or args.work / "logs").resolve(),
         threads=args.threads,
@@ -125,10 +121,11 @@ def main() -> int:
     earlier = json.loads(saved.read_text()) if args.reuse and saved.exists() else {}
     results: dict[str, dict[str, Any]] = {k: v for k, v in earlier.items() if "failure" not in v}
     new_rows = [row for row in rows if row.name not in results]
-    live = args.live_peer or any(row.recorded_peer_ms is None for row in rows)
+    gpu = recorded_peer.gpu_name(setup.device) if on_gpu else ""
+    card = recorded_peer.choose_card(rows, gpu)
     modes = "graph,frozen,compile" if args.suite == "main" else "graph,compile"
     peers = live_peer.start(
-        new_rows if on_gpu and live and not args.prepare_only else [], setup, modes
+        new_rows if on_gpu and args.live_peer and not args.prepare_only else [], setup, modes
     )
     exports = prepare_all(rows, setup, args.tiny)
     if args.prepare_only:
@@ -138,7 +135,10 @@ def main() -> int:
 
     wait(peers.values())
     if on_gpu:
-        print("peer: PyTorch,", "timed here" if live else "as recorded on an H100")
+        source = "timed here" if args.live_peer else f"as recorded on an {card}"
+        print(f"GPU: {gpu or 'unknown'}; peer: PyTorch, {source}")
+        if not args.live_peer and card not in gpu:
+            print("that is another card: use --live-peer for a fair comparison")
     else:
         print(f"peer: onnxruntime, timed here; {setup.threads} threads each")
     print(HEADER + MEMORY_HEADER * on_gpu, flush=True)
@@ -147,7 +147,7 @@ def main() -> int:
             if row.model in exports and (error := exports[row.model].exception()):
                 raise RowFailed(f"the export failed: {error!r}")
             if row in new_rows:
-                results[row.name] = measure(row, setup, peers.get(row))
+                results[row.name] = measure(row, setup, peers.get(row), card)
         except (RowFailed, OSError, ValueError) as failure:
             results[row.name] = {"failure": f"FAILED: {failure}"}
         print(describe(row, results[row.name]), flush=True)

@@ -1,4 +1,4 @@
-"""What is measured, and the recorded times of the peer."""
+"""What is measured."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +14,6 @@ class Row:
     precision: str
     # The most that an output may differ from onnxruntime's, relative to its norm.
     tolerance: float
-    # The fastest of PyTorch 2.11's modes on an H100, from torch_peer.py.
-    recorded_peer_ms: float | None = None
-    # The lowest peak of device memory among those modes.
-    recorded_peer_mib: float | None = None
 
     @property
     def name(self) -> str:
@@ -28,27 +24,27 @@ class Row:
 
 
 GPU_ROWS = (
-    Row("resnet50", 1, "fp16", 0.01, 0.425),
-    Row("resnet50", 8, "fp16", 0.01, 0.679),
-    Row("resnet50", 128, "fp16", 0.01, 5.60),
-    Row("bert_base", 1, "fp16", 0.01, 0.539),
-    Row("bert_base", 8, "fp16", 0.01, 0.798),
-    Row("bert_base", 128, "fp16", 0.01, 7.29),
-    Row("vit_b16", 1, "fp16", 0.01, 0.572),
-    Row("vit_b16", 32, "fp16", 0.01, 3.09),
-    Row("sam_xl1_encoder", 1, "bf16", 0.08, 2.88),
-    Row("sam_xl1_encoder", 4, "bf16", 0.08, 8.56),
+    Row("resnet50", 1, "fp16", 0.01),
+    Row("resnet50", 8, "fp16", 0.01),
+    Row("resnet50", 128, "fp16", 0.01),
+    Row("bert_base", 1, "fp16", 0.01),
+    Row("bert_base", 8, "fp16", 0.01),
+    Row("bert_base", 128, "fp16", 0.01),
+    Row("vit_b16", 1, "fp16", 0.01),
+    Row("vit_b16", 32, "fp16", 0.01),
+    Row("sam_xl1_encoder", 1, "bf16", 0.08),
+    Row("sam_xl1_encoder", 4, "bf16", 0.08),
 )
 # Models that the kernels were not designed around, each at a small and a large batch.
 GENERAL_ROWS = (
-    Row("yolo", 1, "fp16", 0.01, 0.629, 40),
-    Row("yolo", 16, "fp16", 0.01, 2.920, 320),
-    Row("detr_r50", 1, "fp16", 0.01, 1.461, 182),
-    Row("detr_r50", 8, "fp16", 0.01, 4.794, 528),
-    Row("convnext_t", 1, "fp16", 0.01, 0.538, 95),
-    Row("convnext_t", 32, "fp16", 0.01, 2.170, 242),
-    Row("diffusion_unet", 2, "fp16", 0.01, 2.255, 346),
-    Row("diffusion_unet", 8, "fp16", 0.01, 6.723, 600),
+    Row("yolo", 1, "fp16", 0.01),
+    Row("yolo", 16, "fp16", 0.01),
+    Row("detr_r50", 1, "fp16", 0.01),
+    Row("detr_r50", 8, "fp16", 0.01),
+    Row("convnext_t", 1, "fp16", 0.01),
+    Row("convnext_t", 32, "fp16", 0.01),
+    Row("diffusion_unet", 2, "fp16", 0.01),
+    Row("diffusion_unet", 8, "fp16", 0.01),
 )
 CPU_ROWS = tuple(
     Row(model, batch, "fp32", 1e-4) for model in ("resnet50", "bert_base") for batch in (1, 8)
