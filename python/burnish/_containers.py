@@ -19,7 +19,7 @@ Layout = str | list[str] | None
 
 
 def _is_container(declared: onnx.TypeProto) -> bool:
-    return declared.HasField("sequence_type") or declared.HasField("optional_type")
+    return declared.WhichOneof("value") in ("sequence_type", "optional_type")
 
 
 def has_containers(model: onnx.ModelProto) -> bool:

@@ -11,10 +11,7 @@ namespace burnish::cuda {
 /// What every CUDA tactic is given.
 struct Target {
   Target(Gpu device, const TacticOptions& chosen)
-      : gpu(std::move(device)),
-        options(chosen),
-        toolchain(gpu.info()),
-        compiler(gpu, toolchain) {}
+      : gpu(std::move(device)), options(chosen), toolchain(gpu.info()), compiler(gpu, toolchain) {}
 
   const DeviceInfo& info() const { return gpu.info(); }
   /// How many configs a tactic should offer, given how many it would at the default level.

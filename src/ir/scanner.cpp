@@ -9,16 +9,20 @@
 namespace burnish {
 namespace {
 
-bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
+bool is_word_character(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
+}
 
 }  // namespace
 
 void Scanner::fail(const std::string& problem) const {
-  throw Error(text("line {}: {}", std::ranges::count(source_.substr(0, token_end_), '\n') + 1, problem));
+  throw Error(
+      text("line {}: {}", std::ranges::count(source_.substr(0, token_end_), '\n') + 1, problem));
 }
 
 char Scanner::peek() {
-  while (!rest_.empty() && (std::isspace(static_cast<unsigned char>(rest_[0])) != 0 || rest_[0] == '#')) {
+  while (!rest_.empty() &&
+         (std::isspace(static_cast<unsigned char>(rest_[0])) != 0 || rest_[0] == '#')) {
     rest_.remove_prefix(rest_[0] == '#' ? std::min(rest_.find('\n'), rest_.size()) : 1);
   }
   return rest_.empty() ? '\0' : rest_[0];
@@ -117,7 +121,8 @@ Size Scanner::factor() {
     return -factor();
   }
   using Combine = Size (*)(const Size&, const Size&);
-  const std::map<std::string_view, Combine> functions{{"div", floor_div}, {"min", minimum}, {"max", maximum}};
+  const std::map<std::string_view, Combine> functions{
+      {"div", floor_div}, {"min", minimum}, {"max", maximum}};
   for (const auto& [name, combine] : functions) {
     if (!accept(name)) continue;
     expect("(");
@@ -174,12 +179,14 @@ Tensor Scanner::tensor() {
   const bool noise = accept("...");
   for (int64_t i = 0; i < result.count(); ++i) {
     if (noise) {
-      const auto draw = static_cast<double>(checksum(text("{} {}", result.count(), i)) % 1001) / 1000;
+      const auto draw =
+          static_cast<double>(checksum(text("{} {}", result.count(), i)) % 1001) / 1000;
       result.set(i, make_scalar(type, is_float(type) ? draw - 0.5 : draw + 0.5));
       continue;
     }
     if (i > 0) expect(",");
-    result.set(i, is_float(type) ? make_scalar(type, number<double>()) : Scalar{.i = number<int64_t>()});
+    result.set(
+        i, is_float(type) ? make_scalar(type, number<double>()) : Scalar{.i = number<int64_t>()});
   }
   expect("}");
   return result;

@@ -14,9 +14,11 @@ ArenaLayout checked_layout(const std::vector<Lifetime>& lifetimes) {
     EXPECT_EQ(layout.offsets[i] % kArenaAlignment, 0U);
     EXPECT_LE(end, layout.bytes);
     for (size_t j = 0; j < i; ++j) {
-      const bool meet = lifetimes[i].first <= lifetimes[j].last && lifetimes[j].first <= lifetimes[i].last;
+      const bool meet =
+          lifetimes[i].first <= lifetimes[j].last && lifetimes[j].first <= lifetimes[i].last;
       const size_t other_end = layout.offsets[j] + lifetimes[j].bytes;
-      const bool overlap = std::max(layout.offsets[i], layout.offsets[j]) < std::min(end, other_end);
+      const bool overlap =
+          std::max(layout.offsets[i], layout.offsets[j]) < std::min(end, other_end);
       if (meet && overlap) ADD_FAILURE() << "lifetimes " << i << " and " << j << " share memory";
     }
   }
@@ -45,7 +47,8 @@ TEST(Arena, StaysNearThePeakOnRandomNetworks) {
     std::minstd_rand random(seed + 1);
     std::vector<Lifetime> lifetimes;
     for (int step = 0; step < 200; ++step) {
-      const size_t bytes = random() % 20 == 0 ? 0 : (size_t{1000} << (random() % 8)) + (random() % 100);
+      const size_t bytes =
+          random() % 20 == 0 ? 0 : (size_t{1000} << (random() % 8)) + (random() % 100);
       const auto reach = static_cast<int>(random() % (random() % 10 == 0 ? 100 : 4));
       lifetimes.push_back({bytes, step, step + reach});
     }

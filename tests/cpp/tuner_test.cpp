@@ -84,7 +84,8 @@ class FlawedTactic : public Tactic {
 
   std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
     return std::make_unique<FlawedKernel>(right_.make(region, right_.offer(region).configs[0]),
-                                          flaws_[config[0]], time_ + static_cast<double>(config[0]));
+                                          flaws_[config[0]],
+                                          time_ + static_cast<double>(config[0]));
   }
 
  private:
@@ -110,7 +111,8 @@ class FlawedBackend : public Backend {
   explicit FlawedBackend(std::vector<Flaw> flaws) {
     Tactic& right = *cpu_->tactics().back();
     tactics_.push_back(std::make_unique<FlawedTactic>("fast", right, std::move(flaws), 1));
-    tactics_.push_back(std::make_unique<FlawedTactic>("generic", right, std::vector{Flaw::none}, 100));
+    tactics_.push_back(
+        std::make_unique<FlawedTactic>("generic", right, std::vector{Flaw::none}, 100));
   }
 
   std::string description() const override { return "a flawed device"; }
@@ -165,8 +167,8 @@ class Tuner : public testing::Test {
   ComputeStep step_;
 };
 
-const std::vector kFlaws = {Flaw::cannot_be_made, Flaw::cannot_load,    Flaw::cannot_pack,
-                            Flaw::cannot_launch,  Flaw::wrong_numbers,  Flaw::wrong_last_row,
+const std::vector kFlaws = {Flaw::cannot_be_made, Flaw::cannot_load,   Flaw::cannot_pack,
+                            Flaw::cannot_launch,  Flaw::wrong_numbers, Flaw::wrong_last_row,
                             Flaw::writes_nothing};
 
 TEST_F(Tuner, TakesTheFastestCandidate) {

@@ -190,6 +190,14 @@ def test_bad_build_options(options, message):
     assert re.search(message, refusal(build_and_run))
 
 
+def test_running_out_of_memory_leaves_the_engine_usable(device):
+    model = model_from_text("g (float[1] x, int64[1] shape) => (y) { y = Expand(x, shape) }")
+    engine = burnish.build(model, device=device)
+    # More than a process can address, however much the system would promise.
+    assert "memory" in refusal(engine.run, {"x": [7], "shape": [2**45 + 1]})
+    assert engine.run({"x": [7], "shape": [3]})["y"].tolist() == [7, 7, 7]
+
+
 X, IDS = lookup_model.inputs().values()
 
 

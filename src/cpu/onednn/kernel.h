@@ -10,6 +10,7 @@ void load_onednn();
 
 /// For an f32 product or convolution with fixed weights and a row-major input, of whose sizes only
 /// the first may be symbolic.
-std::unique_ptr<Kernel> make_onednn_kernel(const Region& region, const Anchor& anchor, InstructionSet set);
+std::unique_ptr<Kernel> make_onednn_kernel(const Region& region, const Anchor& anchor,
+                                           InstructionSet set);
 
 }  // namespace burnish::cpu
