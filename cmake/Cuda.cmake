@@ -15,7 +15,7 @@ foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h crt/host_config.h)
   find_path(${folder} ${header} HINTS ${cuda_hints})
   if(NOT ${folder})
     message(FATAL_ERROR "${header} was not found. Set CUDA_HOME to a toolkit with cuDNN, or: "
-      "pip install nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-nvrtc nvidia-cublas nvidia-cudnn-cu13")
+      "pip install $(python tools/build_backend.py)")
   endif()
   list(APPEND cuda_include_folders ${${folder}})
 endforeach()

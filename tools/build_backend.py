@@ -11,13 +11,14 @@ from typing import Any
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403 - the hooks that are not replaced below
 
-# cmake/Cuda.cmake looks for the same headers.
-_WHEEL_OF_HEADER = {
-    "cuda.h": "nvidia-cuda-runtime==13.*",
-    "crt/host_config.h": "nvidia-cuda-crt==13.*",
-    "nvrtc.h": "nvidia-cuda-nvrtc==13.*",
-    "cublasLt.h": "nvidia-cublas==13.*",
-    "cudnn.h": "nvidia-cudnn-cu13==9.*",
+# cmake/Cuda.cmake looks for the same headers. The versions are held back, since a newer cuda.h may
+# rename functions to ones that older drivers lack.
+_WHEELS_OF_HEADER = {
+    "cuda.h": ["nvidia-cuda-runtime==13.0.*", "nvidia-cuda-cccl==13.0.*"],
+    "crt/host_config.h": ["nvidia-cuda-crt==13.0.*"],
+    "nvrtc.h": ["nvidia-cuda-nvrtc==13.0.*"],
+    "cublasLt.h": ["nvidia-cublas==13.1.*"],
+    "cudnn.h": ["nvidia-cudnn-cu13==9.19.*"],
 }
 
 
@@ -27,8 +28,9 @@ def missing_header_wheels() -> list[str]:
     folders.append(Path("/usr/include", sysconfig.get_config_var("MULTIARCH") or ""))
     return [
         wheel
-        for header, wheel in _WHEEL_OF_HEADER.items()
+        for header, wheels in _WHEELS_OF_HEADER.items()
         if not any((folder / header).exists() for folder in folders)
+        for wheel in wheels
     ]
 
 
