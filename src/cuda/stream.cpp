@@ -76,8 +76,19 @@ void GpuStream::fill(void* to, uint8_t byte, size_t bytes) {
   check(driver().cuMemsetD8Async(address_of(to), byte, bytes, current_), "fill memory");
 }
 
+bool GpuStream::is_captured() const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (current_ != own_) check(driver().cuStreamIsCapturing(current_, &status), "use the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 void GpuStream::synchronize() {
   const auto scope = gpu_.enter();
+  if (is_captured()) {
+    throw Error("the run must wait for the GPU, which cannot be done while its stream is captured",
+                "run it outside the capture; a model whose sizes or control flow depend on tensor "
+                "values always waits");
+  }
   check(driver().cuStreamSynchronize(current_), "finish the work on the GPU");
 }
 
@@ -111,9 +122,7 @@ GpuStream::Graph GpuStream::capture(const std::function<void()>& launches) {
 void GpuStream::replay(std::span<const int64_t> key, const std::function<void()>& launches) {
   const auto scope = gpu_.enter();
   backwards_ = true;
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (current_ != own_) check(driver().cuStreamIsCapturing(current_, &status), "use the stream");
-  if (status != CU_STREAM_CAPTURE_STATUS_NONE) return launches();
+  if (is_captured()) return launches();
 
   key_.assign(key.begin(), key.end());
   const auto found = by_key_.find(key_);

@@ -40,6 +40,8 @@ class GpuStream : public Stream {
     Graph graph;
   };
 
+  /// Whether a caller is capturing the stream that work goes to.
+  bool is_captured() const;
   Graph capture(const std::function<void()>& launches);
 
   Gpu gpu_;
