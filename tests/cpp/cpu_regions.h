@@ -14,7 +14,8 @@ std::vector<DataType> all_types();
 
 class Dice {
  public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+  /// --gtest_random_seed=N gives other cases.
+  explicit Dice(uint64_t seed);
   /// Inclusive.
   int64_t between(int64_t low, int64_t high) {
     return low + static_cast<int64_t>(engine_() % static_cast<uint64_t>(high - low + 1));
