@@ -271,7 +271,18 @@ int Lowering::gather(Value value, const Index& index, std::vector<Size> guards) 
     source.push_back(Size::variable(AtomKind::subscript, subscript, extent == 1 ? 2 : extent));
     nonempty.push_back(extent - 1);
   }
-  return lower(data, source, joined(std::move(guards), nonempty));
+  int element = lower(data, source, joined(std::move(guards), nonempty));
+  // Broadcast data reads the same at any index, but a bad one must still be reported.
+  for (const Size& position : source) {
+    const Atom* atom = position.as_atom();
+    if (atom == nullptr || atom->kind != AtomKind::subscript) continue;
+    const auto reads = [&](const Node& node) { return node.expression.uses(atom->kind, atom->id); };
+    if (std::ranges::any_of(region().nodes, reads)) continue;
+    const int zero = builder_.constant(DataType::i64, {.i = 0});
+    const int never = builder_.apply(Fn::less, {builder_.index(position), zero});
+    element = builder_.apply(Fn::select, {never, element, element});
+  }
+  return element;
 }
 
 }  // namespace burnish

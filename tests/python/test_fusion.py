@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import burnish
 from support import check_against_onnxruntime, model_from_text
 
 
@@ -101,3 +102,14 @@ def test_columns_of_a_product_gate_each_other(flow_device, rng, gate, bias):
     )
     feeds = [{"x": floats(rng, rows, 5, 16)} for rows in (1, 7)]
     check_against_onnxruntime(model, flow_device, *feeds, optimization_level=0)
+
+
+@pytest.mark.parametrize("rows", [np.ones((5, 3)), np.ones((1, 3)), np.arange(3)[None]])
+def test_a_bad_index_into_equal_rows_is_reported(flow_device, rows):
+    model = model_from_text(
+        "g (int64[n] ids) => (y) { table = Expand(rows, shape) y = Gather(table, ids) }",
+        {"rows": rows.astype(np.float32), "shape": [5, 3]},
+    )
+    engine = check_against_onnxruntime(model, flow_device, {"ids": np.array([4, -5, 0])})
+    with pytest.raises(burnish.Error, match=r"(?s)'y' \(Gather\).*out of range"):
+        engine.run({"ids": np.array([1, 5])})
