@@ -52,7 +52,8 @@ def check_large_weights(gigabytes: int, folder: Path) -> None:
     width = 4096
     rng = np.random.default_rng(0)
     matrix = rng.standard_normal((width, width), np.float32) / 64
-    x = expected = rng.standard_normal((1, width), np.float32)
+    x = rng.standard_normal((1, width), np.float32)
+    expected = x.astype(np.float64)
     nodes, weights = [], []
     with (folder / "weights.bin").open("wb") as data:
         for i in range(gigabytes * 2**30 // matrix.nbytes):
