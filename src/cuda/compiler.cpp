@@ -77,6 +77,8 @@ Compiler::Compiler(Gpu gpu, const Toolchain& toolchain)
   const int sm = gpu_.info().sm;
   flags_ = {text("--gpu-architecture=sm_{}{}", sm, sm == 90 ? "a" : ""), "--std=c++17",
             "--device-as-default-execution-space", "--diag-suppress=177,550"};
+  // Parsing the built-in headers is the part that threads cannot share, and this halves it.
+  if (major * 100 + minor >= 1204) flags_.emplace_back("--minimal");
   // Newer versions would keep a second cache, through the driver.
   if (major * 100 + minor >= 1209) flags_.emplace_back("--no-cache");
   std::string context = version_ + join(flags_, " ");

@@ -1,6 +1,7 @@
 #include "plan/tuner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "plan/size_ranges.h"
 #include "plan/trial.h"
@@ -11,9 +12,15 @@
 namespace burnish {
 namespace {
 
+/// A later tactic replaces the first that works only if it is this much faster at a step, and saves
+/// this share of the whole plan's time.
+constexpr double kClearWin = 1.03;
+constexpr double kWorthwhileSaving = 0.01;
+
 struct Candidate {
   Choice choice;
   std::unique_ptr<Kernel> kernel;
+  double milliseconds = 0;
 };
 
 /// Steps whose regions are equal, at one set of sizes.
@@ -23,6 +30,9 @@ struct Problem {
   std::vector<const ComputeStep*> steps;
   bool timed = false;
   bool from_cache = false;
+  /// Sizes other than the usual ones get fewer candidates, to keep the build short.
+  bool usual = false;
+  /// Once picked: the best of the first tactic that works, then any clearly faster of another.
   std::vector<Candidate> candidates;
   std::unique_ptr<Kernel> baseline;
 };
@@ -55,6 +65,22 @@ Shape usual_shape(Shape shape) {
   return shape;
 }
 
+// Each further tactic in a plan may be a library to load, which takes a good part of a second.
+void drop_marginal_rivals(std::vector<Problem>& problems) {
+  double total = 0;
+  std::map<std::string, double> savings;
+  for (const Problem& problem : problems) {
+    const auto uses = static_cast<double>(problem.steps.size());
+    const Candidate& best = problem.candidates.back();
+    total += uses * best.milliseconds;
+    savings[best.choice.tactic] += uses * (problem.candidates[0].milliseconds - best.milliseconds);
+  }
+  for (Problem& problem : problems) {
+    if (savings[problem.candidates.back().choice.tactic] < kWorthwhileSaving * total)
+      problem.candidates.resize(1);
+  }
+}
+
 Error missing_plan() {
   return Error("the engine has no complete plan for this device, and replanning is turned off",
                "load it once with replanning allowed, and save it again");
@@ -70,16 +96,19 @@ class Tuner {
       if (!recall(problem)) gather(problem);
     }
     compile();
+    for (size_t i = 0; i < problems.size(); ++i) {
+      if (request_.progress) request_.progress("Timing tactics", i, problems.size());
+      pick(problems[i]);
+    }
+    drop_marginal_rivals(problems);
     Tuning tuning;
     tuning.steps.resize(steps.size());
     std::vector<std::vector<Winner>> winners(steps.size());
-    for (size_t i = 0; i < problems.size(); ++i) {
-      if (request_.progress) request_.progress("Timing tactics", i, problems.size());
-      Problem& problem = problems[i];
-      const Candidate winner = pick(problem);
-      tuning.choices.set(problem.key, winner.choice);
+    for (Problem& problem : problems) {
+      const Choice& choice = problem.candidates.back().choice;
+      tuning.choices.set(problem.key, choice);
       for (const ComputeStep* step : problem.steps)
-        add_winner(winners[step->id], problem.region, winner.choice);
+        add_winner(winners[step->id], problem.region, choice);
       problem = {};
     }
     for (const ComputeStep* step : steps)
@@ -102,12 +131,14 @@ class Tuner {
       const bool timed = i >= timed_from && level > 0;
       const auto probes =
           std::span(request_.probes).first(timed && level > 1 ? request_.probes.size() : 0);
+      bool usual = true;
       for (Region& region : regions_to_tune(steps[i]->region, probes, level > 3 ? 2 : 4)) {
         const std::string key = digest(context + region.str());
         const auto [entry, fresh] = positions.try_emplace(key, problems.size());
         if (fresh) problems.push_back({key, std::move(region)});
         problems[entry->second].steps.push_back(steps[i]);
         problems[entry->second].timed |= timed;
+        problems[entry->second].usual |= std::exchange(usual, false);
       }
     }
     return problems;
@@ -168,7 +199,8 @@ class Tuner {
       if (!is_generic && !debug::allows_tactic(tactic->name())) continue;
       // The generic tactic has no chance against a real kernel for matrix work.
       if (is_generic && region.anchor && problem.candidates.size() > 1) break;
-      const Offer offer = tactic->offer(region);
+      Offer offer = tactic->offer(region);
+      if (!problem.usual) offer.configs.resize((offer.configs.size() * 2 + 1) / 3);
       if (!offer.declined.empty()) {
         log_at(Severity::verbose, "{} declines {}: {}", tactic->name(), problem.steps[0]->name(),
                offer.declined);
@@ -184,7 +216,7 @@ class Tuner {
     }
   }
 
-  Candidate pick(Problem& problem) {
+  void pick(Problem& problem) {
     std::erase_if(problem.candidates, [&](Candidate& candidate) {
       try {
         candidate.kernel->load();
@@ -201,13 +233,15 @@ class Tuner {
       return pick(problem);
     }
     if (problem.baseline) keep_fastest(problem);
-    if (!problem.candidates.empty()) return std::move(problem.candidates[0]);
+    if (!problem.baseline && !problem.candidates.empty()) problem.candidates.resize(1);
+    problem.baseline.reset();
+    if (!problem.candidates.empty()) return;
 
     Candidate fallback{
         {std::string(generic().name()), generic().offer(problem.region).configs.at(0)}};
     fallback.kernel = make(problem.region, fallback.choice);
+    problem.candidates.push_back(std::move(fallback));
     compile();
-    return fallback;
   }
 
   void keep_fastest(Problem& problem) {
@@ -216,20 +250,20 @@ class Tuner {
     problem.baseline->load();
     trial.learn(*problem.baseline);
     std::vector<Candidate> fastest;
-    double best = 0;
     std::string report;
     for (Candidate& candidate : problem.candidates) {
       try {
         trial.check(*candidate.kernel);
         const double time = trial.milliseconds(*candidate.kernel);
         report += text("\n  {:9.2f} us  {}", time * 1000, candidate.choice.str());
-        // A later tactic is likelier to be a library, which costs time to load: it must win
-        // clearly.
         const bool rival = !fastest.empty() && fastest[0].choice.tactic != candidate.choice.tactic;
-        if (fastest.empty() || time * (rival ? 1.03 : 1) < best) {
-          best = time;
-          fastest.clear();
-          fastest.push_back({candidate.choice, std::move(candidate.kernel)});
+        const bool wins =
+            fastest.empty() || (time < fastest.back().milliseconds &&
+                                (!rival || time * kClearWin < fastest[0].milliseconds));
+        if (wins) {
+          fastest.resize(rival ? 1 : 0);
+          // A fresh kernel keeps the code alive, without the trial's packed weights.
+          fastest.push_back({candidate.choice, make(problem.region, candidate.choice), time});
         }
       } catch (const Error& error) {
         reject(problem, candidate.choice, error);

@@ -125,7 +125,7 @@ class MmaTactic : public Tactic {
     }
     std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
     // Where there is wgmma, this seldom wins.
-    ranked.resize(std::min(ranked.size(), target_.shortlist(target_.info().sm == 90 ? 2 : 6)));
+    ranked.resize(std::min(ranked.size(), target_.shortlist(target_.info().sm == 90 ? 1 : 6)));
     Offer offer;
     for (const auto& entry : ranked) offer.configs.push_back(entry.second);
     return offer;
