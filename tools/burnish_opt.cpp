@@ -20,6 +20,8 @@ const std::map<std::string, Pass> kPasses = {
     {"attention", [](Module& module) { recognize_attention(module, true); }},
     {"merge", merge_products},
     {"gates", split_gates},
+    {"statistics", split_statistics},
+    {"tables", [](Module& module) { narrow_tables(module, DataType::f16); }},
     {"decompose", decompose},
     {"narrow", [](Module& module) { narrow_matrix_work(module, DataType::f16); }},
     {"convolutions", [](Module& module) { shape_convolutions(module, true); }},

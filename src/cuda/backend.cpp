@@ -48,10 +48,13 @@ class CudaBackend : public Backend {
     if (is_any<Attention>(op)) return position == 3 || has_good_rows(view, -1);
     if (!is_any<MatMul, Conv>(op)) return true;
     if (!view.strides()) return false;
-    if (is_any<Conv>(op)) {
+    if (const auto* conv = std::get_if<Conv>(&op)) {
       // A depthwise filter is best read with its channels last, as a pass has put it.
-      return position == 0 ? has_good_rows(view, -1)
-                           : view.is_row_major() || (view.dim(-1) == 1 && view.stride(0) == 1);
+      if (position == 1) return view.is_row_major() || (view.dim(-1) == 1 && view.stride(0) == 1);
+      // Where none of our own kernels applies, the image must be dense for cuDNN.
+      const bool ours = view.dim(-1) == conv->groups ||
+                        (target_.info().sm >= 80 && suits_tensor_cores(view.type, target_));
+      return has_good_rows(view, -1) && (ours || view.is_row_major());
     }
     // Our kernels want the depth contiguous. For f32 activations cuBLASLt will do, and saves a
     // copy.
