@@ -18,10 +18,13 @@ using Pass = void (*)(Module&);
 const std::map<std::string, Pass> kPasses = {
     {"simplify", simplify},
     {"attention", [](Module& module) { recognize_attention(module, true); }},
+    {"requantize", shorten_requantization},
+    {"merge_quantized", merge_quantized_products},
     {"merge", merge_products},
     {"gates", split_gates},
     {"statistics", split_statistics},
     {"tables", [](Module& module) { narrow_tables(module, DataType::f16); }},
+    {"scales", store_scales},
     {"decompose", decompose},
     {"narrow", [](Module& module) { narrow_matrix_work(module, DataType::f16); }},
     {"convolutions", [](Module& module) { shape_convolutions(module, true); }},

@@ -35,6 +35,15 @@ struct BuildOptions {
   bool fp16 = false;
   bool bf16 = false;
   bool tf32 = true;
+  /// Quantizes a model that has no Q/DQ nodes. With no `scales`, the results are not usable.
+  bool int8 = false;
+  /// By tensor name: its largest magnitude that is kept, over 127.
+  std::map<std::string, float> scales;
+  /// Gives an engine whose outputs are the tensors that need scales, instead of the model's own.
+  bool calibrating = false;
+  /// By node name, which may have one `*`: what it multiplies in, and what its outputs round to.
+  std::map<std::string, DataType> layer_precisions;
+  std::map<std::string, std::vector<DataType>> layer_output_types;
   /// By input name; one `*` in a name matches any text.
   std::map<std::string, ShapeRange> shapes;
   /// Types of the engine's inputs and outputs, in order. A single entry applies to every float.
@@ -50,6 +59,12 @@ struct BuildOptions {
   std::string timing_cache;
   Progress progress;
 };
+
+/// The scales in a calibration cache, such as TensorRT writes.
+BURNISH_API std::map<std::string, float> read_calibration_cache(const std::string& path);
+
+/// Gives every later build and load the plugins in a library. See plugin.h.
+BURNISH_API void load_plugins(const std::string& path);
 
 struct LoadOptions {
   Device device;

@@ -1,7 +1,7 @@
 """Compiles ONNX models into engines, and runs them on an NVIDIA GPU or the CPU."""
 
 from burnish import _native
-from burnish._build import build, load
+from burnish._build import build, load, load_plugins
 from burnish._engine import Device, Engine, LayerInfo, TensorInfo
 from burnish._error import Error
 from burnish._tensors import SupportsDLPack
@@ -17,4 +17,5 @@ __all__ = [
     "TensorInfo",
     "build",
     "load",
+    "load_plugins",
 ]

@@ -1,14 +1,15 @@
 """The two ways to an engine."""
 
+import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from burnish import _log, _native, _tensors
-from burnish._engine import Device, Engine, Path, encode_path
+from burnish import _calibration, _log, _native, _tensors
+from burnish._engine import Device, Engine, Inputs, Path, encode_path
 from burnish._error import Error
 
 Shape = Sequence[int]
@@ -50,6 +51,12 @@ def build(
     fp16: bool = False,
     bf16: bool = False,
     tf32: bool = True,
+    int8: bool = False,
+    calibration: Iterable[Inputs] | None = None,
+    calibration_method: str = "percentile",
+    calibration_cache: Path | None = None,
+    layer_precisions: Mapping[str, DTypeLike] | None = None,
+    layer_output_types: Mapping[str, DTypeLike | Sequence[DTypeLike]] | None = None,
     shapes: Mapping[str, Shape | tuple[Shape, Shape, Shape]] | None = None,
     input_types: DTypeLike | Sequence[DTypeLike] | None = None,
     output_types: DTypeLike | Sequence[DTypeLike] | None = None,
@@ -63,6 +70,11 @@ def build(
 
     Args:
         fp16, bf16, tf32: Permit matrix work in these types on a GPU.
+        int8: Quantize a model that has no Q/DQ nodes. It needs `calibration` or its cache.
+        calibration: Sample inputs, each as for `Engine.run`, to find the int8 scales from.
+        calibration_method: "percentile", "entropy" or "minmax".
+        calibration_cache: A file of scales: written if `calibration` is given, and otherwise read.
+        layer_precisions, layer_output_types: By node name, which may have one `*`.
         shapes: By input name, one shape or (min, opt, max). Kernels are tuned at opt.
         input_types, output_types: One type for every float tensor, or a list in the graph's order.
         workspace: The most scratch memory, in bytes, that one layer may use.
@@ -80,12 +92,17 @@ def build(
     if workspace is not None and not 0 <= workspace < 2**63:
         raise Error(f"the workspace is {workspace} bytes", "give a size that is not negative")
     _log.follow_level()
-    native = _native.build(
+    build_native = functools.partial(
+        _native.build,
         source,
         is_path=is_path,
         fp16=bool(fp16),
         bf16=bool(bf16),
         tf32=bool(tf32),
+        int8=bool(int8),
+        calibrating=False,
+        layer_precisions={k: _tensors.type_name(v) for k, v in (layer_precisions or {}).items()},
+        layer_output_types={k: _type_names(v) for k, v in (layer_output_types or {}).items()},
         shapes={name: _shape_range(name, given) for name, given in (shapes or {}).items()},
         input_types=_type_names(input_types),
         output_types=_type_names(output_types),
@@ -95,7 +112,32 @@ def build(
         timing_cache=encode_path(timing_cache or ""),
         progress=progress,
     )
-    return Engine(native)
+    if not int8 and (calibration is not None or calibration_cache is not None):
+        raise Error("calibration has no effect without int8", "add int8=True")
+    scales: dict[str, float] = {}
+    if calibration is not None:
+        feeds = [calibration] if isinstance(calibration, Mapping) else list(calibration)
+        _calibration.check_request(feeds, calibration_method)
+        observer = build_native(
+            scales={},
+            calibrating=True,
+            fp16=False,
+            bf16=False,
+            optimization_level=0,
+            timing_cache=b"",
+        )
+        scales = _calibration.find_scales(Engine(observer), feeds, calibration_method)
+        del observer
+        if calibration_cache is not None:
+            _calibration.write_cache(calibration_cache, scales, calibration_method)
+    elif calibration_cache is not None:
+        scales = _native.read_calibration_cache(encode_path(calibration_cache))
+    return Engine(build_native(scales=scales))
+
+
+def load_plugins(path: Path) -> None:
+    """Gives every later `build` and `load` the plugins in a library."""
+    _native.load_plugins(encode_path(path))
 
 
 def load(

@@ -38,6 +38,11 @@ def build(
     fp16: bool,
     bf16: bool,
     tf32: bool,
+    int8: bool,
+    scales: dict[str, float],
+    calibrating: bool,
+    layer_precisions: dict[str, str],
+    layer_output_types: dict[str, list[str]],
     shapes: dict[str, list[list[int]]],
     input_types: list[str],
     output_types: list[str],
@@ -47,6 +52,8 @@ def build(
     timing_cache: bytes,
     progress: _Progress | None,
 ) -> Engine: ...
+def read_calibration_cache(path: bytes, /) -> dict[str, float]: ...
+def load_plugins(path: bytes, /) -> None: ...
 def load(
     path: bytes, device: _Device | None, allow_replan: bool, progress: _Progress | None
 ) -> Engine: ...

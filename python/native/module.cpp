@@ -99,7 +99,10 @@ nb::list describe(const std::vector<TensorInfo>& tensors) {
   return described;
 }
 
-Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf32,
+Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf32, bool int8,
+             const std::map<std::string, float>& scales, bool calibrating,
+             const std::map<std::string, std::string>& layer_precisions,
+             const std::map<std::string, std::vector<std::string>>& layer_output_types,
              const std::map<std::string, std::vector<Dims>>& shapes,
              const std::vector<std::string>& input_types,
              const std::vector<std::string>& output_types, std::optional<size_t> workspace,
@@ -108,6 +111,9 @@ Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf
   BuildOptions options{.fp16 = fp16,
                        .bf16 = bf16,
                        .tf32 = tf32,
+                       .int8 = int8,
+                       .scales = scales,
+                       .calibrating = calibrating,
                        .input_types = types_named(input_types),
                        .output_types = types_named(output_types),
                        .workspace = workspace,
@@ -115,6 +121,10 @@ Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf
                        .device = to_device(device),
                        .timing_cache = to_string(timing_cache),
                        .progress = progress_to(progress)};
+  for (const auto& [name, type] : layer_precisions)
+    options.layer_precisions[name] = type_named(type);
+  for (const auto& [name, types] : layer_output_types)
+    options.layer_output_types[name] = types_named(types);
   for (const auto& [name, range] : shapes) {
     options.shapes[name] = {range.at(0), range.at(1), range.at(2)};
   }
@@ -210,9 +220,17 @@ void define_module(nb::module_& module) {
   define_context(module);
   define_engine(module);
   module.def("version", version);
-  module.def("build", build, "model"_a, "is_path"_a, "fp16"_a, "bf16"_a, "tf32"_a, "shapes"_a,
+  module.def("build", build, "model"_a, "is_path"_a, "fp16"_a, "bf16"_a, "tf32"_a, "int8"_a,
+             "scales"_a, "calibrating"_a, "layer_precisions"_a, "layer_output_types"_a, "shapes"_a,
              "input_types"_a, "output_types"_a, "workspace"_a.none(), "optimization_level"_a,
              "device"_a.none(), "timing_cache"_a, "progress"_a.none());
+  module.def("read_calibration_cache", [](const nb::bytes& path) {
+    nb::dict scales;
+    for (const auto& [name, scale] : read_calibration_cache(to_string(path)))
+      scales[to_str(name)] = scale;
+    return scales;
+  });
+  module.def("load_plugins", [](const nb::bytes& path) { load_plugins(to_string(path)); });
   module.def("load", load, "path"_a, "device"_a.none(), "allow_replan"_a, "progress"_a.none());
   module.def("log_to_python",
              [](int level) { set_log_sink(log_to_python, static_cast<Severity>(level)); });

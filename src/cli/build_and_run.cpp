@@ -65,6 +65,7 @@ std::shared_ptr<Backend> open_and_announce(Device& device) {
 }
 
 Engine obtain_engine(const Options& options, Device device) {
+  for (const std::string& library : options.plugins) load_plugins(library);
   const Clock::time_point start = Clock::now();
   if (!options.load_engine.empty()) {
     Engine engine =
@@ -73,6 +74,8 @@ Engine obtain_engine(const Options& options, Device device) {
     return engine;
   }
   BuildOptions build = options.build;
+  if (!options.calibration_cache.empty())
+    build.scales = read_calibration_cache(options.calibration_cache);
   build.device = device;
   build.progress = progress_bar();
   Engine engine = Engine::build(options.onnx, build);

@@ -43,10 +43,20 @@ void set_sparsity(Options& options, Value value) {
   options.warnings.emplace_back("--sparsity is ignored: all kernels are dense");
 }
 
-void permit_int8(Options& options, Value /*value*/) {
-  options.warnings.emplace_back(
-      "int8 is used only where the model has QuantizeLinear and DequantizeLinear nodes");
+void set_constraints(Options& options, Value value) {
+  if (value != "none" && value != "prefer" && value != "obey")
+    throw Error(text("there is no constraint '{}'", value), "choose from none, prefer and obey");
+  options.precision_constraints = value != "none";
 }
+
+void add_layer_precisions(Options& options, Value value) {
+  for (const auto& [layer, types] : parse_layer_types(value)) {
+    if (types.size() > 1) throw Error(text("'{}' has several precisions", layer), "give it one");
+    options.build.layer_precisions[layer] = types[0];
+  }
+}
+
+void add_plugins(Options& options, Value value) { options.plugins.emplace_back(value); }
 
 void require_first_profile(Options& /*options*/, Value value) {
   if (value != "0") {
@@ -65,6 +75,9 @@ constexpr auto kModelFlags = std::to_array<Flag>({
      [](Options& o, Value v) { o.save_engine = v; }},
     {"device", "N|cpu|reference", "Where to run (default: GPU 0 if usable, or else the CPU)",
      [](Options& o, Value v) { o.build.device = parse_device(v); }},
+    {"plugins", "FILE", "Load a library of plugins; may be repeated", add_plugins},
+    {"staticPlugins", "FILE", "The same as --plugins", add_plugins},
+    {"dynamicPlugins", "FILE", "The same as --plugins", add_plugins},
 });
 
 constexpr auto kBuildFlags = std::to_array<Flag>({
@@ -78,15 +91,22 @@ constexpr auto kBuildFlags = std::to_array<Flag>({
      [](Options& o, Value) { o.build.fp16 = true; }},
     {"bf16", "", "Permit bf16 matrix work on a GPU",
      [](Options& o, Value) { o.build.bf16 = true; }},
-    {"int8", "", "Accepted: the model's own Q/DQ nodes decide what is int8", permit_int8},
+    {"int8", "", "Quantize a float model, with --calib or else placeholder scales",
+     [](Options& o, Value) { o.build.int8 = true; }},
+    {"calib", "FILE", "Read the scales for --int8 from this calibration cache",
+     [](Options& o, Value v) { o.calibration_cache = v; }},
     {"best", "", "The same as --fp16 --int8",
-     [](Options& o, Value v) {
-       o.build.fp16 = true;
-       permit_int8(o, v);
-     }},
+     [](Options& o, Value) { o.build.fp16 = o.build.int8 = true; }},
+    {"fp8", "", "Follow the model's FP8 Q/DQ nodes (always so)", keep_default},
+    {"int4", "", "Follow the model's INT4 Q/DQ nodes (always so)", keep_default},
+    {"precisionConstraints", "MODE", "With prefer or obey, follow the next two flags",
+     set_constraints},
+    {"layerPrecisions", "NODE:TYPE,...", "What these nodes multiply in", add_layer_precisions},
+    {"layerOutputTypes", "NODE:TYPE,...", "What these nodes' outputs are rounded to",
+     [](Options& o, Value v) { add_entries(o.build.layer_output_types, parse_layer_types(v)); }},
     {"noTF32", "", "Keep fp32 matrix work in full precision",
      [](Options& o, Value) { o.build.tf32 = false; }},
-    {"stronglyTyped", "", "Follow the model's types, refusing --fp16 and --bf16",
+    {"stronglyTyped", "", "Follow the model's types, refusing --fp16, --bf16 and --int8",
      [](Options& o, Value) { o.strongly_typed = true; }},
     {"inputIOFormats", "TYPE:chw,...", "Input types, in order; a single one applies to every float",
      [](Options& o, Value v) { o.build.input_types = parse_io_formats(v); }},
@@ -200,13 +220,8 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
      "the next inference is always queued before the last is waited for"},
     {ignored, "explicitBatch explicitPrecision", "that is how ONNX models always are"},
     {ignored, "minShapesCalib optShapesCalib maxShapesCalib calibProfile",
-     "there is no calibration"},
-    {refused, "calib", "there is no calibration; quantize the model with Q/DQ nodes"},
-    {refused, "fp8 int4", "low precisions come only from the model's own Q/DQ nodes"},
-    {refused, "precisionConstraints layerPrecisions layerOutputTypes",
-     "precision cannot be set by layer"},
-    {refused, "staticPlugins plugins dynamicPlugins setPluginsToSerialize",
-     "plugin libraries cannot be loaded"},
+     "the tool reads calibration caches, and burnish.build makes them"},
+    {refused, "setPluginsToSerialize", "an engine holds no plugin's code; load it with --plugins"},
     {refused, "useDLACore buildDLAStandalone layerDeviceTypes", "there is no DLA back end"},
     {refused, "safe consistency restricted", "there is no safety-certified runtime"},
     {refused, "deploy model output uff uffInput uffNHWC batch maxBatch",

@@ -172,6 +172,23 @@ void settle_ranges(Options& options) {
   }
 }
 
+void settle_precision(Options& options) {
+  BuildOptions& build = options.build;
+  const bool by_layer = !build.layer_precisions.empty() || !build.layer_output_types.empty();
+  if (options.strongly_typed && (build.fp16 || build.bf16 || build.int8 || by_layer)) {
+    throw Error("--stronglyTyped keeps the model's types, which the precision flags would change",
+                "leave out either it, or --fp16, --bf16, --int8, --best and the layers' types");
+  }
+  if (!options.calibration_cache.empty() && !build.int8)
+    throw Error("--calib has no effect without --int8", "add --int8, or leave --calib out");
+  if (by_layer && !options.precision_constraints) {
+    options.warnings.emplace_back(
+        "--layerPrecisions and --layerOutputTypes are ignored without --precisionConstraints=obey");
+    build.layer_precisions.clear();
+    build.layer_output_types.clear();
+  }
+}
+
 std::string wrapped(const std::vector<std::string_view>& names) {
   constexpr size_t kWidth = 100;
   std::string lines;
@@ -197,10 +214,7 @@ Options parse_options(std::span<const std::string> arguments) {
   if (options.onnx.empty()) {
     throw Error("no model was given", "give --onnx=FILE or --loadEngine=FILE; see --help");
   }
-  if (options.strongly_typed && (options.build.fp16 || options.build.bf16)) {
-    throw Error("--stronglyTyped keeps the model's types, which --fp16 and --bf16 would change",
-                "leave one of them out");
-  }
+  settle_precision(options);
   settle_ranges(options);
   return options;
 }

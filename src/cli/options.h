@@ -51,6 +51,9 @@ struct Options {
   NamedShapes opt_shapes;
   NamedShapes max_shapes;
   bool strongly_typed = false;
+  bool precision_constraints = false;
+  std::string calibration_cache;
+  std::vector<std::string> plugins;
 
   bool skip_inference = false;
   NamedShapes run_shapes;

@@ -175,6 +175,14 @@ std::vector<DataType> parse_io_formats(std::string_view value) {
   return types;
 }
 
+std::map<std::string, std::vector<DataType>> parse_layer_types(std::string_view value) {
+  std::map<std::string, std::vector<DataType>> layers;
+  for (const auto& [name, types] : named_entries(value, "layer:fp32")) {
+    for (const std::string_view type : split(types, '+')) layers[name].push_back(parse_type(type));
+  }
+  return layers;
+}
+
 Device parse_device(std::string_view value) {
   if (value == "cpu") return {Device::Kind::cpu};
   if (value == "reference") return {Device::Kind::reference};
@@ -186,13 +194,6 @@ Device parse_device(std::string_view value) {
 std::string_view flag_name_of(DataType type) {
   const auto* found = std::ranges::find(kTypes, type, &Entry::second);
   return found != kTypes.end() ? found->first : name_of(type);
-}
-
-bool name_matches(std::string_view pattern, std::string_view name) {
-  const size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == name;
-  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
-         name.ends_with(pattern.substr(star + 1));
 }
 
 }  // namespace burnish::cli

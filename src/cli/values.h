@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "cli/options.h"
+#include "support/names.h"
 
 namespace burnish::cli {
 
@@ -21,23 +22,12 @@ NamedShapes parse_shapes(std::string_view value);
 std::map<std::string, std::string> parse_input_files(std::string_view value);
 /// "fp16:chw,int32:chw". Empty if the entries give only formats.
 std::vector<DataType> parse_io_formats(std::string_view value);
+/// "conv1:fp32+fp16,*:fp16"
+std::map<std::string, std::vector<DataType>> parse_layer_types(std::string_view value);
 /// "0", "cpu", "reference"
 Device parse_device(std::string_view value);
 
 /// trtexec's name for a type, if it has one: "fp16".
 std::string_view flag_name_of(DataType type);
-
-/// Whether `name` fits `pattern`, in which one `*` stands for any text.
-bool name_matches(std::string_view pattern, std::string_view name);
-
-/// The entry whose key is `name`, or else the first whose key matches it; null if there is none.
-template <class Value>
-const Value* find_named(const std::map<std::string, Value>& entries, const std::string& name) {
-  if (const auto exact = entries.find(name); exact != entries.end()) return &exact->second;
-  for (const auto& [pattern, value] : entries) {
-    if (name_matches(pattern, name)) return &value;
-  }
-  return nullptr;
-}
 
 }  // namespace burnish::cli

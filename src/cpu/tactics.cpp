@@ -5,6 +5,7 @@
 #include "cpu/onednn/tactic.h"
 #include "cpu/ordered.h"
 #include "cpu/tile/kernel.h"
+#include "plan/plugin_kernel.h"
 
 namespace burnish::cpu {
 namespace {
@@ -31,6 +32,7 @@ class GenericTactic : public Tactic {
       return panels ? make_matrix_kernel(region, set_, options_.tf32)
                     : make_tile_kernel(expand_anchor(region), set_);
     }
+    if (is_any<PluginCall>(region.anchor->op)) return make_plugin_kernel(region, false);
     return make_ordered_kernel(region, set_);
   }
 

@@ -44,6 +44,11 @@ class CudaBackend : public Backend {
   }
   std::unique_ptr<Event> make_event() override { return cuda::make_event(target_.gpu); }
 
+  bool multiplies(DataType type) const override {
+    const int sm = target_.info().sm;
+    return type == DataType::f8e4m3 ? sm == 90 : type == DataType::f16 || sm >= 80;
+  }
+
   bool accepts(const Op& op, size_t position, const View& view, bool constant) const override {
     if (is_any<Attention>(op)) return position == 3 || has_good_rows(view, -1);
     if (!is_any<MatMul, Conv>(op)) return true;

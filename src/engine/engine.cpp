@@ -7,6 +7,7 @@
 #include "engine/engine_impl.h"
 #include "engine/foreign_files.h"
 #include "engine/simulated_gpu.h"
+#include "ir/plugin.h"
 #include "onnx/import.h"
 #include "passes/fuse.h"
 #include "passes/fuse_launches.h"
@@ -29,7 +30,7 @@ TacticOptions tactic_options(const BuildOptions& options) {
   return {options.tf32, options.workspace.value_or(SIZE_MAX), options.optimization_level};
 }
 
-PassOptions pass_options(const BuildOptions& options, Device device) {
+PassOptions pass_options(const BuildOptions& options, Device device, const Backend& backend) {
   if (device.kind == Device::Kind::cpu) {
     if (options.fp16 || options.bf16)
       log_message(Severity::info, "the CPU back end computes in fp32");
@@ -37,6 +38,13 @@ PassOptions pass_options(const BuildOptions& options, Device device) {
   }
   PassOptions passes{.fused_attention = true, .tensor_cores = true, .tf32 = options.tf32};
   if (options.fp16 || options.bf16) passes.narrow = options.fp16 ? DataType::f16 : DataType::bf16;
+  if (passes.narrow && !backend.multiplies(*passes.narrow)) {
+    log_at(Severity::warning, "{} has no {}, so fp32 is used", backend.description(),
+           name_of(*passes.narrow));
+    passes.narrow.reset();
+  }
+  passes.int8 = backend.multiplies(DataType::i8);
+  passes.fp8 = backend.multiplies(DataType::f8e4m3);
   return passes;
 }
 
@@ -73,7 +81,7 @@ void compile_decided(Engine::Impl& engine, const onnx::ModelSource& model, Tunin
   const EngineSource& source = engine.file.source;
   if (request.progress) request.progress("Importing", 0, 1);
   engine.module = onnx::import_model(model, source.options);
-  optimize(engine.module, pass_options(source.options, engine.device));
+  optimize(engine.module, pass_options(source.options, engine.device, *engine.backend));
   warn_if_usual_shapes_fail(engine.module);
   describe_tensors(engine);
   if (request.progress) request.progress("Importing", 1, 1);
@@ -157,6 +165,10 @@ std::shared_ptr<Engine::Impl> build_engine(Bytes model, const onnx::ExternalData
   const TuningRequest request{.known = cache.empty() ? TimingCache() : TimingCache::read(cache),
                               .progress = options.progress};
   reporting_exhaustion([&] { compile(*engine, external, request); });
+  for_each_instruction(engine->module.body, [&](const Instruction& instruction) {
+    if (const auto* call = std::get_if<PluginCall>(&instruction.op))
+      engine->file.source.plugins.insert(instance_of(*call).identity);
+  });
   if (engine->plan && !cache.empty()) engine->plan->tuning.choices.add_to_file(cache);
   return engine;
 }
@@ -223,6 +235,11 @@ Engine Engine::load(const std::string& engine_path, const LoadOptions& options) 
            engine_path, engine->backend->description());
   }
   try {
+    for (const std::string& plugin : engine->file.source.plugins) {
+      if (find_plugin(plugin) != nullptr) continue;
+      throw Error(text("it was built with the plugin {}, which is not loaded", plugin),
+                  "load its library first, with --plugins or load_plugins");
+    }
     reporting_exhaustion([&] { compile(*engine, no_external_data, request); });
   } catch (const Error& error) {
     throw Error(error.cause(), error.remedy(),

@@ -1,5 +1,7 @@
 #include "engine/engine_file.h"
 
+#include <bit>
+
 #include "engine/foreign_files.h"
 #include "ir/scalar.h"
 #include "support/error.h"
@@ -54,6 +56,14 @@ std::string serialize_options(const BuildOptions& options) {
     put("opt:" + input, range.opt);
     put("max:" + input, range.max);
   }
+  if (options.int8) put("int8", {1});
+  if (options.calibrating) put("calibrating", {1});
+  for (const auto& [tensor, scale] : options.scales)
+    put("scale:" + tensor, {std::bit_cast<uint32_t>(scale)});
+  for (const auto& [layer, type] : options.layer_precisions)
+    put("precision:" + layer, type_numbers({type}));
+  for (const auto& [layer, types] : options.layer_output_types)
+    put("outputs:" + layer, type_numbers(types));
   return out.bytes();
 }
 
@@ -77,6 +87,16 @@ BuildOptions parse_options(std::string_view bytes) {
       options.input_types = numbered_types(values);
     } else if (name == "output_types") {
       options.output_types = numbered_types(values);
+    } else if (name == "int8") {
+      options.int8 = value != 0;
+    } else if (name == "calibrating") {
+      options.calibrating = value != 0;
+    } else if (name.starts_with("scale:")) {
+      options.scales[name.substr(6)] = std::bit_cast<float>(static_cast<uint32_t>(value));
+    } else if (name.starts_with("precision:")) {
+      options.layer_precisions[name.substr(10)] = numbered_types({value})[0];
+    } else if (name.starts_with("outputs:")) {
+      options.layer_output_types[name.substr(8)] = numbered_types(values);
     } else if (name.starts_with("min:")) {
       options.shapes[name.substr(4)].min = values;
     } else if (name.starts_with("opt:")) {
@@ -129,6 +149,8 @@ void write_engine_file(const std::string& path, const EngineFile& engine) {
                                 {"model", "", engine.source.model.view()}};
   for (const auto& [location, bytes] : engine.source.external)
     sections.push_back({"external", location, bytes.view()});
+  for (const std::string& plugin : engine.source.plugins)
+    sections.push_back({"plugin", plugin, ""});
   for (const auto& [target, plan] : engine.plans) {
     sections.push_back({"choices", target, plan.choices.view()});
     sections.push_back({"binaries", target, plan.binaries.view()});
@@ -169,6 +191,7 @@ EngineFile read_engine_file(const std::string& path) {
       if (section.kind == "options") engine.source.options = parse_options(section.contents);
       if (section.kind == "model") engine.source.model = contents;
       if (section.kind == "external") engine.source.external[name] = contents;
+      if (section.kind == "plugin") engine.source.plugins.insert(name);
       if (section.kind == "choices") engine.plans[name].choices = contents;
       if (section.kind == "binaries") engine.plans[name].binaries = contents;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "burnish/burnish.h"
@@ -16,6 +17,8 @@ struct EngineSource {
   std::map<std::string, Bytes> external;
   /// Without the device, the timing cache and the progress callback.
   BuildOptions options;
+  /// The user's plugins that it calls.
+  std::set<std::string> plugins;
 };
 
 /// What makes loading fast on one target.

@@ -27,6 +27,9 @@ struct Type {
 struct SourceNode {
   std::string name;
   std::string op_type;
+  /// Whether the user has asked for it to read, and to write, f32.
+  bool wide_operands = false;
+  bool wide_results = false;
 };
 using Origin = std::shared_ptr<const SourceNode>;
 

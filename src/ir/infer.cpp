@@ -25,6 +25,11 @@ class Inference {
 
   Type operator()(const ArgSort& op) const { return row_wise(Fn::less, DataType::i64, op.count); }
 
+  Type operator()(const PluginCall& op) const {
+    if (op.types.size() != 1) return {DataType::u8, {op.bytes}};
+    return {static_cast<DataType>(op.types[0]), op.sizes};
+  }
+
   Type operator()(const Bitcast& op) const {
     expect(bit_width(op.to) == bit_width(x().element()), "the two types differ in width");
     return {op.to, x().shape()};

@@ -248,6 +248,24 @@ struct Stored {
   void fields(FieldVisitor& /*visit*/) {}
 };
 
+/// Calls a user's plugin on Stored operands. Its outputs have these `types` and `ranks`, and their
+/// `sizes` follow one another. One output is the result; several are packed into `bytes` of u8.
+struct PluginCall {
+  static constexpr std::string_view kName = "plugin";
+  std::string instance;
+  Axes types;
+  Axes ranks;
+  Shape sizes;
+  Size bytes;
+  void fields(FieldVisitor& visit) {
+    visit("instance", &instance);
+    visit("types", &types);
+    visit("ranks", &ranks);
+    visit("sizes", &sizes);
+    visit("bytes", &bytes);
+  }
+};
+
 /// Binds `symbol` to the value of an i64 scalar. A value outside the symbol's range is an error.
 struct ReadSize {
   static constexpr std::string_view kName = "read_size";
@@ -311,10 +329,10 @@ struct Bundle {
   }
 };
 
-using Op =
-    std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Bitcast, Reshape, Transpose,
-                 Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce, Scan, ArgSort,
-                 MatMul, Conv, Softmax, Attention, Stored, ReadSize, Check, If, Loop, Bundle>;
+using Op = std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Bitcast, Reshape, Transpose,
+                        Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce, Scan,
+                        ArgSort, MatMul, Conv, Softmax, Attention, Stored, PluginCall, ReadSize,
+                        Check, If, Loop, Bundle>;
 
 template <class... Ts>
 bool is_any(const Op& op) {

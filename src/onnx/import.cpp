@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/inputs.h"
+#include "onnx/layer_precision.h"
 #include "onnx/operators.h"
 #include "onnx/ops/sequence_forms.h"
 #include "onnx/scope.h"
@@ -62,6 +63,22 @@ std::vector<Value> computed_outputs(const Model& model, Scope& scope, Builder& b
   return scope.import_graph(model.graph, b);
 }
 
+void output_activations(const LayerPrecision& precision, Builder& b) {
+  if (precision.activations().empty()) {
+    throw Error(
+        "there is nothing to calibrate: it is already quantized, or has no float Conv, Gemm or "
+        "MatMul with constant weights",
+        "build it without calibration");
+  }
+  Module& module = b.module();
+  module.body.results.clear();
+  module.output_names.clear();
+  for (const auto& [name, value] : precision.activations()) {
+    module.body.results.push_back(b.cast(value, DataType::f32));
+    module.output_names.push_back(name);
+  }
+}
+
 Module import_with(const ModelSource& source, const BuildOptions& options,
                    std::vector<Value> (*make_outputs)(const Model&, Scope&, Builder&)) {
   const Model model = parse_model(source.bytes.view());
@@ -69,7 +86,8 @@ Module import_with(const ModelSource& source, const BuildOptions& options,
 
   Module module;
   Builder b(module, reference::evaluate);
-  Scope scope(model, source);
+  LayerPrecision precision(model.graph, options);
+  Scope scope(model, source, &precision);
   const std::vector<const ValueInfo*> inputs = fed_inputs(model.graph);
   module.inputs = declare_inputs(inputs, options.shapes, module);
   if (source.trusts_names) module.namesakes = find_namesakes(inputs, module);
@@ -88,6 +106,8 @@ Module import_with(const ModelSource& source, const BuildOptions& options,
     module.body.results.push_back(b.cast(outputs[i], type));
     module.output_names.emplace_back(model.graph.outputs[i].name);
   }
+  if (options.calibrating) output_activations(precision, b);
+  precision.report();
   tidy(module);
   return module;
 }

@@ -15,7 +15,7 @@ struct ModelSource {
   bool trusts_names = false;
 };
 
-/// Of the options, it uses the shapes and the types of inputs and outputs. It throws a Question
+/// Of the options, it uses those about shapes, types and scales. It throws a Question
 /// where the source's decisions do not settle the structure of the graph.
 Module import_model(const ModelSource& source, const BuildOptions& options);
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "support/error.h"
+#include "support/names.h"
 
 namespace burnish::onnx {
 namespace {
@@ -12,23 +13,6 @@ struct Extent {
   Range range{0, kUnbounded};
   int64_t usual = 1;
 };
-
-bool matches(std::string_view pattern, std::string_view name) {
-  const size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == name;
-  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
-         name.ends_with(pattern.substr(star + 1));
-}
-
-const ShapeRange* range_for(std::string_view name,
-                            const std::map<std::string, ShapeRange>& shapes) {
-  if (const auto exact = shapes.find(std::string(name)); exact != shapes.end())
-    return &exact->second;
-  for (const auto& [pattern, range] : shapes) {
-    if (matches(pattern, name)) return &range;
-  }
-  return nullptr;
-}
 
 /// How many elements the input has, if it is a scalar or a short vector of integers or booleans.
 std::optional<size_t> value_count(const ValueInfo& input) {
@@ -49,7 +33,7 @@ bool gives_values(const ValueInfo& input, const ShapeRange& given) {
 
 const ShapeRange* shapes_for(const ValueInfo& input,
                              const std::map<std::string, ShapeRange>& shapes) {
-  const ShapeRange* given = range_for(input.name, shapes);
+  const ShapeRange* given = find_named(shapes, std::string(input.name));
   return given != nullptr && gives_values(input, *given) ? nullptr : given;
 }
 
@@ -126,8 +110,9 @@ std::vector<const ValueInfo*> fed_inputs(const Graph& graph) {
 std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
                                   const std::map<std::string, ShapeRange>& shapes, Module& module) {
   for (const auto& entry : shapes) {
-    if (std::ranges::none_of(
-            inputs, [&](const ValueInfo* input) { return matches(entry.first, input->name); })) {
+    if (std::ranges::none_of(inputs, [&](const ValueInfo* input) {
+          return name_matches(entry.first, input->name);
+        })) {
       throw Error(
           text("shapes were given for '{}', which is not an input of the model", entry.first),
           "its inputs are " +
@@ -197,7 +182,7 @@ void declare_values(std::span<const ValueInfo* const> inputs,
     if (!count) continue;
     Input& input = b.module().inputs[i];
     const Value parameter = b.block().parameters[i];
-    const ShapeRange* given = range_for(input.name, shapes);
+    const ShapeRange* given = find_named(shapes, std::string(input.name));
     input.steers = given != nullptr && gives_values(*inputs[i], *given);
     b.set_origin(std::make_shared<const SourceNode>(SourceNode{input.name}));
     const Value list = b.reshape(parameter, {element_count(parameter.shape())});

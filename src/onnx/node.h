@@ -19,6 +19,7 @@ class Node {
  public:
   Node(const NodeProto& proto, int64_t opset, std::vector<Value> inputs, Scope& scope);
 
+  const NodeProto& proto() const { return proto_; }
   std::string_view op_type() const { return proto_.op_type; }
   int64_t opset() const { return opset_; }
   Scope& scope() { return scope_; }

@@ -114,9 +114,10 @@ void require_supported(const Model& model) {
     return text("\n    {}: node '{}'{}", entry.first, seen.first_node,
                 seen.count > 1 ? text(" and {} more", seen.count - 1) : "");
   });
-  throw Error(
-      "these operators are not supported:" + list,
-      text("export the model with standard operators, for an opset from 7 to {}", kNewestOpset));
+  throw Error("these operators are not supported:" + list,
+              text("export the model with standard operators, for an opset from 7 to {}; or load "
+                   "plugins for them, with --plugins or load_plugins",
+                   kNewestOpset));
 }
 
 }  // namespace burnish::onnx

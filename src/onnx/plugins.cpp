@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/plugin.h"
+#include "onnx/arguments.h"
+
 namespace burnish::onnx {
 namespace {
 
@@ -13,15 +16,198 @@ std::string_view text_attribute(const NodeProto& node, std::string_view name,
   return value != nullptr ? *value : otherwise;
 }
 
+std::vector<PluginAttribute> take_attributes(Node& node) {
+  std::vector<PluginAttribute> all;
+  for (const auto& [name, reference, value] : node.proto().attributes) {
+    if (name == "plugin_version" || name == "plugin_namespace") continue;
+    auto& taken = all.emplace_back(PluginAttribute{std::string(name)}).value;
+    if (std::holds_alternative<int64_t>(value)) {
+      taken = std::vector{node.take<int64_t>(name)};
+    } else if (std::holds_alternative<float>(value)) {
+      taken = std::vector{node.take<float>(name)};
+    } else if (std::holds_alternative<std::vector<int64_t>>(value)) {
+      taken = node.take<std::vector<int64_t>>(name);
+    } else if (std::holds_alternative<std::vector<float>>(value)) {
+      taken = node.take<std::vector<float>>(name);
+    } else if (std::holds_alternative<std::string_view>(value)) {
+      taken = std::string(node.take<std::string_view>(name));
+    } else {
+      throw Error(text("its attribute '{}' is not integers, floats or a string", name),
+                  "give a plugin its tensors as inputs");
+    }
+  }
+  return all;
+}
+
+DataType plugin_type(int32_t number) {
+  const auto type = data_type_numbered(number);
+  if (!type)
+    throw Error(text("its plugin names the unknown type {}", number), "correct the plugin");
+  return *type;
+}
+
+/// What a plugin's `describe` talks to.
+class Description : public BurnishNode {
+ public:
+  Description(const PluginInstance& instance, const std::vector<Value>& given, size_t outputs)
+      : BurnishNode{instance.attributes.data(),
+                    instance.attributes.size(),
+                    nullptr,
+                    given.size(),
+                    outputs,
+                    on_constant,
+                    on_combine,
+                    on_output},
+        outputs_(outputs) {
+    for (const Value value : given) {
+      std::vector<BurnishSize>& shape = shapes_.emplace_back();
+      for (const Size& size : value.shape()) shape.push_back(handle(size));
+      inputs_.push_back({static_cast<int32_t>(value.element()), static_cast<int32_t>(value.rank()),
+                         shape.data()});
+    }
+    inputs = inputs_.data();
+    if (const char* refusal = instance.plugin->describe(this))
+      throw Error(text("its plugin refuses it: {}", refusal), "correct the node");
+    if (!fault_.empty()) throw Error("its plugin misdescribes it: " + fault_, "correct the plugin");
+  }
+
+  DataType input_type(size_t position) const { return plugin_type(inputs_[position].type); }
+
+  const Type& output(size_t position) const {
+    const std::optional<Type>& type = outputs_[position];
+    if (!type)
+      throw Error(text("its plugin does not give output {}", position), "correct the node");
+    return *type;
+  }
+
+ private:
+  BurnishSize handle(Size size) {
+    sizes_.push_back(std::move(size));
+    return {std::ssize(sizes_) - 1};
+  }
+
+  const Size& size(BurnishSize given) const {
+    if (given.handle < 0 || given.handle >= std::ssize(sizes_))
+      throw Error("a size is neither an input's, nor from 'constant' or 'combine'");
+    return sizes_[given.handle];
+  }
+
+  // An exception must not pass through the plugin's C.
+  template <class Work>
+  static BurnishSize guarded(BurnishNode* node, const Work& work) {
+    auto& self = static_cast<Description&>(*node);
+    try {
+      return self.handle(work(self));
+    } catch (const Error& error) {
+      self.fault_ = error.cause();
+      return self.handle(0);
+    }
+  }
+
+  static BurnishSize on_constant(BurnishNode* node, int64_t value) {
+    return guarded(node, [&](const Description& /*self*/) { return Size(value); });
+  }
+
+  static BurnishSize on_combine(BurnishNode* node, BurnishSize left, char operation,
+                                BurnishSize right) {
+    return guarded(node, [&](const Description& self) {
+      const Size& a = self.size(left);
+      const Size& b = self.size(right);
+      switch (operation) {
+        case '+': return a + b;
+        case '-': return a - b;
+        case '*': return a * b;
+        case '/': return floor_div(a, b);
+        case '<': return minimum(a, b);
+        case '>': return maximum(a, b);
+        default: throw Error(text("'{}' is not an operation on sizes", operation));
+      }
+    });
+  }
+
+  static void on_output(BurnishNode* node, size_t index, BurnishTensorType given) {
+    guarded(node, [&](Description& self) {
+      if (index >= self.outputs_.size()) throw Error(text("the node has no output {}", index));
+      Type type{plugin_type(given.type)};
+      for (int32_t axis = 0; axis < given.rank; ++axis)
+        type.shape.push_back(self.size(given.shape[axis]));
+      self.outputs_[index] = std::move(type);
+      return Size(0);
+    });
+  }
+
+  Shape sizes_;
+  std::vector<std::vector<BurnishSize>> shapes_;
+  std::vector<BurnishTensorType> inputs_;
+  std::vector<std::optional<Type>> outputs_;
+  std::string fault_;
+};
+
+// Putting an element together from its bytes fuses into whatever reads it.
+Value unpacked(const Expr& bytes, const Size& start, const Type& type) {
+  const auto width = static_cast<int64_t>(size_of(type.element));
+  const DataType word = width == 8   ? DataType::u64
+                        : width == 4 ? DataType::u32
+                        : width == 2 ? DataType::u16
+                                     : DataType::u8;
+  const auto byte = [&](int64_t i) {
+    return bytes.sliced(0, start + i, element_count(type.shape), width).to(word);
+  };
+  Expr bits = byte(0);
+  for (int64_t i = 1; i < width; ++i) bits = bits | compute(Fn::shift_left, {byte(i), 8 * i});
+  bits = bits.reshaped(type.shape);
+  return is_float(type.element) ? bytes.builder().emit(Bitcast{type.element}, {bits})
+                                : bits.to(type.element);
+}
+
+Outputs call_plugin(Node& node, Builder& b) {
+  const PluginInstance& instance =
+      instantiate_plugin(plugin_identity_of(node.proto()), take_attributes(node));
+  std::vector<Value> inputs = node.inputs();
+  const Description description(instance, inputs, node.output_count());
+  // An output in the type that the first input was converted to is converted back.
+  const DataType given = inputs[0].element();
+  const auto restored = [&](Value output) {
+    const bool converted = is_float(given) && output.element() == description.input_type(0);
+    return converted ? b.cast(output, given) : output;
+  };
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = b.emit(Stored{}, {b.cast(inputs[i], description.input_type(i))});
+
+  PluginCall call{instance.key};
+  Shape starts{0};
+  for (size_t i = 0; i < node.output_count(); ++i) {
+    const Type& type = description.output(i);
+    for (const Size& size : type.shape) b.require(size, "an output would have the size {}", {size});
+    call.types.push_back(static_cast<int64_t>(type.element));
+    call.ranks.push_back(std::ssize(type.shape));
+    call.sizes = joined(call.sizes, type.shape);
+    starts.push_back(starts.back() + packed_bytes(type.element, type.shape));
+  }
+  call.bytes = starts.back();
+  const Expr result(b, b.emit(call, std::move(inputs)));
+  if (node.output_count() == 1) return restored(result);
+  Outputs outputs;
+  for (size_t i = 0; i < node.output_count(); ++i)
+    outputs.push_back(restored(unpacked(result, starts[i], description.output(i))));
+  return outputs;
+}
+
 }  // namespace
 
+std::string plugin_identity_of(const NodeProto& node) {
+  return plugin_identity(node.op_type, text_attribute(node, "plugin_version", "1"),
+                         text_attribute(node, "plugin_namespace", ""));
+}
+
 const Operator* find_plugin_operator(const NodeProto& node) {
-  if (text_attribute(node, "plugin_version", "1") != "1" ||
-      !text_attribute(node, "plugin_namespace", "").empty()) {
-    return nullptr;
+  static constexpr Operator kUsers{"plugin", 1, call_plugin};
+  const std::string identity = plugin_identity_of(node);
+  if (find_plugin(identity) != nullptr) return &kUsers;
+  for (const Operator& op : built_in_plugins()) {
+    if (plugin_identity(op.name, "1", "") == identity) return &op;
   }
-  const auto found = std::ranges::find(built_in_plugins(), node.op_type, &Operator::name);
-  return found == built_in_plugins().end() ? nullptr : &*found;
+  return nullptr;
 }
 
 }  // namespace burnish::onnx

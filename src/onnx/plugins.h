@@ -5,8 +5,9 @@
 
 namespace burnish::onnx {
 
-/// Null if there is no plugin for the node.
+/// A user's plugin for the node, or else a built-in one; null if there is neither.
 const Operator* find_plugin_operator(const NodeProto& node);
+std::string plugin_identity_of(const NodeProto& node);
 
 /// In ops/tensorrt_plugins.cpp.
 std::span<const Operator> built_in_plugins();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/layer_precision.h"
 #include "onnx/operators.h"
 #include "onnx/ops/sequence_forms.h"
 #include "onnx/plugins.h"
@@ -159,13 +160,20 @@ void Scope::import_node(const NodeProto& proto, Builder& b) {
   for (const std::string_view name : proto.inputs)
     inputs.push_back(name.empty() ? Value() : lookup(name));
   b.set_origin(std::make_shared<const SourceNode>(
-      SourceNode{std::string(display_name(proto)), std::string(proto.op_type)}));
+      precision_ != nullptr
+          ? precision_->source_of(proto)
+          : SourceNode{std::string(display_name(proto)), std::string(proto.op_type)}));
   const Operator* op = find_operator(*opsets_, proto);
   const Function* function = find_function(model_, proto);
   if (op == nullptr && function == nullptr) op = find_plugin_operator(proto);
   if (op == nullptr && function == nullptr) throw Error("its operator is not supported");
-  const Outputs outputs =
-      op != nullptr ? convert(*op, proto, std::move(inputs), b) : call(*function, proto, inputs, b);
+  const auto run = [&](std::vector<Value> given) {
+    return op != nullptr ? convert(*op, proto, std::move(given), b)
+                         : call(*function, proto, given, b);
+  };
+  const Outputs outputs = precision_ != nullptr
+                              ? precision_->apply(proto, std::move(inputs), b, run)
+                              : run(std::move(inputs));
   for (size_t i = 0; i < proto.outputs.size(); ++i) {
     if (proto.outputs[i].empty()) continue;
     if (i >= outputs.size() || !outputs[i]) throw Error(text("it has no output {}", i));

@@ -7,11 +7,13 @@
 
 namespace burnish::onnx {
 
+class LayerPrecision;
+
 /// The names visible in one ONNX graph, and the conversion of its nodes.
 class Scope {
  public:
-  Scope(const Model& model, const ModelSource& source)
-      : model_(model), source_(source), opsets_(&model.opsets) {}
+  Scope(const Model& model, const ModelSource& source, LayerPrecision* precision = nullptr)
+      : model_(model), source_(source), precision_(precision), opsets_(&model.opsets) {}
   /// A subgraph's scope, which also sees the names of this one. A loop gives its iteration.
   Scope nested(const Shape& turns = {}) const;
   /// The iteration of each loop that this scope lies in.
@@ -38,6 +40,8 @@ class Scope {
 
   const Model& model_;
   const ModelSource& source_;
+  /// Only in the main graph.
+  LayerPrecision* precision_;
   const Opsets* opsets_;
   const Scope* parent_ = nullptr;
   Shape turns_;

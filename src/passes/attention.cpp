@@ -137,6 +137,8 @@ std::optional<Value> match_attention(Value value, Builder& b, bool narrowed) {
       !has_fast_kernel(scores->product.operand(0), values, narrowed)) {
     return std::nullopt;
   }
+  if (is_pinned_wide(value) || is_pinned_wide(weights) || is_pinned_wide(scores->product))
+    return std::nullopt;
   const auto regrouped = [&](Value matrices) {
     Shape shape = value.shape();
     std::copy(matrices.shape().end() - 2, matrices.shape().end(), shape.end() - 2);

@@ -219,6 +219,14 @@ class Fuser {
   void emit_stored(Value value) {
     const Value source = value.operand(0);
     const Axes order = identity_axes(value.rank());
+    if (const auto* constant = source.as<Constant>(); constant != nullptr && source.rank() == 0 &&
+                                                      !source.type().on_host &&
+                                                      !value.type().on_host) {
+      // Lowered, it would be a literal in the kernel's code.
+      const int buffer = memory_.add({Buffer::Kind::weight, source.element(), 1, constant->value});
+      memory_.placements[value] = {buffer, 0};
+      return;
+    }
     if (source.type().on_host == value.type().on_host) {
       memory_.placements[value] = whole(source, order);
       return;

@@ -32,7 +32,8 @@ struct Floating {
 };
 
 bool heads_group(const Op& op) {
-  return is_matrix_work(op) || is_any<Reduce, Scatter, Scan, ArgSort, Stored, ReadSize, Check>(op);
+  return is_matrix_work(op) ||
+         is_any<Reduce, Scatter, Scan, ArgSort, Stored, PluginCall, ReadSize, Check>(op);
 }
 
 bool is_leaf(const Op& op) { return is_any<Parameter, Constant>(op); }
@@ -262,7 +263,7 @@ class Grouper {
 
   bool is_cheap(Value value) {
     const Op& op = value.op();
-    if (is_view(op) || is_any<Cast, Iota, Sizes>(op)) return true;
+    if (is_view(op) || is_any<Cast, Iota, Sizes>(op)) return !match_rounding(value);
     if (roles_[value].constant || roles_[value].wished_as_result) return false;
     if (is_index_arithmetic(value)) return floating_[value].weight <= kMostRepeatedWeight;
     if (widening_behind(value)) return true;

@@ -28,6 +28,7 @@ std::optional<Linear> match_linear(Value product, Users& users) {
   if (product.as<MatMul>() == nullptr || product.rank() != 2 || !is_constant(product.operand(1)))
     return std::nullopt;
   if (product.element() != DataType::f32 || !product.dim(1).divisible_by(8)) return std::nullopt;
+  if (is_pinned_wide(product)) return std::nullopt;
   Linear linear{product, product};
   while (!linear.bias && users[linear.end].size() == 1) {
     const Value next = users[linear.end][0];

@@ -36,6 +36,7 @@ void optimize(Module& module, const PassOptions& options) {
   optional("narrow", narrows, [&] { narrow_matrix_work(module, narrow); });
   optional("tables", narrows, [&] { narrow_tables(module, narrow); });
   optional("convolutions", options.tensor_cores, [&] { shape_convolutions(module, options.tf32); });
+  optional("scales", quantized && options.tensor_cores, [&] { store_scales(module); });
   optional("storage", narrows, [&] { narrow_storage(module, narrow); });
 }
 

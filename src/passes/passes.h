@@ -17,7 +17,8 @@ struct PassOptions {
   bool tensor_cores = false;
   /// Whether f32 matrix work may use them too.
   bool tf32 = false;
-  /// Whether they multiply f8e4m3.
+  /// Whether the back end has kernels for them in i8, and in f8e4m3.
+  bool int8 = true;
   bool fp8 = true;
 };
 
@@ -33,6 +34,8 @@ bool has_quantization(const Module& module);
 void quantize_products(Module& module, const PassOptions& options);
 void shorten_requantization(Module& module);
 void merge_quantized_products(Module& module);
+/// Has kernels load quantization scales, so that layers that differ only in those share a kernel.
+void store_scales(Module& module);
 void merge_products(Module& module);
 void split_statistics(Module& module);
 /// Makes two products of one whose columns gate each other.

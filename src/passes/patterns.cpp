@@ -24,6 +24,11 @@ bool is_constant(Value value) {
   return is_constant_within(value, budget);
 }
 
+bool is_pinned_wide(Value value) {
+  const Origin& origin = value.instruction().origin;
+  return origin && (origin->wide_operands || origin->wide_results);
+}
+
 std::optional<Value> constant_along(Value value, int64_t axis, Builder& b) {
   const Value source = value.as<Broadcast>() != nullptr ? value.operand(0) : value;
   const Size length = source.dim(axis);

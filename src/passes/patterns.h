@@ -8,6 +8,9 @@ namespace burnish {
 /// Whether the value is an expression over constants alone, so that it is computed once, at load.
 bool is_constant(Value value);
 
+/// Whether the user has asked for the value's node to read or to write f32.
+bool is_pinned_wide(Value value);
+
 /// If `value` is a constant that varies along `axis` at most, that constant as a vector.
 std::optional<Value> constant_along(Value value, int64_t axis, Builder& b);
 

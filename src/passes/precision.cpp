@@ -60,6 +60,12 @@ class StorageChooser {
       rounded_anyway_.insert(without_views(operands[0]));
     if (value.as<Attention>() != nullptr && operands.size() > 3)
       kept_.insert(without_views(operands[3]));
+    if (const Origin& origin = value.instruction().origin) {
+      if (origin->wide_results) kept_.insert(without_views(value));
+      for (const Value operand : operands) {
+        if (origin->wide_operands) kept_.insert(without_views(operand));
+      }
+    }
     // Quantizing for a product is a rounding like any other, and decides nothing.
     if (const auto rounding = match_rounding(value); rounding && upstream_.contains(value)) {
       for (Value step = value; step != rounding->scaled; step = step.operand(0))
@@ -90,7 +96,8 @@ class StorageChooser {
                                  });
     if (sums || only_statistics) statistics_.insert(value);
 
-    if (value.element() != DataType::f32 || is_any<Parameter, Constant, Scatter, Scan, Stored>(op))
+    if (value.element() != DataType::f32 ||
+        is_any<Parameter, Constant, Scatter, Scan, Stored, PluginCall>(op))
       return false;
     if (is_view(op)) return operands[0].instruction().storage.has_value();
     const Magnitude& magnitude = magnitudes_[value];
@@ -132,6 +139,7 @@ void narrow_matrix_work(Module& module, DataType narrow) {
     if (!is_matrix_work(value.op()) || !is_matrix_work(b.original().op()) ||
         value.operand(0).element() != DataType::f32)
       return std::nullopt;
+    if (b.origin() && b.origin()->wide_operands) return std::nullopt;
     std::vector<Value> operands = value.instruction().operands;
     for (size_t i = 0; i < narrowed_operands(value.op()); ++i) {
       const Magnitude& magnitude = magnitudes[b.original().operand(i)];

@@ -52,7 +52,8 @@ bool is_widening(Value value) {
 std::optional<Value> widening_behind(Value value) {
   value = without_views(value);
   for (const Fn fn : {Fn::mul, Fn::sub}) {
-    if (value.is(fn) && splat_of(value.operand(1))) value = without_views(value.operand(0));
+    if (value.is(fn) && element_count(without_views(value.operand(1)).shape()) == 1)
+      value = without_views(value.operand(0));
   }
   return is_widening(value) ? std::optional(value) : std::nullopt;
 }

@@ -105,6 +105,9 @@ Axes shared_axes(Value product, int side) {
 /// Empty if the product can be taken in 8 bits.
 std::string obstacle(Value product, const std::array<std::optional<Quantized>, 2>& operands,
                      Builder& b) {
+  if (product.as<Attention>() != nullptr) return "fused attention is faster in 16 bits";
+  if (product.element() == DataType::f64) return "it is in fp64";
+  if (b.origin() && b.origin()->wide_operands) return "its precision is set to fp32";
   if (!operands[0] && !operands[1]) return "its operands are not quantized";
   for (const int side : {0, 1}) {
     const char* which = side == 0 ? "first" : "second";
@@ -217,6 +220,7 @@ void quantize_products(Module& module, const PassOptions& options) {
   int converted = 0;
   bool any_quantized = false;
   std::vector<std::string> reasons;
+  std::string_view lacking;
   put_quantized_branches_first(module.body);
   rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
     if (!is_matrix_work(value.op()) || !is_matrix_work(b.original().op())) return std::nullopt;
@@ -225,21 +229,25 @@ void quantize_products(Module& module, const PassOptions& options) {
     for (auto& operand : operands) {
       if (operand) operand = as_signed(*operand, b);
     }
-    std::string reason = !options.tensor_cores              ? "the CPU back end computes in fp32"
-                         : value.as<Attention>() != nullptr ? "fused attention is faster in 16 bits"
-                         : value.element() == DataType::f64 ? "it is in fp64"
-                                                            : obstacle(value, operands, b);
+    std::string reason =
+        !options.tensor_cores ? "the CPU back end computes in fp32" : obstacle(value, operands, b);
     if (reason.empty() && operands[0] && operands[1]) {
-      if (options.fp8 || is_integer(operands[0]->steps.element())) {
+      const bool integers = is_integer(operands[0]->steps.element());
+      if (is_integer(value.element()) || (integers ? options.int8 : options.fp8)) {
         ++converted;
         return eight_bit_product(value, *operands[0], *operands[1], b);
       }
-      reason = "this GPU has no FP8 kernels, so it falls back to a wider type";
+      lacking = integers ? "INT8" : "FP8";
+      reason = text("there are no {} kernels for this GPU", lacking);
     }
     reasons.push_back(text("{} does not run in 8 bits: {}", describe(b.origin()), reason));
     return std::nullopt;
   });
   if (!any_quantized) return;
+  if (!lacking.empty()) {
+    log_at(Severity::warning, "there are no {} kernels for this GPU, so a wider type is used",
+           lacking);
+  }
   log_at(Severity::info, "{} of {} matrix layers run in 8 bits", converted,
          converted + reasons.size());
   for (const std::string& reason : reasons) log_message(Severity::verbose, reason);

@@ -87,6 +87,26 @@ Value widened(Value steps, Rewriter& b) {
 
 }  // namespace
 
+void store_scales(Module& module) {
+  std::unordered_set<Value> rounded;
+  for_each_instruction(module.body, [&](const Instruction& instruction) {
+    if (const auto rounding = match_rounding(Value(&instruction))) rounded.insert(rounding->scaled);
+  });
+  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
+    if (!value.is(Fn::mul) && !value.is(Fn::div)) return std::nullopt;
+    if (value.element() != DataType::f32 ||
+        !(rounded.contains(b.original()) || widening_behind(value) || is_constant(value)))
+      return std::nullopt;
+    std::vector<Value> operands = value.instruction().operands;
+    for (Value& operand : operands) {
+      if (const auto scale = splat_of(operand))
+        operand =
+            b.broadcast_to(b.emit(Stored{}, {b.scalar(DataType::f32, *scale)}), value.shape());
+    }
+    return b.emit(value.op(), std::move(operands));
+  });
+}
+
 void shorten_requantization(Module& module) {
   std::unordered_set<Value> downstream;
   for_each_instruction(module.body, [&](const Instruction& instruction) {

@@ -58,7 +58,7 @@ std::optional<Value> as_uniform(Value value, Rewriter& b) {
 
 // fn(x, amounts along `axis`), with the work moved into the filter and bias that x comes from.
 std::optional<Value> absorb(Fn fn, Value x, int64_t axis, Value amounts, Rewriter& b) {
-  if (b.uses(x) != 1) return std::nullopt;
+  if (b.uses(x) != 1 || is_pinned_wide(x)) return std::nullopt;
   if (const auto* transpose = x.as<Transpose>()) {
     const auto inner = absorb(fn, x.operand(0), transpose->perm[axis], amounts, b);
     return inner ? std::optional(b.transpose(*inner, transpose->perm)) : std::nullopt;

@@ -123,6 +123,8 @@ class Backend {
   virtual std::unique_ptr<Stream> make_stream() = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 
+  /// Whether it has fast matrix kernels for operands of a narrow type.
+  virtual bool multiplies(DataType /*type*/) const { return true; }
   /// See ViewFilter.
   virtual bool accepts(const Op& op, size_t position, const View& view, bool constant) const = 0;
   /// Most promising first. The last is the generic tactic: its first config suits any region.

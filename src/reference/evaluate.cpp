@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/plugin.h"
 #include "reference/primitives.h"
 #include "support/error.h"
 
@@ -79,6 +80,14 @@ void softmax(int64_t axis, const Tensor& x, Tensor& out) {
   }
 }
 
+void call_plugin(const PluginCall& call, Operands in, Tensor& out) {
+  std::vector<Tensor> aligned;
+  std::vector<PluginInput> inputs;
+  for (const Tensor& x : in)
+    inputs.push_back({x.type(), x.dims(), aligned.emplace_back(x.aligned()).data()});
+  if (out.count() > 0) run_plugin(call, inputs, out.mutable_data(), {}, std::nullopt);
+}
+
 }  // namespace
 
 Tensor evaluate(const Op& op, std::span<const Tensor> operands, const Type& result) {
@@ -107,6 +116,8 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands, const Type& resu
     scan(running->fn, operands[0], out);
   } else if (const auto* sort = std::get_if<ArgSort>(&op)) {
     argsort(sort->descending, operands[0], out);
+  } else if (const auto* call = std::get_if<PluginCall>(&op)) {
+    call_plugin(*call, operands, out);
   } else if (const auto* normalized = std::get_if<Softmax>(&op)) {
     softmax(normalized->axis, operands[0], out);
   } else if (const auto* convolution = std::get_if<Conv>(&op)) {

@@ -1,15 +1,20 @@
-"""The built-in plugins against plain NumPy or ONNX's own operators."""
+"""The built-in plugins against plain NumPy or ONNX's own operators, and users' plugin libraries."""
 
 import itertools
+import shutil
+import subprocess
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
 import burnish
 from graphs import Graph
-from support import model_from_nodes
+from support import REPOSITORY, assert_outputs_match, model_from_nodes, run_tool
+
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
 
 def run_node(op, device, feed, outputs=("y",), **attributes):
@@ -131,3 +136,141 @@ def test_efficient_nms(device, rng, centred, anchored, agnostic):
         want[: len(kept)] = [[*corners[pair], scores[pair], pair[1]] for pair in kept]
         got = np.column_stack([got_boxes[image], got_scores[image], labels[image]])
         np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def compile_library(path, source, *flags):
+    command = ["cc", "-shared", "-fPIC", f"-I{REPOSITORY / 'include'}", "-xc", "-", "-o", path]
+    subprocess.run([*command, *flags], input=source, text=True, check=True)
+    return path
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    source = (REPOSITORY / "examples/repeat_plugin.c").read_text()
+    path = compile_library(tmp_path_factory.mktemp("plugin") / "librepeat.so", source)
+    burnish.load_plugins(path)
+    return path
+
+
+def repeating_model(dtype=np.float32, **attributes):
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["t"]),
+        helper.make_node("RepeatColumns", ["t"], ["wide", "largest"], "repeat", **attributes),
+        helper.make_node("Neg", ["wide"], ["y"]),
+    ]
+    return model_from_nodes(nodes, {"x": (dtype, ["columns", "rows"])}, ["y", "largest"])
+
+
+@needs_compiler
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_the_example_takes_any_shape_and_type(device, example, rng, dtype):
+    engine = burnish.build(repeating_model(dtype, times=3), device=device, fp16=True)
+    for shape in [(5, 3), (1, 1), (70, 301), (5, 3)]:
+        x = rng.standard_normal(shape).astype(dtype)
+        want = {"y": -x.T.repeat(3, 1), "largest": x.argmax(0)}
+        assert_outputs_match(engine.run({"x": x}), want, rtol=0, atol=0)
+    with pytest.raises(burnish.Error, match="failed: its rows are empty"):
+        engine.run({"x": np.zeros((0, 2), dtype)})
+
+
+@needs_compiler
+def test_a_plugin_can_refuse_a_node(example):
+    with pytest.raises(burnish.Error, match=r"(?s)'repeat'.*refuses it: it takes one attribute"):
+        burnish.build(repeating_model(times=1.5), device="cpu")
+    with pytest.raises(burnish.Error, match="not supported"):
+        burnish.build(repeating_model(times=2, plugin_version="2"), device="cpu")
+
+
+@needs_compiler
+def test_a_missing_plugin_is_named_at_build_and_at_load(example, tmp_path):
+    onnx.save(repeating_model(times=2), tmp_path / "m.onnx")
+    common = ["--device=cpu", "--skipInference"]
+    building = [f"--onnx={tmp_path / 'm.onnx'}", f"--saveEngine={tmp_path / 'e'}", *common]
+    assert "RepeatColumns" in run_tool(*building, status=1).stderr
+    run_tool(*building, f"--plugins={example.name}", cwd=example.parent)
+    loading = [f"--loadEngine={tmp_path / 'e'}", *common]
+    assert "plugin RepeatColumns (version 1), which" in run_tool(*loading, status=1).stderr
+    run_tool(*loading, f"--staticPlugins={example}")
+
+
+# It copies its first input. Its CUDA function borrows the driver that burnish has loaded.
+COPY_PLUGIN = """
+#include <burnish/plugin.h>
+#include <dlfcn.h>
+#include <string.h>
+static const char* describe(struct BurnishNode* node) {
+  node->inputs[0].type = BURNISH_F64;
+  node->set_output(node, 0, node->inputs[0]);
+  return 0;
+}
+static size_t bytes(const struct BurnishTensor* x) {
+  size_t count = 8;
+  for (int i = 0; i < x->rank; ++i) count *= x->shape[i];
+  return count;
+}
+static const char* cpu(const struct BurnishCall* c) {
+  memcpy(c->outputs[0].data, c->inputs[0].data, bytes(c->inputs));
+  return 0;
+}
+static const char* cuda(const struct BurnishCall* c, void* stream) {
+  int (*copy)(void*, void*, size_t, void*) =
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemcpyDtoDAsync_v2");
+  return copy(c->outputs[0].data, c->inputs[0].data, bytes(c->inputs), stream) ? "no copy" : 0;
+}
+static const struct BurnishPlugin plugin = {NAME, 0, 0, describe, CPU, cuda};
+static const struct BurnishPluginList list = {ABI, 1, &plugin};
+const struct BurnishPluginList* burnish_plugins(void) { return &list; }
+"""
+
+
+def copy_plugin(path, name, *flags, cpu="cpu", abi="BURNISH_PLUGIN_ABI"):
+    definitions = [f'-DNAME="{name}"', f"-DCPU={cpu}", f"-DABI={abi}"]
+    return compile_library(path, COPY_PLUGIN, *definitions, "-ldl", *flags)
+
+
+@needs_compiler
+def test_a_cuda_plugin_runs_only_on_a_gpu(planned_device, rng, tmp_path):
+    name = f"CopyOn{planned_device}"
+    burnish.load_plugins(copy_plugin(tmp_path / "libcopy.so", name, cpu="0"))
+    g = Graph()
+    model = g.model({"x": (np.float32, [300, 7])}, g.add("Abs", g.add(name, g.add("Neg", "x"))))
+    if planned_device == "cpu":
+        with pytest.raises(burnish.Error, match="has no CPU function"):
+            burnish.build(model, device="cpu")
+        return
+    engine = burnish.build(model, device=planned_device)
+    for x in rng.standard_normal((4, 300, 7), np.float32):
+        np.testing.assert_array_equal(engine.run({"x": x})["Abs2"], np.abs(x))
+
+
+@needs_compiler
+def test_a_users_plugin_overrides_a_built_in_one(tmp_path):
+    g = Graph()
+    x, gain = np.float32([[1, 2, 6]]), np.ones(3, np.float32)
+    onnx.save(
+        g.model({"x": x}, g.add("NvLayerNormPlugin", "x", gain, gain, np.float32(0))),
+        tmp_path / "m",
+    )
+    x.tofile(tmp_path / "x")
+    library = copy_plugin(tmp_path / "libnorm.so", "NvLayerNormPlugin")
+    flags = ["--onnx=m", "--device=cpu", "--loadInputs=x:x", "--duration=0", "--warmUp=0"]
+    run_tool(*flags, f"--plugins={library}", "--dumpRawBindingsToFile", cwd=tmp_path)
+    (output,) = tmp_path.glob("NvLayerNormPlugin0.*.raw")
+    np.testing.assert_array_equal(np.fromfile(output, np.float32), x[0])
+
+
+@needs_compiler
+def test_unusable_libraries_are_refused_with_the_cause(tmp_path):
+    runtime = compile_library(tmp_path / "libcudart_absent.so", "int version;")
+    linked = [f"-L{tmp_path}", "-Wl,--no-as-needed", "-lcudart_absent"]
+    causes = {
+        tmp_path / "absent.so": "No such file",
+        compile_library(tmp_path / "empty.so", "int x;"): "has no function burnish_plugins",
+        copy_plugin(tmp_path / "new.so", "New", abi="99"): "version 99 of the plugin ABI",
+        compile_library(tmp_path / "trt.so", "void getCreators(void) {}"): "built for TensorRT",
+        copy_plugin(tmp_path / "cuda.so", "Cuda", *linked): "a CUDA library that it needs",
+    }
+    runtime.unlink()
+    for path, cause in causes.items():
+        with pytest.raises(burnish.Error, match=cause):
+            burnish.load_plugins(path)

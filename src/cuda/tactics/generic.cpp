@@ -5,6 +5,7 @@
 #include "cuda/codegen/loops.h"
 #include "cuda/codegen/printer.h"
 #include "cuda/tactics/tactics.h"
+#include "plan/plugin_kernel.h"
 
 namespace burnish::cuda {
 namespace {
@@ -183,6 +184,22 @@ class Scheduler {
   std::vector<Config> configs_;
 };
 
+/// A plugin expects its GPU's context to be the current one.
+class PluginInContext : public Kernel {
+ public:
+  PluginInContext(Gpu gpu, const Region& region)
+      : gpu_(std::move(gpu)), plugin_(make_plugin_kernel(region, true)) {}
+
+  void launch(const Launch& launch) const override {
+    const auto scope = gpu_.enter();
+    plugin_->launch(launch);
+  }
+
+ private:
+  Gpu gpu_;
+  std::unique_ptr<Kernel> plugin_;
+};
+
 class GenericTactic : public Tactic {
  public:
   explicit GenericTactic(Target& target) : target_(target) {}
@@ -202,6 +219,8 @@ class GenericTactic : public Tactic {
     if (region.anchored_by<Scatter>() != nullptr) return make_scatter(target_, region);
     if (region.anchored_by<Scan>() != nullptr) return make_scan(target_, region);
     if (region.anchored_by<ArgSort>() != nullptr) return make_argsort(target_, region);
+    if (region.anchored_by<PluginCall>() != nullptr)
+      return std::make_unique<PluginInContext>(target_.gpu, region);
     // Printing a tiled region takes milliseconds, and models repeat their layers.
     auto [entry, fresh] = written_.try_emplace(std::pair(region.str(), config));
     if (fresh)

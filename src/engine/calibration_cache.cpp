@@ -1,0 +1,43 @@
+// TensorRT's calibration cache: a header, then a name and the bits of a float on each line.
+#include <bit>
+#include <charconv>
+#include <cmath>
+
+#include "burnish/burnish.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace burnish {
+
+std::map<std::string, float> read_calibration_cache(const std::string& path) {
+  const Bytes file = map_file(path, "calibration cache");
+  const auto damaged = [&](std::string cause) {
+    return Error(std::move(cause), "calibrate again to write a new one",
+                 text("the calibration cache '{}' is damaged", path));
+  };
+  std::string_view rest = file.view();
+  if (!rest.starts_with("TRT-")) throw damaged("it does not start with 'TRT-'");
+  std::map<std::string, float> scales;
+  for (int number = 1; !rest.empty(); ++number) {
+    std::string_view line = rest.substr(0, rest.find('\n'));
+    const bool ended = line.size() < rest.size();
+    rest.remove_prefix(line.size() + (ended ? 1 : 0));
+    line = line.substr(0, line.find_last_not_of(std::string_view("\r \0", 3)) + 1);
+    if (number == 1 || line.empty()) continue;
+    const size_t colon = line.rfind(": ");
+    const std::string_view digits = line.substr(colon == line.npos ? line.size() : colon + 2);
+    uint32_t bits = 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), bits, 16);
+    if (error != std::errc() || end != digits.end())
+      throw damaged(text("line {} is not a name, a colon and a hexadecimal number", number));
+    const auto scale = std::bit_cast<float>(bits);
+    if (!ended && bits != 0 && digits.size() < 8) throw damaged("it is cut short");
+    if (!std::isfinite(scale) || scale < 0)
+      throw damaged(text("line {} gives the scale {}", number, scale));
+    scales[std::string(line.substr(0, colon))] = scale;
+  }
+  if (scales.empty()) throw damaged("it has no scales");
+  return scales;
+}
+
+}  // namespace burnish

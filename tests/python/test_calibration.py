@@ -1,0 +1,166 @@
+"""Quantizing float models, and setting precision by layer."""
+
+import logging
+
+import numpy as np
+import onnx
+import pytest
+
+import burnish
+from graphs import Graph
+from support import assert_outputs_match, run_onnxruntime, run_tool
+
+
+@pytest.fixture
+def model(rng):
+    """Its activations are x, Relu1 and Flatten5."""
+    g = Graph()
+    x = g.add("Relu", g.add("Conv", "x", rng.standard_normal((32, 16, 1, 1), np.float32) / 4))
+    y = g.add("Conv", x, rng.standard_normal((32, 32, 3, 3), np.float32) / 16, pads=[1] * 4)
+    y = g.add("Flatten", g.add("GlobalAveragePool", g.add("Add", y, x)))
+    g.add("Gemm", y, rng.standard_normal((24, 32), np.float32), transB=1)
+    return g.model({"x": (np.float32, ["n", 16, 8, 8])}, "Gemm6")
+
+
+@pytest.fixture
+def feeds(rng):
+    return [{"x": rng.standard_normal((n, 16, 8, 8), np.float32) * 20} for n in (8, 3, 8)]
+
+
+def bits(scale):
+    return f"{np.float32(scale).view(np.uint32):x}"
+
+
+def read_scales(path):
+    pairs = [line.rsplit(": ", 1) for line in path.read_text().splitlines()[1:]]
+    return {name: np.uint32(int(value, 16)).view(np.float32) for name, value in pairs}
+
+
+@pytest.mark.parametrize("method", ["minmax", "entropy", "percentile"])
+def test_calibration_keeps_the_results(device, model, feeds, method, caplog):
+    with caplog.at_level(logging.INFO, "burnish"):
+        engine = burnish.build(
+            model, device=device, int8=True, calibration=iter(feeds[:2]), calibration_method=method
+        )
+    assert f"{0 if device == 'cpu' else 3} of 3 matrix layers run in 8 bits" in caplog.messages
+    got, want = engine.run(feeds[2]), run_onnxruntime(model, feeds[2])
+    assert_outputs_match(got, want, rel_l2=0.05)
+    assert not np.allclose(got["Gemm6"], want["Gemm6"], rtol=1e-3)
+
+
+def test_only_minmax_keeps_an_outlier(model, rng, tmp_path):
+    feed = {"x": rng.standard_normal((64, 16, 8, 8), np.float32)}
+    feed["x"][0, 0, 0, 0] = -30
+    limits = {}
+    for method in ("minmax", "entropy", "percentile"):
+        path = tmp_path / method / "cache"
+        options = {"calibration_method": method, "calibration_cache": path}
+        burnish.build(model, device="cpu", int8=True, calibration=[feed], **options)
+        limits[method] = read_scales(path)["x"] * 127
+    assert limits["minmax"] == pytest.approx(30)
+    assert limits["percentile"] == pytest.approx(np.percentile(np.abs(feed["x"]), 99.99), abs=0.1)
+    assert 2.5 < limits["entropy"] < 15
+
+
+def test_the_cache_and_the_engine_keep_the_scales(model, feeds, tmp_path):
+    cache, saved = tmp_path / "scales.cache", tmp_path / "m.engine"
+    options = {"device": "cpu", "int8": True, "calibration_cache": cache}
+    want = burnish.build(model, calibration=feeds, **options).run(feeds[0])
+    assert cache.read_text().startswith("TRT-")
+    assert set(read_scales(cache)) == {"x", "Relu1", "Flatten5"}
+    assert_outputs_match(burnish.build(model, **options).run(feeds[0]), want)
+
+    onnx.save(model, tmp_path / "m.onnx")
+    flags = ["--int8", f"--calib={cache}", f"--saveEngine={saved}", "--skipInference"]
+    run_tool(f"--onnx={tmp_path / 'm.onnx'}", "--device=cpu", *flags)
+    cache.unlink()
+    assert_outputs_match(burnish.load(saved, device="cpu").run(feeds[0]), want)
+
+
+def test_a_zero_in_a_cache_leaves_a_tensor_in_float(model, tmp_path, caplog):
+    lines = [
+        "TRT-8401-EntropyCalibration2",
+        f"x: {bits(0.5)}",
+        "Relu1: 0",
+        f"Flatten5: {bits(0.1)}",
+    ]
+    lines.append(f"(Unnamed Layer* 4) [Shuffle]_output:0: {bits(1)}")
+    (tmp_path / "c").write_bytes("\r\n".join(lines).encode())
+    with caplog.at_level(logging.DEBUG, "burnish"):
+        burnish.build(model, device="reference", int8=True, calibration_cache=tmp_path / "c")
+    assert "since their scale is 0 or missing: Relu1" in caplog.text
+    assert "2 of 3 matrix layers run in 8 bits" in caplog.messages
+    assert "'Conv2' (Conv) does not run in 8 bits: its operands are not quantized" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ("", "does not start with"),
+        ("x: 3c010a14\n", "does not start with"),
+        ("TRT-8401-EntropyCalibration2\n", "has no scales"),
+        ("TRT-8401-EntropyCalibration2\nx 3c010a14\n", "line 2 is not"),
+        ("TRT-8401-EntropyCalibration2\nx: 3c010a14\nRelu1: 3c01xa14\n", "line 3 is not"),
+        ("TRT-8401-EntropyCalibration2\nx: 3c01", "cut short"),
+        ("TRT-8401-EntropyCalibration2\nx: 7fc00000\n", "gives the scale nan"),
+        ("TRT-8401-EntropyCalibration2\nimages: 3c010a14\n", "for another model"),
+    ],
+)
+def test_a_bad_cache_is_refused(model, tmp_path, contents, message):
+    (tmp_path / "c").write_text(contents)
+    with pytest.raises(burnish.Error, match=message):
+        burnish.build(model, device="cpu", int8=True, calibration_cache=tmp_path / "c")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"calibration": []}, "without int8"),
+        ({"int8": True, "calibration": []}, "no inputs to calibrate on"),
+        ({"int8": True, "calibration": [{}], "calibration_method": "best"}, "not a way to"),
+        ({"int8": True, "calibration": [{"x": np.full((1, 16, 8, 8), np.inf, "f")}]}, "reach"),
+        ({"layer_precisions": {"Conv9": "float32"}}, "no node has that name"),
+        ({"layer_precisions": {"Conv0": "int8"}}, "cannot be made i8"),
+        ({"layer_output_types": {"Conv0": "int32"}}, "cannot be made i32"),
+    ],
+)
+def test_bad_options_are_refused(model, options, message):
+    with pytest.raises(burnish.Error, match=message):
+        burnish.build(model, device="cpu", **options)
+
+
+def test_placeholder_scales_warn_at_build_and_at_load(model, tmp_path, caplog):
+    burnish.build(model, device="cpu", int8=True).save(tmp_path / "e")
+    burnish.load(tmp_path / "e", device="cpu")
+    assert caplog.text.count("its scales are placeholders") == 2
+
+
+def test_a_layer_can_be_left_out_of_int8(model, feeds, caplog):
+    options = {"calibration": feeds, "layer_precisions": {"*": "int8", "Gemm*": "float16"}}
+    with caplog.at_level(logging.INFO, "burnish"):
+        burnish.build(model, device="reference", int8=True, **options)
+    assert "2 of 3 matrix layers run in 8 bits" in caplog.messages
+
+
+def test_layers_set_to_fp32_escape_an_overflow(device, rng, tmp_path):
+    g = Graph()
+    first, second, third = rng.standard_normal((3, 32, 32), np.float32)
+    y = g.add("MatMul", g.add("Tanh", g.add("MatMul", g.add("MatMul", "x", first), second)), third)
+    feed = {"x": rng.standard_normal((8, 32), np.float32) * 1e5}
+    model = g.model(feed, y)
+    precisions = {"MatMul0": np.float32, "MatMul1": np.float32}
+    built = burnish.build(model, device=device, fp16=True, tf32=False, layer_precisions=precisions)
+    built.save(tmp_path / "e")
+    engine = burnish.load(tmp_path / "e", device=device)
+    assert_outputs_match(engine.run(feed), run_onnxruntime(model, feed), rel_l2=0.002)
+    if device != "cpu":
+        assert np.isnan(burnish.build(model, device=device, fp16=True).run(feed)[y]).any()
+
+
+def test_an_output_type_rounds_the_output(device, rng):
+    g = Graph()
+    y = g.add("Neg", g.add("Abs", "x"))
+    feed = {"x": rng.standard_normal(100, np.float32)}
+    engine = burnish.build(g.model(feed, y), device=device, layer_output_types={"Abs0": np.float16})
+    want = -np.abs(feed["x"]).astype(np.float16).astype(np.float32)
+    np.testing.assert_array_equal(engine.run(feed)[y], want)
