@@ -100,9 +100,11 @@ Value slice_of_merged(Value value, const std::vector<Chain>& siblings, Rewriter&
     total = total + chain.product.dim(1);
     weights.push_back(b.copy_of(chain.product.operand(1)));
   }
+  b.set_origin(siblings[0].product.instruction().origin);
   Value merged = b.matmul(b.copy_of(siblings[0].product.operand(0)), b.concat(weights, 1));
   for (size_t step = 0; step < siblings[0].steps.size(); ++step) {
     const Instruction& model = siblings[0].steps[step].instruction();
+    b.set_origin(model.origin);
     std::vector<Value> operands(model.operands.size(), merged);
     for (size_t position = 0; position < operands.size(); ++position) {
       if (position == siblings[0].positions[step]) continue;

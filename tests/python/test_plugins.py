@@ -215,6 +215,7 @@ static const char* cpu(const struct BurnishCall* c) {
 static const char* cuda(const struct BurnishCall* c, void* stream) {
   int (*copy)(void*, void*, size_t, void*) =
       dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemcpyDtoDAsync_v2");
+  if (!copy) return "the driver cannot copy";
   return copy(c->outputs[0].data, c->inputs[0].data, bytes(c->inputs), stream) ? "no copy" : 0;
 }
 static const struct BurnishPlugin plugin = {NAME, 0, 0, describe, CPU, cuda};
