@@ -189,7 +189,8 @@ class WgmmaGemm {
       if (step > 0) release(position - 1);
     }
     if (P::kTakeTurns && threadIdx.x % 32 == 0) barrier_arrive(turn(1 - group));
-    wgmma_await<0>();
+    // Not wgmma_await: ending an empty group makes the compiler insert a fence.
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     pin(sums);
     release(position - 1);
   }
