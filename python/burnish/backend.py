@@ -15,6 +15,9 @@ from burnish._error import Error
 
 __all__ = ["Backend", "BackendRep", "prepare", "run_model", "run_node", "supports_device"]
 
+# The installed onnx may know newer ones.
+_NEWEST_OPSET = 26
+
 
 def _device(name: str | Device) -> Device:
     if isinstance(name, int):
@@ -124,7 +127,7 @@ class Backend(base.Backend):
             for name, value in inputs.items()
         ]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        opset = kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
+        opset = kwargs.pop("opset_version", min(onnx.defs.onnx_opset_version(), _NEWEST_OPSET))
         model = onnx.helper.make_model(
             onnx.helper.make_graph([node], "node", [], outputs, constants),
             opset_imports=[onnx.helper.make_opsetid("", opset)],

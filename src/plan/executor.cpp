@@ -1,6 +1,7 @@
 #include "plan/executor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -8,6 +9,15 @@
 #include "support/interrupt.h"
 
 namespace burnish {
+namespace {
+
+int64_t next_serial() {
+  static std::atomic<int64_t> count = 0;
+  return ++count;
+}
+
+}  // namespace
+
 void* GrowingBuffer::reserve(size_t bytes, Backend& backend, Stream& stream) {
   if (!memory_ || bytes > capacity_) {
     if (memory_) stream.synchronize();
@@ -22,6 +32,7 @@ void* GrowingBuffer::reserve(size_t bytes, Backend& backend, Stream& stream) {
 Executor::Executor(const Plan& plan, Stream& stream)
     : plan_(plan),
       stream_(stream),
+      serial_(next_serial()),
       host_stream_(plan.host ? plan.host->make_stream() : nullptr),
       tasks_(make_schedule(plan)),
       arena_(plan.backend->allocate(plan.arena_bytes)),
@@ -254,7 +265,7 @@ void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
 }
 
 void Executor::launch_noted() {
-  for (auto word = noted_.begin(); word != noted_.end();) {
+  for (auto word = noted_.begin(); word != noted_.end() - 1;) {
     const Segment& segment = tasks_[*word++].segment;
     for (const int symbol : segment.symbols) noted_symbols_[symbol] = *word++;
     for (const int buffer : segment.moving_buffers) {
@@ -267,6 +278,8 @@ void Executor::launch_noted() {
 void Executor::flush() {
   if (noted_.empty()) return;
   launched_ = true;
+  // The stream may have served another executor, whose tasks have the same numbers.
+  noted_.push_back(serial_);
   stream_.replay(noted_, [this] { launch_noted(); });
   noted_.clear();
   noted_steps_ = 0;

@@ -63,6 +63,8 @@ class Executor {
 
   const Plan& plan_;
   Stream& stream_;
+  /// Unique in the process. It ends each key of a replay.
+  const int64_t serial_;
   std::unique_ptr<Stream> host_stream_;
   const std::vector<Task> tasks_;
   std::shared_ptr<void> arena_;

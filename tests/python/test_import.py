@@ -76,10 +76,10 @@ def test_a_sparse_index_out_of_range_is_refused():
 @pytest.mark.parametrize(
     ("length", "choices"), [("1", [[0], [-1], [0], [1]]), ("n", [[0, 2], [1], [], [0, 2]])]
 )
-def test_an_input_may_give_the_axes(length, choices, device, rng):
+def test_an_input_may_give_the_axes(length, choices, flow_device, rng):
     x = rng.standard_normal((2, 3, 4), np.float32)
     feeds = [{"x": x, "axes": np.array(axes, np.int64)} for axes in choices]
-    engine = check_against_onnxruntime(model_from_text(SUM.format(length)), device, *feeds)
+    engine = check_against_onnxruntime(model_from_text(SUM.format(length)), flow_device, *feeds)
     with pytest.raises(burnish.Error, match="axis 3 is out of range"):
         engine.run({"x": x, "axes": np.array([3])})
     assert len(engine.profile(feeds[0])) == len(engine.layers)
@@ -147,7 +147,8 @@ def test_unseeded_numbers_differ_between_nodes_turns_and_engines(device):
     assert np.unique([list(outputs.values()) for outputs in runs]).size == 2 * 2 * 4 * 3
 
 
-def test_the_backend_runs_nodes_and_names_outputs():
+def test_the_backend_runs_nodes_and_names_outputs(monkeypatch):
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 99)
     node = helper.make_node("ReduceMax", ["x", "axes"], ["y"], keepdims=0)
     outputs = backend.run_node(node, [np.float32([[1, 5], [7, 2]]), np.array([1])])
     assert outputs["y"].tolist() == outputs[0].tolist() == [5, 7]
