@@ -1,10 +1,9 @@
 // Products of one input by several weights, such as Q, K and V, become one wider product.
 #include <algorithm>
-#include <map>
 
 #include "passes/passes.h"
 #include "passes/patterns.h"
-#include "passes/rewrite.h"
+#include "passes/siblings.h"
 
 namespace burnish {
 namespace {
@@ -14,16 +13,10 @@ struct Linear {
   Value product;
   Value end;
   std::optional<Value> bias;
+  /// Empty: a missing bias counts as zeros, so any two can be merged.
+  std::string kind;
 };
 
-using Users = std::unordered_map<Value, std::vector<Value>>;
-
-bool varies_by_column_only(Value value) {
-  const Value source = value.as<Broadcast>() != nullptr ? value.operand(0) : value;
-  return element_count(source.shape()) == source.dim(-1) && is_constant(source);
-}
-
-// If anything but views comes next, it would have been fused into the product's own kernel.
 std::optional<Linear> match_linear(Value product, Users& users) {
   if (product.as<MatMul>() == nullptr || product.rank() != 2 || !is_constant(product.operand(1)))
     return std::nullopt;
@@ -33,7 +26,7 @@ std::optional<Linear> match_linear(Value product, Users& users) {
   while (!linear.bias && users[linear.end].size() == 1) {
     const Value next = users[linear.end][0];
     for (const auto& [x, other] : operand_orders(next, Fn::add)) {
-      if (x == linear.end && varies_by_column_only(other)) linear.bias = other;
+      if (x == linear.end && is_constant_by_column(other)) linear.bias = other;
     }
     const bool passes =
         (next.as<Cast>() != nullptr && next.element() == product.operand(0).element()) ||
@@ -41,32 +34,7 @@ std::optional<Linear> match_linear(Value product, Users& users) {
     if (!linear.bias && !passes) break;
     linear.end = next;
   }
-  const std::vector<Value>& next = users[linear.end];
-  const bool only_viewed = !next.empty() && std::ranges::all_of(next, [](Value user) {
-    return is_view(user.op()) || user.as<Attention>() != nullptr;
-  });
-  return only_viewed ? std::optional(linear) : std::nullopt;
-}
-
-void find_siblings(const Block& block,
-                   std::unordered_map<Value, std::vector<Linear>>& siblings_of) {
-  Users users;
-  for (const auto& instruction : block.instructions) {
-    for (const Value operand : instruction->operands)
-      users[operand].emplace_back(instruction.get());
-    for (const auto& body : instruction->blocks) find_siblings(*body, siblings_of);
-  }
-  std::unordered_map<Value, std::vector<Linear>> by_input;
-  for (const auto& instruction : block.instructions) {
-    const Value value(instruction.get());
-    if (const auto linear = match_linear(value, users))
-      by_input[value.operand(0)].push_back(*linear);
-  }
-  for (const auto& [input, siblings] : by_input) {
-    for (const Linear& linear : siblings) {
-      if (siblings.size() > 1) siblings_of[linear.end] = siblings;
-    }
-  }
+  return only_views_follow(users[linear.end]) ? std::optional(linear) : std::nullopt;
 }
 
 // Each sibling builds the whole merged product, and the builder shares it between them.
@@ -98,15 +66,6 @@ Value slice_of_merged(Value value, const std::vector<Linear>& siblings, Rewriter
 
 }  // namespace
 
-void merge_products(Module& module) {
-  std::unordered_map<Value, std::vector<Linear>> siblings_of;
-  find_siblings(module.body, siblings_of);
-  if (siblings_of.empty()) return;
-  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
-    const auto found = siblings_of.find(b.original());
-    return found == siblings_of.end() ? std::nullopt
-                                      : std::optional(slice_of_merged(value, found->second, b));
-  });
-}
+void merge_products(Module& module) { merge_siblings(module, match_linear, slice_of_merged); }
 
 }  // namespace burnish

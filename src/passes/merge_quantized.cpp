@@ -5,12 +5,10 @@
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/quantized_forms.h"
-#include "passes/rewrite.h"
+#include "passes/siblings.h"
 
 namespace burnish {
 namespace {
-
-using Users = std::unordered_map<Value, std::vector<Value>>;
 
 /// A product by constant weights, and the elementwise steps that follow it alone.
 struct Chain {
@@ -19,14 +17,10 @@ struct Chain {
   Value end;
   /// Which operand of each step is the one before it.
   std::vector<size_t> positions;
+  /// The steps and their positions, as text.
+  std::string kind;
 };
 
-bool is_constant_by_column(Value value) {
-  const Value source = before_broadcast(value);
-  return element_count(source.shape()) == source.dim(-1) && is_constant(source);
-}
-
-// If anything but views comes next, it would have been fused into the product's own kernel.
 std::optional<Chain> match_chain(Value product, Users& users) {
   if (!is_eight_bit_product(product) || product.rank() != 2 || !is_constant(product.operand(1)) ||
       !product.dim(1).divisible_by(16))
@@ -40,40 +34,14 @@ std::optional<Chain> match_chain(Value product, Users& users) {
         })) {
       chain.steps.push_back(next);
       chain.positions.push_back(std::ranges::find(operands, chain.end) - operands.begin());
+      chain.kind += " " + format_op(next.op()) + std::to_string(chain.positions.back());
     } else if (next.as<Reshape>() == nullptr || next.rank() == 0 ||
                next.dim(-1) != product.dim(1)) {
       break;
     }
     chain.end = next;
   }
-  const std::vector<Value>& next = users[chain.end];
-  const bool only_viewed = !next.empty() && std::ranges::all_of(next, [](Value user) {
-    return is_view(user.op()) || user.as<Attention>() != nullptr;
-  });
-  return only_viewed ? std::optional(chain) : std::nullopt;
-}
-
-void find_siblings(const Block& block, std::unordered_map<Value, std::vector<Chain>>& siblings_of) {
-  Users users;
-  for (const auto& instruction : block.instructions) {
-    for (const Value operand : instruction->operands)
-      users[operand].emplace_back(instruction.get());
-    for (const auto& body : instruction->blocks) find_siblings(*body, siblings_of);
-  }
-  std::unordered_map<std::string, std::vector<Chain>> families;
-  for (const auto& instruction : block.instructions) {
-    const auto chain = match_chain(Value(instruction.get()), users);
-    if (!chain) continue;
-    std::string key = std::to_string(std::hash<Value>()(chain->product.operand(0)));
-    for (size_t i = 0; i < chain->steps.size(); ++i)
-      key += " " + format_op(chain->steps[i].op()) + std::to_string(chain->positions[i]);
-    families[key].push_back(*chain);
-  }
-  for (const auto& [key, siblings] : families) {
-    for (const Chain& chain : siblings) {
-      if (siblings.size() > 1) siblings_of[chain.end] = siblings;
-    }
-  }
+  return only_views_follow(users[chain.end]) ? std::optional(chain) : std::nullopt;
 }
 
 Value joined_constants(const std::vector<Chain>& siblings, size_t step, size_t position,
@@ -119,14 +87,7 @@ Value slice_of_merged(Value value, const std::vector<Chain>& siblings, Rewriter&
 }  // namespace
 
 void merge_quantized_products(Module& module) {
-  std::unordered_map<Value, std::vector<Chain>> siblings_of;
-  find_siblings(module.body, siblings_of);
-  if (siblings_of.empty()) return;
-  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
-    const auto found = siblings_of.find(b.original());
-    return found == siblings_of.end() ? std::nullopt
-                                      : std::optional(slice_of_merged(value, found->second, b));
-  });
+  merge_siblings(module, match_chain, slice_of_merged);
 }
 
 }  // namespace burnish

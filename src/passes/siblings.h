@@ -1,0 +1,65 @@
+// What the passes that merge products share: finding the products of one input, and replacing each
+// by a slice of the merged one.
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "passes/patterns.h"
+#include "passes/rewrite.h"
+
+namespace burnish {
+
+using Users = std::unordered_map<Value, std::vector<Value>>;
+
+inline bool is_constant_by_column(Value value) {
+  const Value source = value.as<Broadcast>() != nullptr ? value.operand(0) : value;
+  return element_count(source.shape()) == source.dim(-1) && is_constant(source);
+}
+
+/// If anything but views comes next, it would have been fused into the product's own kernel.
+inline bool only_views_follow(const std::vector<Value>& users) {
+  return !users.empty() && std::ranges::all_of(users, [](Value user) {
+    return is_view(user.op()) || user.as<Attention>() != nullptr;
+  });
+}
+
+/// A Sibling has a `product`, the `end` of what follows it, and a `kind`. Those with one input and
+/// one kind are merged.
+template <class Sibling>
+void find_siblings(const Block& block, std::optional<Sibling> (*match)(Value, Users&),
+                   std::unordered_map<Value, std::vector<Sibling>>& siblings_of) {
+  Users users;
+  for (const auto& instruction : block.instructions) {
+    for (const Value operand : instruction->operands)
+      users[operand].emplace_back(instruction.get());
+    for (const auto& body : instruction->blocks) find_siblings(*body, match, siblings_of);
+  }
+  std::unordered_map<Value, std::map<std::string, std::vector<Sibling>>> by_input;
+  for (const auto& instruction : block.instructions) {
+    if (const auto found = match(Value(instruction.get()), users)) {
+      by_input[found->product.operand(0)][found->kind].push_back(*found);
+    }
+  }
+  for (const auto& [input, families] : by_input) {
+    for (const auto& [kind, siblings] : families) {
+      if (siblings.size() < 2) continue;
+      for (const Sibling& sibling : siblings) siblings_of[sibling.end] = siblings;
+    }
+  }
+}
+
+template <class Sibling>
+void merge_siblings(Module& module, std::optional<Sibling> (*match)(Value, Users&),
+                    Value (*slice_of_merged)(Value, const std::vector<Sibling>&, Rewriter&)) {
+  std::unordered_map<Value, std::vector<Sibling>> siblings_of;
+  find_siblings(module.body, match, siblings_of);
+  if (siblings_of.empty()) return;
+  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
+    const auto found = siblings_of.find(b.original());
+    if (found == siblings_of.end()) return std::nullopt;
+    return slice_of_merged(value, found->second, b);
+  });
+}
+
+}  // namespace burnish
