@@ -30,6 +30,9 @@ struct Device {
 /// Reports that `done` of `total` units of `phase` are finished. It may throw to stop the build.
 using Progress = std::function<void(std::string_view phase, size_t done, size_t total)>;
 
+/// Ranges of shapes by input name; one `*` in a name matches any text.
+using Profile = std::map<std::string, ShapeRange>;
+
 struct BuildOptions {
   /// Permits 16-bit matrix work on a GPU. With both, fp16 is used.
   bool fp16 = false;
@@ -44,8 +47,8 @@ struct BuildOptions {
   /// By node name, which may have one `*`: what it multiplies in, and what its outputs round to.
   std::map<std::string, DataType> layer_precisions;
   std::map<std::string, std::vector<DataType>> layer_output_types;
-  /// By input name; one `*` in a name matches any text.
-  std::map<std::string, ShapeRange> shapes;
+  /// Profile 0.
+  Profile shapes;
   /// Types of the engine's inputs and outputs, in order. A single entry applies to every float.
   std::vector<DataType> input_types;
   std::vector<DataType> output_types;
@@ -58,6 +61,11 @@ struct BuildOptions {
   /// A file of tactic choices: read if it exists, and updated after the build.
   std::string timing_cache;
   Progress progress;
+
+  /// Profiles 1 and up. They share the weights, and kernels are tuned for each one's usual shapes.
+  std::vector<Profile> more_profiles;
+  /// If not empty, the tensors of the main graph that the engine gives in place of its outputs.
+  std::vector<std::string> outputs;
 };
 
 /// The scales in a calibration cache, such as TensorRT writes.
@@ -111,11 +119,18 @@ class BURNISH_API Engine {
   /// The bytes are copied. The model cannot refer to external data.
   static Engine build(std::span<const std::byte> onnx_model, const BuildOptions& options = {});
   static Engine load(const std::string& engine_path, const LoadOptions& options = {});
+  /// The bytes are copied.
+  static Engine load(std::span<const std::byte> engine_file, const LoadOptions& options = {});
 
   /// Replaces `path` atomically, creating missing folders.
   void save(const std::string& path) const;
+  /// What `save` would write.
+  std::vector<std::byte> serialize() const;
 
+  /// With the ranges of profile 0, or of the one named.
   const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& inputs(size_t profile) const;
+  size_t profile_count() const;
   const std::vector<TensorInfo>& outputs() const;
   std::vector<LayerInfo> layers() const;
   /// Never `automatic`.
@@ -124,6 +139,8 @@ class BURNISH_API Engine {
   size_t arena_bytes() const;
 
   Context create_context() const;
+  /// A context that cannot run until `Context::set_arena` is called.
+  Context create_context_without_arena() const;
 
   struct Impl;
 
@@ -139,6 +156,14 @@ class BURNISH_API Context {
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
   ~Context();
+
+  /// Inputs bound later must lie within this profile. It is 0 at the start.
+  void use_profile(size_t profile);
+
+  /// Has later runs keep their temporaries in the caller's device memory, of at least
+  /// `Engine::arena_bytes` and aligned to 64 bytes. Nothing stays there between runs, so contexts
+  /// that never run at the same time may share it.
+  void set_arena(void* data, size_t bytes);
 
   /// The data is read by `enqueue`, and must stay valid until its work is finished.
   void set_input(std::string_view name, const TensorView& tensor,
