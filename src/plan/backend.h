@@ -59,6 +59,8 @@ struct Launch {
   /// Where a kernel that meets an index out of range writes `fault_base` + the id of the node.
   int64_t* fault = nullptr;
   int64_t fault_base = 0;
+  /// Whether it may run beside the launches before it, back to the last one that could not.
+  bool side_by_side = false;
 };
 
 /// One way to compute one region. Once loaded and packed it is shared between threads.
@@ -73,6 +75,9 @@ class Kernel {
   virtual bool packs(int /*operand*/) const { return false; }
   /// Makes those copies. Only constant operands are set, and only for the length of the call.
   virtual void pack(std::span<void* const> /*operands*/, Stream& /*stream*/) {}
+
+  /// Whether it can be among launches that run side by side.
+  virtual bool can_overlap() const { return false; }
 
   /// Not called when the region's outer loops are empty.
   virtual void launch(const Launch& launch) const = 0;

@@ -14,13 +14,18 @@ std::string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-bool has_listed_prefix(std::string_view name, std::string_view list) {
+template <class Test>
+bool any_listed(std::string_view list, Test test) {
   while (!list.empty()) {
     const std::string_view item = list.substr(0, list.find(','));
-    if (!item.empty() && name.starts_with(item)) return true;
+    if (!item.empty() && test(item)) return true;
     list.remove_prefix(std::min(list.size(), item.size() + 1));
   }
   return false;
+}
+
+bool has_listed_prefix(std::string_view name, std::string_view list) {
+  return any_listed(list, [&](std::string_view item) { return name.starts_with(item); });
 }
 
 }  // namespace
@@ -40,6 +45,17 @@ bool skips_pass(std::string_view name) {
 bool allows_tactic(std::string_view name) {
   const std::string_view list = variable("BURNISH_TACTICS");
   return list.empty() || has_listed_prefix(name, list);
+}
+
+bool breaks_tactic(std::string_view how, std::string_view tactic, std::string_view step) {
+  const std::string_view setting = variable("BURNISH_BREAK_TACTICS");
+  const size_t colon = setting.find(':');
+  if (colon == std::string_view::npos || setting.substr(0, colon) != how) return false;
+  return any_listed(setting.substr(colon + 1), [&](std::string_view item) {
+    const size_t at = item.find('@');
+    return tactic.starts_with(item.substr(0, at)) &&
+           (at == std::string_view::npos || step.find(item.substr(at + 1)) != std::string_view::npos);
+  });
 }
 
 bool strict() { return variable("BURNISH_STRICT") == "1"; }
