@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/python_command.h"
 
 namespace burnish::cli {
 namespace {
@@ -17,6 +18,8 @@ struct Command {
   std::string_view help;
   /// Takes the arguments after the command's name.
   int (*run)(Arguments arguments);
+  /// Another program takes the process over, and sees to --help and Ctrl-C itself.
+  bool hands_over = false;
 };
 
 int print_help(Arguments arguments);
@@ -29,6 +32,8 @@ const std::vector<Command>& commands() {
        "Show the driver, the GPUs and the CUDA libraries, with remedies", doctor},
       {"help", "", "Print this text", print_help},
       {"ops", "", "List the supported ONNX operators", list_operators},
+      {"serve", "MODEL... [OPTIONS]", "Serve models over HTTP; see its own --help",
+       [](Arguments arguments) -> int { run_python("burnish.serve", arguments); }, true},
   };
   return all;
 }
@@ -90,6 +95,7 @@ int dispatch(Arguments words) {
   if (words.size() < 2) return print_help({});
   const auto command = std::ranges::find(commands(), words[1], &Command::name);
   if (command == commands().end()) return run_flags(words);
+  if (command->hands_over) return command->run(words.subspan(2));
   if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0)
     return print_help({});
   exit_on_interrupt("");
