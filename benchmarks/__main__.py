@@ -7,7 +7,7 @@ import os
 import shutil
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from typing import Any
 from benchmarks import deployment, live_peer, recorded_peer
 from benchmarks.exports import prepare_all
 from benchmarks.measure import RowFailed, Setup, measure_burnish, time_onnxruntime
-from benchmarks.rows import CPU_ROWS, GENERAL_ROWS, GPU_ROWS, Row
+from benchmarks.rows import CPU_ROWS, GENERAL_ROWS, GPU_ROWS, QUANTIZED_ROWS, Row
 
+SUITES = ("main", "general", "quantized")
 HEADER = (
     f"{'row':<20}{'type':<6}{'ours ms':>9}{'peer ms':>9}{'speed-up':>10}{'error':>9}"
     f"{'build s':>9}{'load s':>8}{'peak MiB':>10}{'model MiB':>11}"
@@ -30,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     installed = shutil.which("burnish", path=Path(sys.executable).parent) or shutil.which("burnish")
     add("--tool", type=Path, default=installed, required=not installed, help="the burnish tool")
     add("--device", help="a GPU's number or cpu (default: GPU 0 if there is one)")
-    add("--suite", choices=("main", "general"), default="main", help="see docs/workloads.md")
+    add("--suite", choices=SUITES, default="main", help="see docs/workloads.md")
     add("--rows", help="a subset, such as resnet50:1,bert_base")
     add("--duration", type=float, default=3, help="seconds of timing for each row")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -55,6 +56,8 @@ def parse_arguments() -> argparse.Namespace:
 def suite_rows(suite: str, on_gpu: bool) -> Sequence[Row]:
     if suite == "main":
         return GPU_ROWS if on_gpu else CPU_ROWS
+    if suite == "quantized":
+        return QUANTIZED_ROWS if on_gpu else sys.exit("only a GPU multiplies in 8 bits")
     # The smaller batch of each model is enough for a CPU.
     return (
         GENERAL_ROWS if on_gpu else [Row(r.model, r.batch, "fp32", 1e-4) for r in GENERAL_ROWS[::2]]
@@ -70,11 +73,17 @@ def choose_rows(rows: Sequence[Row], wanted: str | None) -> list[Row]:
 
 
 def measure(
-    row: Row, setup: Setup, peer: Future[live_peer.Figures] | None, card: str
+    row: Row,
+    setup: Setup,
+    peer: Future[live_peer.Figures] | None,
+    card: str,
+    earlier: Mapping[str, dict[str, Any]],
 ) -> dict[str, Any]:
     result: dict[str, Any] = dict(measure_burnish(row, setup))
     if not setup.device.isdigit():
         result["peer_ms"] = time_onnxruntime(row, setup)
+    elif row.network != row.model:
+        result["peer_ms"] = earlier.get(f"{row.network}:{row.batch}", {}).get("ms", math.nan)
     elif not peer:
         result |= recorded_peer.figures(row, card)
     elif error := peer.exception():
@@ -120,13 +129,13 @@ def main() -> int:
     saved = setup.logs / "results.json"
     earlier = json.loads(saved.read_text()) if args.reuse and saved.exists() else {}
     results: dict[str, dict[str, Any]] = {k: v for k, v in earlier.items() if "failure" not in v}
+    float_rows = [row for row in rows if row.network == row.model]
     new_rows = [row for row in rows if row.name not in results]
     gpu = recorded_peer.gpu_name(setup.device) if on_gpu else ""
-    card = recorded_peer.choose_card(rows, gpu)
+    card = recorded_peer.choose_card(float_rows, gpu)
     modes = "graph,frozen,compile" if args.suite == "main" else "graph,compile"
-    peers = live_peer.start(
-        new_rows if on_gpu and args.live_peer and not args.prepare_only else [], setup, modes
-    )
+    is_live = on_gpu and args.live_peer and not args.prepare_only
+    peers = live_peer.start([r for r in float_rows if is_live and r in new_rows], setup, modes)
     exports = prepare_all(rows, setup, args.tiny)
     if args.prepare_only:
         for export in exports.values():
@@ -137,6 +146,8 @@ def main() -> int:
     if on_gpu:
         source = "timed here" if args.live_peer else f"as recorded on an {card}"
         print(f"GPU: {gpu or 'unknown'}; peer: PyTorch, {source}")
+        if len(float_rows) < len(rows):
+            print("the peer of an 8-bit row is burnish's 16-bit engine for the same batch")
         if not args.live_peer and card not in gpu:
             print("that is another card: use --live-peer for a fair comparison")
     else:
@@ -147,15 +158,15 @@ def main() -> int:
             if row.model in exports and (error := exports[row.model].exception()):
                 raise RowFailed(f"the export failed: {error!r}")
             if row in new_rows:
-                results[row.name] = measure(row, setup, peers.get(row), card)
+                results[row.name] = measure(row, setup, peers.get(row), card, results)
         except (RowFailed, OSError, ValueError) as failure:
             results[row.name] = {"failure": f"FAILED: {failure}"}
         print(describe(row, results[row.name]), flush=True)
         saved.write_text(json.dumps(results, indent=2) + "\n")
 
     passed = {row: results[row.name] for row in rows if "failure" not in results[row.name]}
-    speed_ups = [result["speed_up"] for result in passed.values()]
-    if speed_ups:
+    speed_ups = [each["speed_up"] for each in passed.values() if each["speed_up"] > 0]
+    if speed_ups and len(float_rows) == len(rows):
         print(
             f"speed-up over {len(speed_ups)} of {len(rows)} rows: geometric mean "
             f"{statistics.geometric_mean(speed_ups):.2f}, lowest {min(speed_ups):.2f}"

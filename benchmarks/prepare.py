@@ -25,7 +25,7 @@ def prepare(rows: Sequence[Row], work: Path, tiny: bool, threads: int) -> None:
     for row in rows:
         folder = row.folder(work)
         folder.mkdir(exist_ok=True)
-        tensors = models.input_maker(name, tiny)(row.batch, SEQUENCE_LENGTH)
+        tensors = models.input_maker(row.network, tiny)(row.batch, SEQUENCE_LENGTH)
         ends = sorted({0, row.batch - 1})
         feed = {}
         arrays: dict[str, Any] = {}

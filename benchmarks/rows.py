@@ -19,6 +19,11 @@ class Row:
     def name(self) -> str:
         return f"{self.model}:{self.batch}"
 
+    @property
+    def network(self) -> str:
+        """The model before it was quantized."""
+        return self.model.removesuffix("_qdq").removesuffix("_fp8")
+
     def folder(self, work: Path) -> Path:
         return work / self.model / f"batch{self.batch}-{self.precision}"
 
@@ -45,6 +50,13 @@ GENERAL_ROWS = (
     Row("convnext_t", 32, "fp16", 0.01),
     Row("diffusion_unet", 2, "fp16", 0.01),
     Row("diffusion_unet", 8, "fp16", 0.01),
+)
+# The peer of each 8-bit row is our own 16-bit engine, which comes before it.
+QUANTIZED_ROWS = (
+    *(row for row in GPU_ROWS[:6] if row.batch != 8),
+    *(Row("resnet50_qdq", batch, "fp16", 0.1) for batch in (1, 128, 512, 1024)),
+    *(Row("bert_base_qdq", batch, "fp16", 0.15) for batch in (1, 128)),
+    *(Row("bert_base_fp8", batch, "fp16", 0.15) for batch in (1, 128)),
 )
 CPU_ROWS = tuple(
     Row(model, batch, "fp32", 1e-4) for model in ("resnet50", "bert_base") for batch in (1, 8)

@@ -50,9 +50,11 @@ void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
   if (geometry.blocks > INT32_MAX)
     throw Error("a tensor is too large for one kernel", "use smaller shapes");
   auto& stream = static_cast<GpuStream&>(launch.stream);
+  constexpr int64_t kSecondWord = int64_t{1} << 32;
   thread_local std::vector<int64_t> arguments;
   arguments = {reinterpret_cast<intptr_t>(launch.fault), launch.fault_base,
-               reinterpret_cast<intptr_t>(launch.scratch), stream.next_runs_backwards() ? 1 : 0};
+               reinterpret_cast<intptr_t>(launch.scratch),
+               (stream.next_runs_backwards() ? 1 : 0) | (launch.side_by_side ? kSecondWord : 0)};
   for (const void* operand : launch.operands)
     arguments.push_back(reinterpret_cast<intptr_t>(operand));
   for (const int symbol : symbols_) arguments.push_back(launch.symbols[symbol]);

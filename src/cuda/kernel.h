@@ -36,6 +36,9 @@ class GeneratedKernel : public Kernel {
   GeneratedKernel(Target& target, const Region& region, std::string source, int shared_bytes = 0,
                   std::vector<const char*> entries = {"run"});
   void load() override;
+  bool can_overlap() const override {
+    return entries_.size() == 1 && gpu_.info().overlaps_launches();
+  }
 
  protected:
   /// `more` points to the function's further parameters.

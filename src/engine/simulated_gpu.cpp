@@ -20,12 +20,16 @@ class LazyStream : public Stream {
   ~LazyStream() override {
     if (replays_ == 0) return;
     log_at(Severity::verbose,
-           "simulated GPU: {} launches, {} replays of {} graphs, {} waits, {} allocations",
-           launches_, replays_, graphs_.size(), waits_, allocations_->load());
+           "simulated GPU: {} launches, {} replays of {} graphs, {} waits, {} allocations, "
+           "{} overlaps",
+           launches_, replays_, graphs_.size(), waits_, allocations_->load(), overlaps_);
   }
 
-  void queue(std::function<void(Stream&)> work) {
-    pending_.emplace_back([this, work = std::move(work)] {
+  /// Launches that may run side by side run last first, which shows up any that may not.
+  void queue(bool side_by_side, std::function<void(Stream&)> work) {
+    wave_ = side_by_side ? std::min(wave_ + 1, std::ssize(pending_) + 1) : 1;
+    overlaps_ += side_by_side ? 1 : 0;
+    pending_.emplace(pending_.end() - (wave_ - 1), [this, work = std::move(work)] {
       ++launches_;
       work(*cpu_);
     });
@@ -67,6 +71,9 @@ class LazyStream : public Stream {
   std::shared_ptr<const std::atomic<int64_t>> allocations_;
   Work pending_;
   std::map<std::vector<int64_t>, Work> graphs_;
+  /// How many launches the latest wave has.
+  ptrdiff_t wave_ = 0;
+  int64_t overlaps_ = 0;
   int64_t launches_ = 0;
   int64_t replays_ = 0;
   int64_t waits_ = 0;
@@ -94,17 +101,20 @@ class LazyKernel : public Kernel {
   void load() override { cpu_->load(); }
   Size scratch_bytes() const override { return cpu_->scratch_bytes(); }
   bool packs(int operand) const override { return cpu_->packs(operand); }
+  bool can_overlap() const override { return true; }
   void pack(std::span<void* const> operands, Stream& stream) override {
     cpu_->pack(operands, lazy(stream).drained());
   }
 
   void launch(const Launch& launch) const override {
     lazy(launch.stream)
-        .queue([kernel = cpu_.get(), launch,
+        .queue(launch.side_by_side,
+               [kernel = cpu_.get(), launch,
                 operands = std::vector(launch.operands.begin(), launch.operands.end()),
                 symbols = Dims(launch.symbols.begin(), launch.symbols.end())](Stream& cpu) {
-          kernel->launch({cpu, operands, symbols, launch.scratch, launch.fault, launch.fault_base});
-        });
+                 kernel->launch(
+                     {cpu, operands, symbols, launch.scratch, launch.fault, launch.fault_base});
+               });
   }
 
  private:

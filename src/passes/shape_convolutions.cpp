@@ -76,12 +76,15 @@ std::optional<Value> reshape_convolution(Value value, Builder& b, bool tf32) {
     return b.emit(*conv,
                   {x, b.move_axis(b.emit(Stored{}, {b.move_axis(filter, 0, last)}), last, 0)});
   }
-  const bool on_tensor_cores = size_of(x.element()) <= 2 || (x.element() == DataType::f32 && tf32);
-  if (!on_tensor_cores || conv->groups > 1 || channels % lanes_of(x) == 0) return std::nullopt;
+  const bool is_wide = x.element() == DataType::f32;
+  if ((size_of(x.element()) > 2 && !is_wide) || conv->groups > 1 || channels % lanes_of(x) == 0)
+    return std::nullopt;
   if (x.rank() == 4 && conv->dilations == Axes{1, 1}) {
     if (filter.dim(1) == conv->strides[0] && filter.dim(2) == conv->strides[1])
       return as_product_of_patches(value, *conv, b);
-    if (channels < kFewChannels) return as_convolution_of_rows(value, *conv, b);
+    // Without tensor cores, the zeros that this form adds would cost more than it saves.
+    if (channels < kFewChannels && (tf32 || !is_wide))
+      return as_convolution_of_rows(value, *conv, b);
   }
   return b.emit(*conv, {aligned(x, b), aligned(filter, b)});
 }

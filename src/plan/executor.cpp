@@ -252,6 +252,7 @@ void Executor::await(int buffer) {
 
 void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
                       std::span<void* const> addresses) {
+  wave_has_begun_ = wave_has_begun_ && plan_.joins_wave[step.id];
   for (const Size& extent : step.region.outer) {
     if (extent.evaluate(symbols) == 0) return;
   }
@@ -261,7 +262,8 @@ void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
   const auto scratch = plan_.scratch[step.id];
   plan_.tuning.steps[step.id].kernel->launch({step.on_host ? *host_stream_ : stream_, operands_,
                                               symbols, scratch ? addresses[*scratch] : nullptr,
-                                              fault_.get(), fault_base(step.id)});
+                                              fault_.get(), fault_base(step.id),
+                                              std::exchange(wave_has_begun_, true)});
 }
 
 void Executor::launch_noted() {

@@ -79,6 +79,8 @@ class Executor {
   /// Blocks of the host's that the device may still be using.
   std::vector<Pool::Block*> lent_;
   bool launched_ = false;
+  /// An empty step is not launched, so a later one may have to lead its wave.
+  bool wave_has_begun_ = false;
 
   /// For each noted segment: its task, the values of its symbols, and its moving addresses.
   std::vector<int64_t> noted_;

@@ -41,8 +41,20 @@ class Liveness {
   void visit(const ExtendStep& step) { hand_on(step.from, step.to, position_); }
 
   void visit(const ComputeStep& step) {
-    for (const int buffer : step.buffers) use(buffer, position_);
-    if (const auto scratch = plan_.scratch[step.id]) use(*scratch, position_);
+    for (const int position : {position_, end_of_wave()}) {
+      for (const int buffer : step.buffers) use(buffer, position);
+      if (const auto scratch = plan_.scratch[step.id]) use(*scratch, position);
+    }
+  }
+
+  int end_of_wave() const {
+    const std::vector<Step>& steps = plan_.program.steps;
+    int last = position_;
+    for (; last + 1 < std::ssize(steps); ++last) {
+      const auto* next = std::get_if<ComputeStep>(&steps[last + 1]);
+      if (next == nullptr || !plan_.joins_wave[next->id]) break;
+    }
+    return last;
   }
 
   void visit(const BranchStep& step) {

@@ -10,6 +10,7 @@ namespace {
 constexpr int kStepsToAnEnd = 24;
 /// How far above its usual value a size with no bound is tried.
 constexpr int64_t kUnboundedReach = 16;
+constexpr int64_t kCloseReach = 8;
 constexpr int64_t kMostTrialBytes = int64_t{4} << 30;
 
 Size with_usual(const Size& size, const Probe& probe) {
@@ -77,6 +78,11 @@ class SizeSwitch : public Kernel {
         kernels_, [&](const SizedKernel& sized) { return sized.kernel->packs(operand); });
   }
 
+  bool can_overlap() const override {
+    return std::ranges::all_of(
+        kernels_, [](const SizedKernel& sized) { return sized.kernel->can_overlap(); });
+  }
+
   void pack(std::span<void* const> operands, Stream& stream) override {
     std::set<Kernel*> packed;
     for (const SizedKernel& sized : kernels_) {
@@ -103,24 +109,35 @@ class SizeSwitch : public Kernel {
 }  // namespace
 
 std::vector<Probe> find_probes(const Module& module, const Program& program) {
-  std::vector<const Atom*> symbols;
+  std::vector<const Atom*> batches;
+  std::vector<const Atom*> others;
+  std::vector<const Atom*> all;
   for (const Input& input : module.inputs) {
     for (const Shape* sizes : {&input.shape, &input.values}) {
       for (const Size& size : *sizes) {
         const Atom* symbol = size.as_atom();
-        if (symbol != nullptr && symbol->kind == AtomKind::symbol && symbol->range.max > 1)
-          symbols.push_back(symbol);
+        if (symbol == nullptr || symbol->kind != AtomKind::symbol || symbol->range.max <= 1)
+          continue;
+        (&size == input.shape.data() ? batches : others).push_back(symbol);
+        all.push_back(symbol);
       }
     }
   }
   std::vector<Probe> probes;
-  for (const bool upwards : {false, true}) {
-    for (int step = 1; step <= kStepsToAnEnd && !symbols.empty(); ++step) {
-      Probe probe(module.symbol_count, -1);
-      for (const Atom* symbol : symbols) probe[symbol->id] = on_the_way(*symbol, upwards, step);
-      if ((probes.empty() || probe != probes.back()) && passes_checks(program, probe))
+  const auto walk = [&](Probe& probe, const std::vector<const Atom*>& moved, bool upwards) {
+    for (int step = 1; step <= kStepsToAnEnd && !moved.empty(); ++step) {
+      for (const Atom* symbol : moved) probe[symbol->id] = on_the_way(*symbol, upwards, step);
+      if (std::ranges::count(probes, probe) == 0 && passes_checks(program, probe))
         probes.push_back(probe);
     }
+  };
+  for (const bool upwards : {false, true}) {
+    // Batches are what varies most, so they go to their ends first, with all else as usual.
+    Probe probe(module.symbol_count, -1);
+    walk(probe, batches, upwards);
+    walk(probe, others, upwards);
+    // The checks may not let them move apart.
+    walk(probe, all, upwards);
   }
   return probes;
 }
@@ -150,7 +167,9 @@ std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe>
       return upwards ? a.first < b.first : a.first > b.first;
     });
     for (const auto& [amount, probe] : sized) {
-      const int64_t apart = amount == sized.back().first ? 2 : spacing;
+      // Just below the usual size, each halving changes how best to fill the device.
+      const bool close = !upwards && amount * kCloseReach >= work.usual();
+      const int64_t apart = close || amount == sized.back().first ? 2 : spacing;
       if (upwards ? amount / apart < last : amount > last / apart) continue;
       regions.push_back(with_usual(region, *probe));
       last = amount;

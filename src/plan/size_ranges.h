@@ -15,7 +15,7 @@ using Probe = std::vector<int64_t>;
 std::vector<Probe> find_probes(const Module& module, const Program& program);
 
 /// `region`, followed by copies whose symbols have other usual values, at least `spacing` times
-/// apart in their work except at the ends of the profile.
+/// apart in their work except just below the usual and at the ends of the profile.
 std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe> probes,
                                     int64_t spacing);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plan/planted_faults.h"
 #include "plan/size_ranges.h"
 #include "plan/trial.h"
 #include "support/debug.h"
@@ -29,6 +30,8 @@ struct Problem {
   Region region;
   std::vector<const ComputeStep*> steps;
   bool timed = false;
+  /// Whether a fast tactic must agree with the generic one, even if it is not timed.
+  bool checked = false;
   bool from_cache = false;
   /// Sizes other than the usual ones get fewer candidates, to keep the build short.
   bool usual = false;
@@ -105,10 +108,8 @@ class Tuner {
     tuning.steps.resize(steps.size());
     std::vector<std::vector<Winner>> winners(steps.size());
     for (Problem& problem : problems) {
-      const Choice& choice = problem.candidates.back().choice;
-      tuning.choices.set(problem.key, choice);
-      for (const ComputeStep* step : problem.steps)
-        add_winner(winners[step->id], problem.region, choice);
+      tuning.choices.set(problem.key, problem.candidates.back().choice);
+      for (const ComputeStep* step : problem.steps) add_winner(winners[step->id], problem, *step);
       problem = {};
     }
     for (const ComputeStep* step : steps)
@@ -138,28 +139,38 @@ class Tuner {
         if (fresh) problems.push_back({key, std::move(region)});
         problems[entry->second].steps.push_back(steps[i]);
         problems[entry->second].timed |= timed;
+        problems[entry->second].checked |= level > 0 && steps[i]->usual_sizes_hold;
         problems[entry->second].usual |= std::exchange(usual, false);
       }
     }
     return problems;
   }
 
-  std::unique_ptr<Kernel> make(const Region& region, const Choice& choice) const {
-    for (const auto& tactic : backend_.tactics()) {
-      if (tactic->name() == choice.tactic) return tactic->make(region, choice.config);
-    }
-    throw Error("this release has no such tactic");
+  std::unique_ptr<Kernel> make(const Problem& problem, const Choice& choice) const {
+    const auto tactics = backend_.tactics();
+    const auto tactic = std::ranges::find(tactics, choice.tactic, &Tactic::name);
+    if (tactic == tactics.end()) throw Error("this release has no such tactic");
+    const std::string step = problem.steps[0]->name();
+    if (debug::breaks_tactic("compile", choice.tactic, step)) return make_uncompiled_kernel();
+    std::unique_ptr<Kernel> kernel = (*tactic)->make(problem.region, choice.config);
+    if (debug::breaks_tactic("wrong", choice.tactic, step))
+      return spoil_results(std::move(kernel), problem.region);
+    return kernel;
   }
 
-  void add_winner(std::vector<Winner>& winners, const Region& region, const Choice& choice) const {
+  void add_winner(std::vector<Winner>& winners, const Problem& problem,
+                  const ComputeStep& step) const {
+    const Choice& choice = problem.candidates.back().choice;
     auto found = std::ranges::find_if(winners, [&](const Winner& winner) {
       return winner.choice.tactic == choice.tactic && winner.choice.config == choice.config;
     });
     if (found == winners.end()) {
-      found = winners.insert(found, {choice, {}, make(region, choice)});
+      found = winners.insert(found, {choice, {}, make(problem, choice)});
+      if (debug::breaks_tactic("unnoticed", choice.tactic, step.name()))
+        found->kernel = spoil_results(std::move(found->kernel), problem.region);
       found->kernel->load();
     }
-    found->works.push_back(work_of(region).usual());
+    found->works.push_back(work_of(problem.region).usual());
   }
 
   void compile() {
@@ -176,7 +187,7 @@ class Tuner {
 
   void add_candidate(Problem& problem, Choice choice) const {
     try {
-      std::unique_ptr<Kernel> kernel = make(problem.region, choice);
+      std::unique_ptr<Kernel> kernel = make(problem, choice);
       const auto scratch = static_cast<size_t>(kernel->scratch_bytes().range().max);
       if (scratch > request_.options.workspace && choice.tactic != generic().name()) return;
       problem.candidates.push_back({std::move(choice), std::move(kernel)});
@@ -193,24 +204,31 @@ class Tuner {
   void gather(Problem& problem) const {
     if (!request_.may_compile) throw missing_plan();
     const Region& region = problem.region;
-    problem.timed = problem.timed && element_count(region.outer).usual() > 0;
+    problem.checked = problem.checked && element_count(region.outer).usual() > 0;
+    problem.timed = problem.timed && problem.checked;
     for (const auto& tactic : backend_.tactics()) {
       const bool is_generic = tactic.get() == &generic();
       if (!is_generic && !debug::allows_tactic(tactic->name())) continue;
       // The generic tactic has no chance against a real kernel for matrix work.
       if (is_generic && region.anchor && problem.candidates.size() > 1) break;
-      Offer offer = tactic->offer(region);
+      Offer offer = debug::breaks_tactic("decline", tactic->name(), problem.steps[0]->name())
+                        ? Offer::decline("it was made to")
+                        : tactic->offer(region);
       if (!problem.usual) offer.configs.resize((offer.configs.size() * 2 + 1) / 3);
       if (!offer.declined.empty()) {
         log_at(Severity::verbose, "{} declines {}: {}", tactic->name(), problem.steps[0]->name(),
                offer.declined);
       }
+      const auto is_settled = [&] { return !problem.timed && !problem.candidates.empty(); };
       for (const Config& config : offer.configs) {
-        add_candidate(problem, {std::string(tactic->name()), config});
-        if (!problem.timed && !problem.candidates.empty()) return;
+        if (!is_settled()) add_candidate(problem, {std::string(tactic->name()), config});
       }
+      if (is_settled()) break;
     }
-    if (problem.timed && problem.candidates.size() > 1) {
+    const bool has_choice =
+        problem.candidates.size() > 1 ||
+        (!problem.candidates.empty() && problem.candidates[0].choice.tactic != generic().name());
+    if (problem.checked && has_choice) {
       const Region sample = Trial::baseline_of(region, backend_);
       problem.baseline = generic().make(sample, generic().offer(sample).configs.at(0));
     }
@@ -239,7 +257,7 @@ class Tuner {
 
     Candidate fallback{
         {std::string(generic().name()), generic().offer(problem.region).configs.at(0)}};
-    fallback.kernel = make(problem.region, fallback.choice);
+    fallback.kernel = make(problem, fallback.choice);
     problem.candidates.push_back(std::move(fallback));
     compile();
   }
@@ -254,7 +272,7 @@ class Tuner {
     for (Candidate& candidate : problem.candidates) {
       try {
         trial.check(*candidate.kernel);
-        const double time = trial.milliseconds(*candidate.kernel);
+        const double time = problem.timed ? trial.milliseconds(*candidate.kernel) : 0;
         report += text("\n  {:9.2f} us  {}", time * 1000, candidate.choice.str());
         const bool rival = !fastest.empty() && fastest[0].choice.tactic != candidate.choice.tactic;
         const bool wins =
@@ -263,7 +281,7 @@ class Tuner {
         if (wins) {
           fastest.resize(rival ? 1 : 0);
           // A fresh kernel keeps the code alive, without the trial's packed weights.
-          fastest.push_back({candidate.choice, make(problem.region, candidate.choice), time});
+          fastest.push_back({candidate.choice, make(problem, candidate.choice), time});
         }
       } catch (const Error& error) {
         reject(problem, candidate.choice, error);

@@ -27,10 +27,10 @@ Dims tuned_rows(const std::string& checks) {
   return rows;
 }
 
-TEST(SizeRanges, SpreadOverTheProfile) { EXPECT_EQ(tuned_rows(""), (Dims{8, 2, 1, 32, 128})); }
+TEST(SizeRanges, SpreadOverTheProfile) { EXPECT_EQ(tuned_rows(""), (Dims{8, 4, 2, 1, 32, 128})); }
 
 TEST(SizeRanges, AvoidSizesThatCannotRun) {
-  EXPECT_EQ(tuned_rows(R"(check holds=-s0+20 message="too many")"), (Dims{8, 2, 1, 16}));
+  EXPECT_EQ(tuned_rows(R"(check holds=-s0+20 message="too many")"), (Dims{8, 4, 2, 1, 16}));
 }
 
 class Signing : public Kernel {

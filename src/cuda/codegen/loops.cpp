@@ -36,7 +36,7 @@ class LoopWriter {
     for (int64_t trip = 0; trip < trips_; ++trip)
       locate_element(text("_{}", trip), text("sharer + {}", trip * sharers_));
     load_early(true);
-    printer_.line("await_previous_kernel();");
+    printer_.line("await_previous_kernel(a);");
     load_early(false);
     const int passes = region_.nodes.empty() ? 0 : std::ranges::max(pass_of_);
     for (int pass = 1; pass <= passes; ++pass) reduce(pass);

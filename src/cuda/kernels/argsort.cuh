@@ -43,7 +43,7 @@ INLINE void sort_chunks(const Arguments& a, const SortPass& pass) {
   const i64 row = blockIdx.x / chunks, chunk = blockIdx.x % chunks, first = chunk * P::kChunk;
   const int count = lesser(pass.length - first, i64(P::kChunk));
   const int width = count <= 1 ? 1 : 1 << (32 - __clz(count - 1));
-  await_previous_kernel();
+  await_previous_kernel(a);
   for (int i = threadIdx.x; i < width; i += blockDim.x) {
     SortItem item = {~0ull, 0x7FFFFFFFFFFFFFFF};
     if (i < count && pass.from != nullptr) item = pass.from[row * pass.length + first + i];
@@ -79,7 +79,7 @@ template <class P, class Arguments>
 INLINE void merge_runs(const Arguments& a, const SortPass& pass) {
   const u32 blocks = (pass.length - 1) / blockDim.x + 1;
   const i64 row = blockIdx.x / blocks, i = i64(blockIdx.x % blocks) * blockDim.x + threadIdx.x;
-  await_previous_kernel();
+  await_previous_kernel(a);
   if (i >= pass.length) return;
   const SortItem* items = pass.from + row * pass.length;
   const SortItem item = items[i];

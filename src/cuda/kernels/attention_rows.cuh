@@ -13,7 +13,7 @@ INLINE void attend_one_query(const Arguments& a) {
   const f32 minus_infinity = __uint_as_float(0xFF800000);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const Index batch = blockIdx.x / u32(P::rows(a)), row = blockIdx.x % u32(P::rows(a));
-  await_previous_kernel();
+  await_previous_kernel(a);
 
   f32 query[kDepth];
 #pragma unroll

@@ -25,7 +25,7 @@ INLINE void multiply_few_rows(const Arguments& a) {
   };
   const auto columns = P::fetch_columns(a, n);
   if constexpr (P::kConstantB) load_weights(0);
-  await_previous_kernel();
+  await_previous_kernel(a);
   const Index own_row = lesser(m + Index(threadIdx.x % P::kRows), P::rows(a) - 1);
   const auto rows = P::fetch_rows(a, 0, own_row, n);
 

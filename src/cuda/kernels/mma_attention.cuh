@@ -20,7 +20,7 @@ class MmaAttention {
   }
 
   INLINE void run() const {
-    await_previous_kernel();
+    await_previous_kernel(a);
     copy_rows<kQueries, P::kDepth, kKeyPitch>(base_, first_query_, P::rows(a),
                                               [&](Index row) { return P::query(a, batch_, row); });
     const int blocks = (P::keys(a) + P::kKeys - 1) / P::kKeys;

@@ -3,7 +3,7 @@
 //
 // All threads copy 16-byte runs into a ring of shared-memory stages, from addresses that the
 // problem generates, so a convolution of any rank is just another A. Warps then multiply with
-// mma.sync.
+// mma.sync, or with plain f32 arithmetic where TF32 is not allowed.
 #pragma once
 
 #include "fragments.cuh"
@@ -36,7 +36,7 @@ class MmaGemm {
 
   INLINE void run() {
     const int steps = (P::depth(a) + kDepth - 1) / kDepth;
-    await_previous_kernel();
+    await_previous_kernel(a);
 #pragma unroll
     for (int step = 0; step < P::kStages - 1; ++step) copy_step(step, steps);
 #pragma unroll 1
@@ -44,7 +44,11 @@ class MmaGemm {
       await_copies<P::kStages - 2>();
       __syncthreads();
       copy_step(step + P::kStages - 1, steps);
-      multiply(base_ + step % P::kStages * kStageBytes);
+      if constexpr (P::kExact) {
+        multiply_exactly(base_ + step % P::kStages * kStageBytes);
+      } else {
+        multiply(base_ + step % P::kStages * kStageBytes);
+      }
     }
     finish();
   }
@@ -111,6 +115,28 @@ class MmaGemm {
         for (int block = 0; block < kRowBlocks; ++block) {
           mma<T>(sums_[block][2 * pair], left[block], right[0], right[1]);
           mma<T>(sums_[block][2 * pair + 1], left[block], right[2], right[3]);
+        }
+      }
+    }
+  }
+
+  // The sums lie as mma.sync leaves them, so the epilogue is the same.
+  INLINE void multiply_exactly(u32 stage) {
+#pragma unroll 2
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      f32 left[2 * kRowBlocks][4];
+#pragma unroll
+      for (int row = 0; row < 2 * kRowBlocks; ++row)
+        load_shared(left[row], stage + place(own_row() + 8 * row + lane() / 4, chunk));
+#pragma unroll
+      for (int column = 0; column < 2 * kFragments; ++column) {
+        const int n = own_column() + column / 2 * 8 + lane() % 4 * 2 + column % 2;
+        f32 right[4];
+        load_shared(right, stage + place(P::kTileRows + n, chunk));
+#pragma unroll
+        for (int i = 0; i < 8 * kRowBlocks; ++i) {
+          const int k = i / (2 * kRowBlocks), row = i % (2 * kRowBlocks);
+          sums_[row / 2][column / 2][row % 2 * 2 + column % 2] += left[row][k] * right[k];
         }
       }
     }

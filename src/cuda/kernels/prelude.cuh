@@ -21,7 +21,8 @@ struct ArgumentsOf {
   i64* fault;
   i64 fault_base;
   void* scratch;
-  i64 backwards;
+  i32 backwards;
+  i32 side_by_side;
   void* slot[kSlots];
 };
 
@@ -31,10 +32,24 @@ INLINE T* global(void* address) {
 }
 
 /// Until this returns, the previous kernel may still be running, and only constants may be read.
-/// It also lets the next kernel get that far.
-INLINE void await_previous_kernel() {
+/// It also lets the next kernel get that far. A kernel that runs side by side with the previous one
+/// need not wait: it only starts once that one has seen all that came before them finish.
+template <class Arguments>
+INLINE void await_previous_kernel(const Arguments& a) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  if (!a.side_by_side) asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+  // No line in the L1 cache may be older than that.
+  if (a.side_by_side) asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#endif
+}
+
+/// The next kernel waits for this one alone, so this one must not be the first to end.
+template <class Arguments>
+INLINE void outlast_previous_kernel(const Arguments& a) {
+#if __CUDA_ARCH__ >= 900
+  if (a.side_by_side && blockIdx.x == gridDim.x - 1 && threadIdx.x == 0)
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 

@@ -10,7 +10,7 @@ INLINE void scan_row(const Arguments& a) {
   __shared__ T warp_totals[kWarps];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const Index row = blockIdx.x, length = P::length(a);
-  await_previous_kernel();
+  await_previous_kernel(a);
   T carried = P::identity();
   for (Index chunk = 0; chunk < length; chunk += kItems * P::kThreads) {
     const Index first = chunk + kItems * threadIdx.x;

@@ -7,7 +7,7 @@
 /// Scratch holds the head of each target's list, which starts as -1, then each update's link.
 template <class P, class Arguments, class Index = typename P::Index>
 INLINE void link_updates(const Arguments& a) {
-  await_previous_kernel();
+  await_previous_kernel(a);
   const Index update = Index(blockIdx.x) * blockDim.x + threadIdx.x;
   if (update >= P::updates(a)) return;
   const Index target = P::target(a, update);
@@ -53,7 +53,7 @@ INLINE i32 sort_list(i32 head, i32* next) {
 
 template <class P, class Arguments, class Index = typename P::Index>
 INLINE void apply_updates(const Arguments& a) {
-  await_previous_kernel();
+  await_previous_kernel(a);
   const Index target = Index(blockIdx.x) * blockDim.x + threadIdx.x;
   if (target >= P::targets(a)) return;
   i32* heads = static_cast<i32*>(a.scratch);

@@ -34,7 +34,7 @@ class WgmmaAttention {
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     }
     __syncthreads();
-    await_previous_kernel();
+    await_previous_kernel(a);
     if (threadIdx.x == 0) {
       barrier_expect_bytes(queries_ready(), kDepthSlabs * kQuerySlab);
       for (int slab = 0; slab < kDepthSlabs; ++slab) {

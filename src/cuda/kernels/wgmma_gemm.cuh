@@ -133,7 +133,7 @@ class WgmmaGemm {
         prefetch_tile<P::kRankB>(b_map, P::locate_b(a, first.batch, first.n, first_step_ + step));
       }
     }
-    await_previous_kernel();
+    await_previous_kernel(a);
 #pragma unroll 1
     for (int step = 0; step < early; ++step) load_a(a_map, first, step, step);
 
@@ -263,7 +263,7 @@ class WgmmaGemm {
       // What the epilogue reads is asked for before the products, and arrives during them.
       const auto columns =
           P::fetch_columns(a, lesser(Index(tile.n + lane % (4 * kRuns) * 8), last_run));
-      if (taken < kTakers) await_previous_kernel();
+      if (taken < kTakers) await_previous_kernel(a);
       typename P::Rows fetched[kRows][kRuns];
       if constexpr (P::kFetchEarly) {
 #pragma unroll

@@ -98,7 +98,7 @@ class MmaTactic : public Tactic {
     if (!region.anchor || !is_any<MatMul, Conv>(region.anchor->op)) return {};
     const std::vector<View>& inputs = region.anchor->inputs;
     if (target_.info().sm < 80) return Offer::decline("it needs sm_80");
-    if (!suits_tensor_cores(inputs[0].type, target_) ||
+    if (!(suits_tensor_cores(inputs[0].type, target_) || is_exact(region)) ||
         (is_float(inputs[0].type) && size_of(inputs[0].type) == 1)) {
       return Offer::decline("mma.sync may not multiply its type");
     }
@@ -125,7 +125,8 @@ class MmaTactic : public Tactic {
     }
     std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
     // Where there is wgmma, this seldom wins.
-    ranked.resize(std::min(ranked.size(), target_.shortlist(target_.info().sm == 90 ? 1 : 6)));
+    const bool has_wgmma = target_.info().sm == 90 && !is_exact(region);
+    ranked.resize(std::min(ranked.size(), target_.shortlist(has_wgmma ? 1 : 6)));
     Offer offer;
     for (const auto& entry : ranked) offer.configs.push_back(entry.second);
     return offer;
@@ -145,6 +146,7 @@ class MmaTactic : public Tactic {
     problem.constant("kRowBytes", tiling.row_bytes);
     problem.constant("kStages", tiling.stages);
     problem.constant("kGroups", groups_of(region));
+    problem.flag("kExact", is_exact(region));
     problem.size("group_columns", floor_div(region.outer.back(), groups_of(region)));
     problem.size("depth", element_count(depth_axes(region)));
     add_addresses(problem, syntax, region);
@@ -157,6 +159,10 @@ class MmaTactic : public Tactic {
   }
 
  private:
+  bool is_exact(const Region& region) const {
+    return anchor_of(region).inputs[0].type == DataType::f32 && !target_.options.tf32;
+  }
+
   Target& target_;
 };
 
