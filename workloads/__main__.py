@@ -26,6 +26,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", default=NETWORKS, help="see docs/workloads.md")
     parser.add_argument("--full", action="store_true", help="full size, instead of tiny")
     parser.add_argument("--device", help="a GPU's number, cpu or reference")
+    parser.add_argument("--break-tactics", action="store_true", help=accept.BREAK_HELP)
     parser.add_argument("--work", type=Path, default=Path("build/workloads"))
     args = parser.parse_args()
 
@@ -35,7 +36,7 @@ def main() -> int:
         folders.append(export(name, size, args.work))
         if name in NETWORKS:
             folders.append(export(name, [*size, "--dynamo"], args.work))
-    return accept.check_all(folders, args.device, jobs=1)
+    return accept.check_all(folders, args.device, jobs=1, broken=args.break_tactics)
 
 
 if __name__ == "__main__":

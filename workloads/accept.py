@@ -7,7 +7,9 @@ then loaded and run from Python in a fresh process. Needs numpy and onnx.
 """
 
 import argparse
+import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -24,6 +26,9 @@ import burnish
 
 TOOL = shutil.which("burnish", path=Path(sys.executable).parent) or shutil.which("burnish")
 LIMIT_S = 600
+# Each name also covers the attention tactic that starts with it.
+GPU_TACTICS = ("few_rows", "wgmma", "mma", "cublas", "cudnn")
+BREAK_HELP = "make each fast tactic decline, fail to compile and be wrong, in turn"
 
 
 def read_tensors(data_set: Path, stem: str) -> dict[str, np.ndarray]:
@@ -63,7 +68,8 @@ def run_engine(folder: Path, engine_file: str, device: Any) -> None:
                 sys.exit(f"WRONG {data_set.name}, {name}: {problem}")
 
 
-def check(folder: Path, device: str | None) -> str | None:
+def check(folder: Path, device: str | None, fault: str = "") -> str | None:
+    environment = os.environ | ({"BURNISH_BREAK_TACTICS": fault} if fault else {})
     flags = json.loads((folder / "case.json").read_text())["flags"]
     with tempfile.TemporaryDirectory() as scratch:
         engine = f"{scratch}/model.engine"
@@ -81,7 +87,7 @@ def check(folder: Path, device: str | None) -> str | None:
         for stage, command in stages.items():
             try:
                 done = subprocess.run(
-                    command, capture_output=True, text=True, timeout=LIMIT_S, check=False
+                    command, capture_output=True, text=True, timeout=LIMIT_S, env=environment
                 )
             except subprocess.TimeoutExpired:
                 return f"{stage} took over {LIMIT_S} s"
@@ -90,15 +96,23 @@ def check(folder: Path, device: str | None) -> str | None:
     return None
 
 
-def check_all(cases: list[Path], device: str | None, jobs: int) -> int:
+def planted_faults(device: str | None) -> list[str]:
+    """Each way to break each fast tactic, and then all of them at once."""
+    tactics = ["onednn"] if device == "cpu" else [*GPU_TACTICS, ",".join(GPU_TACTICS)]
+    return [f"{how}:{tactic}" for tactic in tactics for how in ("decline", "compile", "wrong")]
+
+
+def check_all(cases: list[Path], device: str | None, jobs: int, broken: bool = False) -> int:
     """Prints a line for each case, and returns the exit status."""
+    runs = list(itertools.product(planted_faults(device) if broken else [""], cases))
     failed = 0
     with ThreadPoolExecutor(jobs) as pool:
-        problems = pool.map(lambda case: check(case, device), cases)
-        for case, problem in zip(cases, problems, strict=True):
-            print(f"FAIL {case.name}: {problem}" if problem else f"ok   {case.name}", flush=True)
+        problems = pool.map(lambda run: check(run[1], device, run[0]), runs)
+        for (fault, case), problem in zip(runs, problems, strict=True):
+            name = f"{case.name} {fault}".strip()
+            print(f"FAIL {name}: {problem}" if problem else f"ok   {name}", flush=True)
             failed += problem is not None
-    print(f"{len(cases) - failed} passed, {failed} failed")
+    print(f"{len(runs) - failed} passed, {failed} failed")
     return int(failed > 0)
 
 
@@ -109,6 +123,7 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--device", help="a GPU's number, cpu or reference")
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--break-tactics", action="store_true", help=BREAK_HELP)
     parser.add_argument("--engine", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.engine:
@@ -123,7 +138,7 @@ def main() -> int:
         if not found:
             parser.error(f"no case in {folder}")
         cases += found
-    return check_all(cases, args.device, args.jobs)
+    return check_all(cases, args.device, args.jobs, args.break_tactics)
 
 
 if __name__ == "__main__":

@@ -102,6 +102,8 @@ def test_batched_product(device, rng, left, right, precision):
         ((1, 8, 5, 6, 7), (8, 8, 3, 3, 3), "pads=[1,1,1,1,1,1]", "residual", "fp16"),
         ((2, 16, 10, 10), (32, 16, 3, 3), "pads=[1,1,1,1]", "residual", "tf32"),
         ((2, 16, 10, 10), (32, 16, 3, 3), "pads=[1,1,1,1]", "residual", "fp32"),
+        ((3, 3, 21, 17), (10, 3, 5, 5), "pads=[2,2,2,2], strides=[2,2]", "gelu", "fp32"),
+        ((1, 3, 8, 12), (33, 3, 4, 4), "strides=[4,4]", "bias_relu", "fp32"),
     ],
 )
 def test_convolution(device, rng, image, filters, attributes, epilogue, precision):

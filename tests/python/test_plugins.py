@@ -101,7 +101,8 @@ def test_efficient_nms(device, rng, centred, anchored, agnostic):
     anchors = np.concatenate(coded, -1)[None].astype(np.float32)
     shifts = rng.uniform(-0.3, 0.3, (2, 30, 1 if agnostic else 3, 4)).astype(np.float32)
     base = anchors[:, :, None]
-    boxes = base + shifts
+    pairs = shifts.reshape(*shifts.shape[:-1], 2, 2)
+    boxes = base + np.sort(pairs, -2).reshape(shifts.shape)
     if centred:
         middle = base[..., :2] + shifts[..., :2] * base[..., 2:]
         boxes = np.concatenate([middle, np.exp(shifts[..., 2:]) * base[..., 2:]], -1)

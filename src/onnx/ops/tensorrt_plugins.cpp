@@ -100,21 +100,28 @@ Edges candidate_edges(Node& node, Builder& b, const Expr& box, const Expr& label
   b.require_equal(boxes.dim(1), node.input(1).dim(1), "the numbers of boxes and of scores");
   b.require_equal(boxes.dim(3), 4, "the length of a box and 4");
   const bool centred = node.take("box_coding", false);
-  const auto coordinate = [&](int64_t i) {
+  const bool anchored = node.optional_input(2).has_value();
+  const auto own = [&](int64_t i) {
     const Expr all = boxes.at(3, i).spread(node.input(1).shape());
-    const Expr own = gather(all, {0, kIndexed, kIndexed}, {box, label}, box.shape());
-    if (!node.optional_input(2)) return own;
+    return gather(all, {0, kIndexed, kIndexed}, {box, label}, box.shape());
+  };
+  const auto anchor = [&](int64_t i) {
     const Expr anchors = input(node, b, 2, 3).widened().spread({boxes.dim(0), boxes.dim(1), 4});
-    const auto anchor = [&](int64_t j) { return take_along(anchors.at(2, j), 1, box); };
-    if (!centred) return own + anchor(i);
-    return i < 2 ? own * anchor(i + 2) + anchor(i) : own.apply(Fn::exp) * anchor(i);
+    return take_along(anchors.at(2, i), 1, box);
   };
   Edges edges;
   for (int64_t i = 0; i < 4; ++i) {
-    const Expr first = coordinate(i % 2);
-    const Expr second = coordinate(2 + (i % 2));
-    edges.push_back(centred ? first + second * (i < 2 ? -0.5 : 0.5)
-                            : compute(i < 2 ? Fn::min : Fn::max, {first, second}));
+    const int64_t axis = i % 2;
+    if (centred) {
+      const Expr centre = anchored ? own(axis) * anchor(axis + 2) + anchor(axis) : own(axis);
+      const Expr size = anchored ? own(axis + 2).apply(Fn::exp) * anchor(axis + 2) : own(axis + 2);
+      edges.push_back(centre + size * (i < 2 ? -0.5 : 0.5));
+      continue;
+    }
+    // TensorRT puts a box's shifts in order too, before it adds them to the anchor.
+    const Fn end = i < 2 ? Fn::min : Fn::max;
+    const Expr edge = compute(end, {own(axis), own(axis + 2)});
+    edges.push_back(anchored ? edge + compute(end, {anchor(axis), anchor(axis + 2)}) : edge);
   }
   return edges;
 }

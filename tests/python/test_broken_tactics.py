@@ -1,0 +1,55 @@
+"""A fast tactic that declines, does not compile or is wrong costs speed, never the result."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import burnish
+from support import assert_outputs_match, check_against_onnxruntime, model_from_text
+
+FAST_TACTICS = "onednn,few_rows,wgmma,mma,cublas,cudnn"
+
+
+@pytest.fixture
+def model(rng):
+    """The product of two weights is made once, when the engine loads."""
+    shapes = {"filters": (32, 16, 3, 3), "tall": (64, 96), "wide": (96, 64)}
+    return model_from_text(
+        """g (float[2,16,8,8] x) => (y) {
+            image = Conv <pads = [1, 1, 1, 1]> (x, filters)
+            rows = Reshape(image, shape)
+            weights = MatMul(tall, wide)
+            q = MatMul(rows, weights)
+            k = Transpose <perm = [0, 2, 1]> (q)
+            scores = MatMul(q, k)
+            shares = Softmax(scores)
+            y = MatMul(shares, rows)
+        }""",
+        {name: rng.standard_normal(shape, np.float32) / 12 for name, shape in shapes.items()}
+        | {"shape": np.array([2, 32, 64])},
+    )
+
+
+@pytest.fixture
+def feed(rng):
+    return {"x": rng.standard_normal((2, 16, 8, 8), np.float32)}
+
+
+@pytest.mark.parametrize(
+    ("how", "logged"),
+    [("decline", "it was made to"), ("compile", "fail to compile"), ("wrong", "results are wrong")],
+)
+def test_the_engine_is_still_right(planned_device, model, feed, monkeypatch, caplog, how, logged):
+    monkeypatch.setenv("BURNISH_BREAK_TACTICS", f"{how}:{FAST_TACTICS}")
+    with caplog.at_level(logging.DEBUG, "burnish"):
+        engine = check_against_onnxruntime(model, planned_device, feed, fp16=True, rel_l2=0.01)
+    assert logged in caplog.text
+    assert all(layer.tactic.startswith("generic") for layer in engine.layers)
+
+
+def test_a_fault_that_tuning_misses_does_change_the_result(model, feed, monkeypatch):
+    right = burnish.build(model, device="cpu").run(feed)
+    monkeypatch.setenv("BURNISH_BREAK_TACTICS", "unnoticed:generic,onednn")
+    with pytest.raises(AssertionError):
+        assert_outputs_match(burnish.build(model, device="cpu").run(feed), right, rel_l2=0.01)
