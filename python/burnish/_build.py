@@ -13,6 +13,7 @@ from burnish._engine import Device, Engine, Inputs, Path, encode_path
 from burnish._error import Error
 
 Shape = Sequence[int]
+Profile = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
 Progress = Callable[[str, int, int], None]
 
 
@@ -38,6 +39,12 @@ def _shape_range(name: str, given: Any) -> list[list[int]]:
         raise Error(cause, "give one shape, or three: (min, opt, max)") from None
 
 
+def _ranges(profile: Profile) -> dict[str, list[list[int]]]:
+    if not isinstance(profile, Mapping):
+        raise Error(f"{profile!r} is not a profile", "give a dict of shapes by input name")
+    return {name: _shape_range(name, given) for name, given in profile.items()}
+
+
 def _type_names(types: DTypeLike | Sequence[DTypeLike] | None) -> list[str]:
     if types is None:
         return []
@@ -57,7 +64,9 @@ def build(
     calibration_cache: Path | None = None,
     layer_precisions: Mapping[str, DTypeLike] | None = None,
     layer_output_types: Mapping[str, DTypeLike | Sequence[DTypeLike]] | None = None,
-    shapes: Mapping[str, Shape | tuple[Shape, Shape, Shape]] | None = None,
+    shapes: Profile | None = None,
+    more_profiles: Sequence[Profile] = (),
+    outputs: Sequence[str] = (),
     input_types: DTypeLike | Sequence[DTypeLike] | None = None,
     output_types: DTypeLike | Sequence[DTypeLike] | None = None,
     workspace: int | None = None,
@@ -76,6 +85,8 @@ def build(
         calibration_cache: A file of scales: written if `calibration` is given, and otherwise read.
         layer_precisions, layer_output_types: By node name, which may have one `*`.
         shapes: By input name, one shape or (min, opt, max). Kernels are tuned at opt.
+        more_profiles: Further `shapes`, for profiles 1 and up. They share the weights.
+        outputs: Tensors of the main graph to give in place of the model's outputs.
         input_types, output_types: One type for every float tensor, or a list in the graph's order.
         workspace: The most scratch memory, in bytes, that one layer may use.
         optimization_level: From 0 (time nothing) to 5 (time every candidate).
@@ -103,7 +114,9 @@ def build(
         calibrating=False,
         layer_precisions={k: _tensors.type_name(v) for k, v in (layer_precisions or {}).items()},
         layer_output_types={k: _type_names(v) for k, v in (layer_output_types or {}).items()},
-        shapes={name: _shape_range(name, given) for name, given in (shapes or {}).items()},
+        shapes=_ranges(shapes or {}),
+        more_profiles=[_ranges(profile) for profile in more_profiles],
+        outputs=[outputs] if isinstance(outputs, str) else list(outputs),
         input_types=_type_names(input_types),
         output_types=_type_names(output_types),
         workspace=None if workspace is None else int(workspace),
@@ -141,16 +154,20 @@ def load_plugins(path: Path) -> None:
 
 
 def load(
-    path: Path,
+    path: Path | bytes | bytearray | memoryview,
     *,
     device: Device | None = None,
     allow_replan: bool = True,
     progress: Progress | None = None,
 ) -> Engine:
-    """Opens a saved engine.
+    """Opens a saved engine: a path, or a file's contents.
 
     One with no plan for `device` is planned again, with a warning, unless `allow_replan` is false.
     """
     _log.follow_level()
     chosen = _checked_device(device)
+    # Every engine holds a null byte, and no path does.
+    if isinstance(path, bytearray | memoryview) or (isinstance(path, bytes) and b"\0" in path):
+        contents = np.frombuffer(path, np.uint8)
+        return Engine(_native.deserialize(contents, chosen, bool(allow_replan), progress))
     return Engine(_native.load(encode_path(path), chosen, bool(allow_replan), progress))

@@ -41,7 +41,7 @@ class LayerInfo:
     tactic: str
 
 
-def encode_path(path: Path) -> bytes:
+def encode_path(path: Path | bytes) -> bytes:
     encoded = os.fsencode(path)
     if b"\0" in encoded:
         raise Error("the path holds a null byte", "give the path of a file")
@@ -52,6 +52,13 @@ def _describe(tensors: list[tuple[Any, ...]]) -> tuple[TensorInfo, ...]:
     return tuple(TensorInfo(name, kind, *map(tuple, shapes)) for name, kind, *shapes in tensors)
 
 
+def _fits(shape: list[int], info: TensorInfo) -> bool:
+    return len(shape) == len(info.shape) and all(
+        least <= size and (most < 0 or size <= most)
+        for size, least, most in zip(shape, info.min_shape, info.max_shape, strict=True)
+    )
+
+
 class Engine:
     """A compiled model, from `build` or `load`. Any number of threads may run it at once."""
 
@@ -60,7 +67,8 @@ class Engine:
     def __init__(self, native: _native.Engine) -> None:
         self._native = native
         self._device = native.device()
-        self._inputs = _describe(native.inputs())
+        self._profiles = tuple(_describe(native.inputs(i)) for i in range(native.profile_count()))
+        self._inputs = self._profiles[0]
         self._outputs = _describe(native.outputs())
         self._input_names = {info.name for info in self._inputs}
         self._idle_contexts: list[_native.Context] = []
@@ -68,6 +76,11 @@ class Engine:
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         return self._inputs
+
+    @property
+    def profiles(self) -> tuple[tuple[TensorInfo, ...], ...]:
+        """`inputs`, with the ranges of each profile. A run takes the first that fits."""
+        return self._profiles
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
@@ -89,6 +102,10 @@ class Engine:
     def save(self, path: Path) -> None:
         """Replaces `path` atomically, creating missing folders."""
         self._native.save(encode_path(path))
+
+    def serialize(self) -> bytes:
+        """What `save` would write."""
+        return self._native.serialize()
 
     def run(self, inputs: Inputs) -> dict[str, NDArray[Any]]:
         """Runs once, and returns the outputs as NumPy arrays, in the graph's order."""
@@ -136,11 +153,23 @@ class Engine:
             context = self._native.create_context()
         try:
             tensors = [self._convert(inputs[info.name], info, context) for info in self._inputs]
+            if len(self._profiles) > 1:
+                context.use_profile(self._profile_for([tensor.shape() for tensor in tensors]))
             for info, tensor in zip(self._inputs, tensors, strict=True):
                 context.set_input(info.name, tensor)
             yield context
         finally:
             self._idle_contexts.append(context)
+
+    def _profile_for(self, shapes: list[list[int]]) -> int:
+        for number, profile in enumerate(self._profiles):
+            if all(map(_fits, shapes, profile)):
+                return number
+        given = ", ".join(
+            f"{info.name!r} {shape}" for info, shape in zip(self._inputs, shapes, strict=True)
+        )
+        cause = f"the shapes {given} lie within none of the engine's {len(self._profiles)} profiles"
+        raise Error(cause, "give shapes within one of `profiles`, or build again with another")
 
     def _convert(
         self, value: Any, info: TensorInfo, context: _native.Context

@@ -99,12 +99,20 @@ nb::list describe(const std::vector<TensorInfo>& tensors) {
   return described;
 }
 
+using Ranges = std::map<std::string, std::vector<Dims>>;
+
+Profile to_profile(const Ranges& ranges) {
+  Profile profile;
+  for (const auto& [name, range] : ranges) profile[name] = {range.at(0), range.at(1), range.at(2)};
+  return profile;
+}
+
 Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf32, bool int8,
              const std::map<std::string, float>& scales, bool calibrating,
              const std::map<std::string, std::string>& layer_precisions,
              const std::map<std::string, std::vector<std::string>>& layer_output_types,
-             const std::map<std::string, std::vector<Dims>>& shapes,
-             const std::vector<std::string>& input_types,
+             const Ranges& shapes, const std::vector<Ranges>& more_profiles,
+             const std::vector<std::string>& outputs, const std::vector<std::string>& input_types,
              const std::vector<std::string>& output_types, std::optional<size_t> workspace,
              int optimization_level, nb::handle device, const nb::bytes& timing_cache,
              nb::handle progress) {
@@ -114,20 +122,20 @@ Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf
                        .int8 = int8,
                        .scales = scales,
                        .calibrating = calibrating,
+                       .shapes = to_profile(shapes),
                        .input_types = types_named(input_types),
                        .output_types = types_named(output_types),
                        .workspace = workspace,
                        .optimization_level = optimization_level,
                        .device = to_device(device),
                        .timing_cache = to_string(timing_cache),
-                       .progress = progress_to(progress)};
+                       .progress = progress_to(progress),
+                       .outputs = outputs};
   for (const auto& [name, type] : layer_precisions)
     options.layer_precisions[name] = type_named(type);
   for (const auto& [name, types] : layer_output_types)
     options.layer_output_types[name] = types_named(types);
-  for (const auto& [name, range] : shapes) {
-    options.shapes[name] = {range.at(0), range.at(1), range.at(2)};
-  }
+  for (const Ranges& ranges : more_profiles) options.more_profiles.push_back(to_profile(ranges));
   const std::string_view contents(model.c_str(), model.size());
   const nb::gil_scoped_release unlocked;
   return is_path ? Engine::build(std::string(contents), options)
@@ -139,6 +147,22 @@ Engine load(const nb::bytes& path, nb::handle device, bool allow_replan, nb::han
   const std::string file = to_string(path);
   const nb::gil_scoped_release unlocked;
   return Engine::load(file, options);
+}
+
+Engine deserialize(const nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>& contents,
+                   nb::handle device, bool allow_replan, nb::handle progress) {
+  const LoadOptions options{to_device(device), allow_replan, progress_to(progress)};
+  const nb::gil_scoped_release unlocked;
+  return Engine::load(std::as_bytes(std::span(contents.data(), contents.size())), options);
+}
+
+nb::bytes serialize(const Engine& engine) {
+  std::vector<std::byte> contents;
+  {
+    const nb::gil_scoped_release unlocked;
+    contents = engine.serialize();
+  }
+  return nb::bytes(contents.data(), contents.size());
 }
 
 void run(Context& context) {
@@ -160,7 +184,10 @@ void define_engine(nb::module_& module) {
              const nb::gil_scoped_release unlocked;
              engine.save(file);
            })
-      .def("inputs", [](const Engine& engine) { return describe(engine.inputs()); })
+      .def("serialize", serialize)
+      .def("profile_count", &Engine::profile_count)
+      .def("inputs",
+           [](const Engine& engine, size_t profile) { return describe(engine.inputs(profile)); })
       .def("outputs", [](const Engine& engine) { return describe(engine.outputs()); })
       .def("layers",
            [](const Engine& engine) {
@@ -190,6 +217,7 @@ void define_context(nb::module_& module) {
            [](Context& context, std::string_view name, const InputTensor& tensor) {
              context.set_input(name, tensor.view(), tensor.location());
            })
+      .def("use_profile", &Context::use_profile)
       .def("run", run, Unlocked())
       .def("profile", &Context::profile, Unlocked())
       .def("output_shape",
@@ -216,14 +244,16 @@ void define_module(nb::module_& module) {
   nb::register_exception_translator(translate_error);
   nb::class_<InputTensor>(module, "InputTensor")
       .def(nb::init<nb::ndarray<nb::ro>, const std::optional<std::string>&>(), "array"_a,
-           "type"_a.none());
+           "type"_a.none())
+      .def("shape", [](const InputTensor& tensor) { return tensor.view().shape; });
   define_context(module);
   define_engine(module);
   module.def("version", version);
   module.def("build", build, "model"_a, "is_path"_a, "fp16"_a, "bf16"_a, "tf32"_a, "int8"_a,
              "scales"_a, "calibrating"_a, "layer_precisions"_a, "layer_output_types"_a, "shapes"_a,
-             "input_types"_a, "output_types"_a, "workspace"_a.none(), "optimization_level"_a,
-             "device"_a.none(), "timing_cache"_a, "progress"_a.none());
+             "more_profiles"_a, "outputs"_a, "input_types"_a, "output_types"_a,
+             "workspace"_a.none(), "optimization_level"_a, "device"_a.none(), "timing_cache"_a,
+             "progress"_a.none());
   module.def("read_calibration_cache", [](const nb::bytes& path) {
     nb::dict scales;
     for (const auto& [name, scale] : read_calibration_cache(to_string(path)))
@@ -232,6 +262,8 @@ void define_module(nb::module_& module) {
   });
   module.def("load_plugins", [](const nb::bytes& path) { load_plugins(to_string(path)); });
   module.def("load", load, "path"_a, "device"_a.none(), "allow_replan"_a, "progress"_a.none());
+  module.def("deserialize", deserialize, "contents"_a, "device"_a.none(), "allow_replan"_a,
+             "progress"_a.none());
   module.def("log_to_python",
              [](int level) { set_log_sink(log_to_python, static_cast<Severity>(level)); });
   module.def("log_to_stderr", [] { set_log_sink({}, Severity::warning); });

@@ -72,7 +72,7 @@ void check_shape(const TensorInfo& input, const Dims& shape) {
 }
 
 struct Context::Impl {
-  explicit Impl(std::shared_ptr<const Engine::Impl> shared)
+  Impl(std::shared_ptr<const Engine::Impl> shared, bool with_arena)
       : built(std::move(shared)),
         engine(built),
         backend(*engine->backend),
@@ -80,8 +80,32 @@ struct Context::Impl {
         own_stream(stream->handle()),
         inputs(engine->inputs.size()),
         outputs(engine->outputs.size()),
-        symbols(engine->module.symbol_count) {
-    if (engine->plan) executor.emplace(*engine->plan, *stream);
+        symbols(engine->module.symbol_count),
+        lacks_arena(!with_arena) {
+    if (engine->plan && with_arena) executor.emplace(*engine->plan, *stream);
+  }
+
+  // A plan that is built on first use may need more than the caller could know to give.
+  std::shared_ptr<void> lent_arena_for(const Plan& plan) const {
+    if (lent_arena.data() == nullptr || lent_arena.size() < plan.arena_bytes) return nullptr;
+    return {lent_arena.data(), [](void*) {}};
+  }
+
+  void set_arena(std::span<std::byte> arena) {
+    const bool has_own = executor && !lent_arena_for(*engine->plan);
+    lent_arena = arena;
+    if (engine->plan) {
+      std::shared_ptr<void> lent = lent_arena_for(*engine->plan);
+      if (!executor) {
+        executor.emplace(*engine->plan, *stream, std::move(lent));
+      } else if (lent) {
+        if (has_own) stream->synchronize();
+        executor->set_arena(std::move(lent));
+      } else if (!has_own) {
+        executor->set_arena(backend.allocate(engine->plan->arena_bytes));
+      }
+    }
+    lacks_arena = false;
   }
 
   bool usable_in_place(const void* data, Location location, DataType type) const {
@@ -162,6 +186,21 @@ struct Context::Impl {
     return tensor.integers();
   }
 
+  /// Binds the values of the steering inputs that are in host memory, and marks them as known.
+  void bind_host_values(std::vector<bool>& known) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Input& input = built->module.inputs[i];
+      if (!input.steers || inputs[i].location != Location::host) continue;
+      const Dims values = read_integers(i);
+      for (size_t k = 0; k < input.values.size(); ++k) {
+        const Atom* symbol = input.values[k].as_atom();
+        if (symbol == nullptr || !symbol->range.contains(values[k])) continue;
+        symbols[symbol->id] = values[k];
+        known[symbol->id] = true;
+      }
+    }
+  }
+
   Variants::Variant select(Variants& variants) {
     return variants.select(*built, symbols, std::bind_front(&Impl::read_integers, this));
   }
@@ -178,7 +217,7 @@ struct Context::Impl {
     synchronize();
     executor.reset();
     engine = built;
-    if (variant->plan) executor.emplace(*variant->plan, *stream);
+    if (variant->plan) executor.emplace(*variant->plan, *stream, lent_arena_for(*variant->plan));
     symbols.resize(std::max<size_t>(symbols.size(), variant->module.symbol_count));
     engine = std::move(variant);
   }
@@ -186,6 +225,7 @@ struct Context::Impl {
   void run(std::vector<double>* milliseconds) {
     const InterruptScope interruptible(interrupt_check);
     has_outputs = false;
+    if (lacks_arena) throw Error("the context has no arena", "give it one, with set_arena");
     bind_symbols();
     if (built->variants) {
       use(select(*built->variants));
@@ -251,21 +291,50 @@ struct Context::Impl {
   std::vector<const void*> addresses;
   std::vector<int64_t> symbols;
   std::vector<int64_t> run_symbols;
+  bool lacks_arena;
+  std::span<std::byte> lent_arena;
+  size_t profile = 0;
   bool has_outputs = false;
   bool use_graphs = true;
   int64_t run_number = int64_t{std::random_device{}() >> 2U} << 32U;
 };
 
-Context Engine::create_context() const { return Context(std::make_unique<Context::Impl>(impl_)); }
+Context Engine::create_context() const {
+  return Context(std::make_unique<Context::Impl>(impl_, true));
+}
+
+Context Engine::create_context_without_arena() const {
+  return Context(std::make_unique<Context::Impl>(impl_, false));
+}
 
 Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
+void Context::use_profile(size_t profile) {
+  impl_->built->inputs_of(profile);
+  impl_->profile = profile;
+}
+
+void Context::set_arena(void* data, size_t bytes) {
+  constexpr size_t kAlignment = 64;
+  const size_t needed = impl_->built->plan ? impl_->built->plan->arena_bytes : 0;
+  if (data == nullptr) bytes = 0;
+  if (bytes < needed) {
+    throw Error(text("the arena holds {} bytes, but the engine needs {}", bytes, needed),
+                "give at least Engine::arena_bytes");
+  }
+  if (reinterpret_cast<uintptr_t>(data) % kAlignment != 0) {
+    throw Error(text("the arena is not aligned to {} bytes", kAlignment),
+                "give the start of an allocation");
+  }
+  impl_->set_arena({static_cast<std::byte*>(data), bytes});
+}
+
 void Context::set_input(std::string_view name, const TensorView& tensor, Location location) {
   const size_t position = position_of(impl_->engine->inputs, name, "input");
-  check_input(impl_->engine->inputs[position], tensor);
+  check_input(impl_->built->inputs_of(impl_->profile)[position], tensor);
   impl_->inputs[position].tensor = tensor;
   impl_->inputs[position].location = location;
 }
@@ -283,10 +352,19 @@ std::optional<Dims> Context::output_shape(std::string_view name) {
     if (check == nullptr) break;
     run_check(*check, instruction->origin, impl_->symbols);
   }
-  bool known = true;
-  for (const Size& size : shape)
-    size.for_each_leaf([&](const AtomPtr& atom) { known = known && atom->id < bound; });
-  return known ? std::optional(evaluate(shape, impl_->symbols)) : std::nullopt;
+  std::vector<bool> known(impl_->symbols.size());
+  std::fill_n(known.begin(), bound, true);
+  const auto is_known = [&](const Size& size) {
+    bool all = true;
+    size.for_each_leaf([&](const AtomPtr& atom) { all = all && known[atom->id]; });
+    return all;
+  };
+  if (!std::ranges::all_of(shape, is_known)) impl_->bind_host_values(known);
+  if (!std::ranges::all_of(shape, is_known)) return std::nullopt;
+  const Dims dims = evaluate(shape, impl_->symbols);
+  // Values that the run would refuse give no shape.
+  if (std::ranges::any_of(dims, [](int64_t size) { return size < 0; })) return std::nullopt;
+  return dims;
 }
 
 void Context::set_output(std::string_view name, void* data, size_t bytes, Location location) {

@@ -1,12 +1,11 @@
 // The way from a model or an engine file to a plan.
-#include <filesystem>
-
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "cuda/installations.h"
 #include "engine/engine_impl.h"
 #include "engine/foreign_files.h"
 #include "engine/simulated_gpu.h"
+#include "engine/source.h"
 #include "ir/plugin.h"
 #include "onnx/import.h"
 #include "passes/fuse.h"
@@ -63,20 +62,6 @@ std::string plan_key(const Backend& backend) {
   return text("burnish {}; {}", version(), backend.target());
 }
 
-Bytes read_external(const std::filesystem::path& folder, const std::string& location) {
-  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
-    throw Error(text("its external data, '{}', lies outside the model's folder", location),
-                "save the model with its data beside it");
-  }
-  return map_file((folder / relative).string(), "external data");
-}
-
-Bytes no_external_data(const std::string& location) {
-  throw Error(text("its external data, '{}', is not at hand", location),
-              "build from the model's path");
-}
-
 void compile_decided(Engine::Impl& engine, const onnx::ModelSource& model, TuningRequest request) {
   const EngineSource& source = engine.file.source;
   if (request.progress) request.progress("Importing", 0, 1);
@@ -98,20 +83,16 @@ void compile_decided(Engine::Impl& engine, const onnx::ModelSource& model, Tunin
   if (debug::dumping()) debug::dump("fused.txt", program.str());
   request.options = tactic_options(source.options);
   // On the CPU each kernel packs its own copy of the weights, and adapts to the size by itself.
-  if (!backend.uses_host_memory()) request.probes = find_probes(engine.module, program);
+  if (!backend.uses_host_memory()) {
+    request.probes = find_probes(engine.module, program);
+    request.profiles = profile_probes(engine);
+    std::erase_if(request.profiles,
+                  std::not_fn(std::bind_front(passes_checks, std::cref(program))));
+  }
   engine.plan = make_plan(std::move(program), engine.backend, request, std::move(host));
   log_memory(*engine.plan);
   engine.file.plans[plan_key(backend)] = {Bytes(engine.plan->tuning.choices.serialize()),
                                           Bytes(backend.save_binaries())};
-}
-
-/// `missing` supplies the files of external data that the engine's source does not hold yet.
-onnx::ModelSource model_of(EngineSource& source, const onnx::ExternalData& missing) {
-  return {source.model, [&source, missing](const std::string& location) {
-            if (!source.external.contains(location))
-              source.external.emplace(location, missing(location));
-            return source.external[location];
-          }};
 }
 
 Variants::Variant compile_variant(const Engine::Impl& engine, bool may_compile,
@@ -120,7 +101,7 @@ Variants::Variant compile_variant(const Engine::Impl& engine, bool may_compile,
   variant->file.source = engine.file.source;
   variant->device = engine.device;
   variant->backend = engine.backend;
-  onnx::ModelSource model = model_of(variant->file.source, no_external_data);
+  onnx::ModelSource model = model_of(variant->file.source, data_beside({}));
   model.decisions = decisions;
   compile_decided(*variant, model, {.may_compile = may_compile});
   for (size_t i = 0; i < engine.outputs.size(); ++i) {
@@ -153,11 +134,12 @@ void compile(Engine::Impl& engine, const onnx::ExternalData& missing,
   }
 }
 
-std::shared_ptr<Engine::Impl> build_engine(Bytes model, const onnx::ExternalData& external,
-                                           const BuildOptions& options) {
-  refuse_foreign_model(model.view());
+std::shared_ptr<Engine::Impl> build_from(EngineSource source, const onnx::ExternalData& external,
+                                         const BuildOptions& options) {
+  refuse_foreign_model(source.model.view());
   auto engine = std::make_shared<Engine::Impl>();
-  engine->file.source = {std::move(model), {}, options};
+  engine->file.source = std::move(source);
+  engine->file.source.options = options;
   engine->file.source.options.progress = nullptr;
   engine->device = options.device;
   engine->backend = open_device(engine->device, tactic_options(options));
@@ -170,6 +152,45 @@ std::shared_ptr<Engine::Impl> build_engine(Bytes model, const onnx::ExternalData
       engine->file.source.plugins.insert(instance_of(*call).identity);
   });
   if (engine->plan && !cache.empty()) engine->plan->tuning.choices.add_to_file(cache);
+  return engine;
+}
+
+/// `name` is for messages.
+std::shared_ptr<Engine::Impl> load_engine(const Bytes& file, const std::string& name,
+                                          const LoadOptions& options) {
+  const auto failure = [&](const Error& error) {
+    return Error(error.cause(), error.remedy(),
+                 text("{} cannot be loaded{}{}", name, error.subject().empty() ? "" : ": ",
+                      error.subject()));
+  };
+  auto engine = std::make_shared<Engine::Impl>();
+  try {
+    engine->file = parse_engine_file(file);
+  } catch (const Error& error) {
+    throw failure(error);
+  }
+  engine->device = options.device;
+  engine->backend = open_device(engine->device, tactic_options(engine->file.source.options));
+  TuningRequest request{.may_compile = options.allow_replan, .progress = options.progress};
+  const auto saved = engine->file.plans.find(plan_key(*engine->backend));
+  if (saved != engine->file.plans.end()) {
+    request.known = TimingCache::parse(saved->second.choices.view());
+    engine->backend->restore_binaries(saved->second.binaries.view());
+  } else if (options.allow_replan && engine->device.kind != Device::Kind::reference) {
+    log_at(Severity::warning,
+           "{} has no plan for {}, so it is replanned; save it again to keep the new plan", name,
+           engine->backend->description());
+  }
+  try {
+    for (const std::string& plugin : engine->file.source.plugins) {
+      if (find_plugin(plugin) != nullptr) continue;
+      throw Error(text("it was built with the plugin {}, which is not loaded", plugin),
+                  "load its library first, with --plugins or load_plugins");
+    }
+    reporting_exhaustion([&] { compile(*engine, data_beside({}), request); });
+  } catch (const Error& error) {
+    throw failure(error);
+  }
   return engine;
 }
 
@@ -202,55 +223,40 @@ std::shared_ptr<Backend> open_device(Device& device, const TacticOptions& option
 
 Engine::Engine(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
-Engine Engine::build(const std::string& onnx_path, const BuildOptions& options) {
-  const Bytes model = map_file(onnx_path, "model");
-  const std::filesystem::path folder = std::filesystem::path(onnx_path).parent_path();
+Engine build_engine(EngineSource source, const std::string& onnx_path,
+                    const BuildOptions& options) {
   try {
-    return Engine(build_engine(model, std::bind_front(read_external, folder), options));
+    return Engine::Impl::wrap(build_from(std::move(source), data_beside(onnx_path), options));
   } catch (const Error& error) {
-    const std::string subject =
-        error.subject().empty() ? "the model cannot be built" : error.subject();
-    throw Error(error.cause(), error.remedy(), text("{}: {}", onnx_path, subject));
+    if (onnx_path.empty()) throw;
+    throw in_model(error, onnx_path, "the model cannot be built");
   }
+}
+
+Engine Engine::build(const std::string& onnx_path, const BuildOptions& options) {
+  return build_engine({map_file(onnx_path, "model")}, onnx_path, options);
 }
 
 Engine Engine::build(std::span<const std::byte> onnx_model, const BuildOptions& options) {
-  Bytes model(std::string(reinterpret_cast<const char*>(onnx_model.data()), onnx_model.size()));
-  return Engine(build_engine(std::move(model), no_external_data, options));
+  return build_engine({copy_bytes(onnx_model)}, {}, options);
 }
 
 Engine Engine::load(const std::string& engine_path, const LoadOptions& options) {
-  auto engine = std::make_shared<Impl>();
-  engine->file = read_engine_file(engine_path);
-  engine->device = options.device;
-  engine->backend = open_device(engine->device, tactic_options(engine->file.source.options));
-  TuningRequest request{.may_compile = options.allow_replan, .progress = options.progress};
-  const auto saved = engine->file.plans.find(plan_key(*engine->backend));
-  if (saved != engine->file.plans.end()) {
-    request.known = TimingCache::parse(saved->second.choices.view());
-    engine->backend->restore_binaries(saved->second.binaries.view());
-  } else if (options.allow_replan && engine->device.kind != Device::Kind::reference) {
-    log_at(Severity::warning,
-           "'{}' has no plan for {}, so it is replanned; save it again to keep the new plan",
-           engine_path, engine->backend->description());
-  }
-  try {
-    for (const std::string& plugin : engine->file.source.plugins) {
-      if (find_plugin(plugin) != nullptr) continue;
-      throw Error(text("it was built with the plugin {}, which is not loaded", plugin),
-                  "load its library first, with --plugins or load_plugins");
-    }
-    reporting_exhaustion([&] { compile(*engine, no_external_data, request); });
-  } catch (const Error& error) {
-    throw Error(error.cause(), error.remedy(),
-                text("the engine '{}' cannot be loaded{}{}", engine_path,
-                     error.subject().empty() ? "" : ": ", error.subject()));
-  }
-  return Engine(std::move(engine));
+  const std::string name = text("the engine '{}'", engine_path);
+  return Engine(load_engine(map_file(engine_path, "engine"), name, options));
+}
+
+Engine Engine::load(std::span<const std::byte> engine_file, const LoadOptions& options) {
+  return Engine(load_engine(copy_bytes(engine_file), "the engine", options));
 }
 
 void Engine::save(const std::string& path) const { write_engine_file(path, impl_->file); }
+std::vector<std::byte> Engine::serialize() const { return serialize_engine_file(impl_->file); }
 const std::vector<TensorInfo>& Engine::inputs() const { return impl_->inputs; }
+const std::vector<TensorInfo>& Engine::inputs(size_t profile) const {
+  return impl_->inputs_of(profile);
+}
+size_t Engine::profile_count() const { return impl_->more_inputs.size() + 1; }
 const std::vector<TensorInfo>& Engine::outputs() const { return impl_->outputs; }
 Device Engine::device() const { return impl_->device; }
 size_t Engine::arena_bytes() const { return impl_->plan ? impl_->plan->arena_bytes : 0; }

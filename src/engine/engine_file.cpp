@@ -51,11 +51,19 @@ std::string serialize_options(const BuildOptions& options) {
   if (options.workspace) put("workspace", {static_cast<int64_t>(*options.workspace)});
   put("input_types", type_numbers(options.input_types));
   put("output_types", type_numbers(options.output_types));
-  for (const auto& [input, range] : options.shapes) {
-    put("min:" + input, range.min);
-    put("opt:" + input, range.opt);
-    put("max:" + input, range.max);
+  const auto put_profile = [&](const Profile& profile) {
+    for (const auto& [input, range] : profile) {
+      put("min:" + input, range.min);
+      put("opt:" + input, range.opt);
+      put("max:" + input, range.max);
+    }
+  };
+  put_profile(options.shapes);
+  for (const Profile& profile : options.more_profiles) {
+    put("next_profile", {});
+    put_profile(profile);
   }
+  for (const std::string& tensor : options.outputs) put("result:" + tensor, {});
   if (options.int8) put("int8", {1});
   if (options.calibrating) put("calibrating", {1});
   for (const auto& [tensor, scale] : options.scales)
@@ -73,6 +81,8 @@ BuildOptions parse_options(std::string_view bytes) {
     const std::string name(in.string());
     const Dims values = in.integers();
     const int64_t value = values.empty() ? 0 : values[0];
+    Profile& profile =
+        options.more_profiles.empty() ? options.shapes : options.more_profiles.back();
     if (name == "fp16") {
       options.fp16 = value != 0;
     } else if (name == "bf16") {
@@ -97,12 +107,16 @@ BuildOptions parse_options(std::string_view bytes) {
       options.layer_precisions[name.substr(10)] = numbered_types({value})[0];
     } else if (name.starts_with("outputs:")) {
       options.layer_output_types[name.substr(8)] = numbered_types(values);
+    } else if (name.starts_with("result:")) {
+      options.outputs.push_back(name.substr(7));
+    } else if (name == "next_profile") {
+      options.more_profiles.emplace_back();
     } else if (name.starts_with("min:")) {
-      options.shapes[name.substr(4)].min = values;
+      profile[name.substr(4)].min = values;
     } else if (name.starts_with("opt:")) {
-      options.shapes[name.substr(4)].opt = values;
+      profile[name.substr(4)].opt = values;
     } else if (name.starts_with("max:")) {
-      options.shapes[name.substr(4)].max = values;
+      profile[name.substr(4)].max = values;
     } else {
       throw Error(text("it was built with the option '{}', which this release lacks", name),
                   "upgrade burnish");
@@ -141,9 +155,9 @@ std::vector<Section> read_sections(std::string_view file) {
   return sections;
 }
 
-}  // namespace
-
-void write_engine_file(const std::string& path, const EngineFile& engine) {
+/// Gives `write` the pieces of the file, in order.
+void lay_out(const EngineFile& engine,
+             const std::function<void(std::span<const std::string_view>)>& write) {
   const std::string options = serialize_options(engine.source.options);
   std::vector<Section> sections{{"options", "", options},
                                 {"model", "", engine.source.model.view()}};
@@ -178,11 +192,30 @@ void write_engine_file(const std::string& path, const EngineFile& engine) {
     parts.push_back(section.contents);
     end = start + section.contents.size();
   }
-  write_file(path, parts);
+  write(parts);
 }
 
-EngineFile read_engine_file(const std::string& path) {
-  const Bytes file = map_file(path, "engine");
+}  // namespace
+
+void write_engine_file(const std::string& path, const EngineFile& engine) {
+  lay_out(engine, [&](std::span<const std::string_view> parts) { write_file(path, parts); });
+}
+
+std::vector<std::byte> serialize_engine_file(const EngineFile& engine) {
+  std::vector<std::byte> file;
+  lay_out(engine, [&](std::span<const std::string_view> parts) {
+    size_t size = 0;
+    for (const std::string_view part : parts) size += part.size();
+    file.reserve(size);
+    for (const std::string_view part : parts) {
+      const auto bytes = std::as_bytes(std::span(part));
+      file.insert(file.end(), bytes.begin(), bytes.end());
+    }
+  });
+  return file;
+}
+
+EngineFile parse_engine_file(const Bytes& file) {
   try {
     EngineFile engine;
     for (const Section& section : read_sections(file.view())) {
@@ -198,8 +231,7 @@ EngineFile read_engine_file(const std::string& path) {
     return engine;
   } catch (const Error& error) {
     throw Error(error.cause(),
-                error.remedy().empty() ? "copy the engine again, or rebuild it" : error.remedy(),
-                text("the engine '{}' cannot be loaded", path));
+                error.remedy().empty() ? "copy the engine again, or rebuild it" : error.remedy());
   }
 }
 

@@ -33,7 +33,8 @@ struct EngineFile {
 };
 
 void write_engine_file(const std::string& path, const EngineFile& engine);
-/// The result refers into the mapped file. Throws an Error if any part is damaged.
-EngineFile read_engine_file(const std::string& path);
+std::vector<std::byte> serialize_engine_file(const EngineFile& engine);
+/// The result refers into `file`. Throws an Error if any part is damaged.
+EngineFile parse_engine_file(const Bytes& file);
 
 }  // namespace burnish

@@ -9,6 +9,10 @@ namespace burnish {
 
 struct Engine::Impl {
   static const Impl& of(const Engine& engine) { return *engine.impl_; }
+  static Engine wrap(std::shared_ptr<const Impl> impl) { return Engine(std::move(impl)); }
+
+  /// Throws an Error if there is no such profile.
+  const std::vector<TensorInfo>& inputs_of(size_t profile) const;
 
   EngineFile file;
   Device device;
@@ -22,6 +26,8 @@ struct Engine::Impl {
   std::unique_ptr<Variants> fallback;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  /// As `inputs`, for profiles 1 and up. The module covers them all.
+  std::vector<std::vector<TensorInfo>> more_inputs;
 };
 
 /// Calls `work`, so that running out of host memory is an Error like any other failure.
@@ -37,7 +43,13 @@ void reporting_exhaustion(Work work) {
   }
 }
 
-/// Fills in `inputs` and `outputs` from the module.
+/// `onnx_path` is where the model came from, or empty. `options` replace those of `source`.
+Engine build_engine(EngineSource source, const std::string& onnx_path, const BuildOptions& options);
+
+/// Fills in `inputs`, `more_inputs` and `outputs` from the module.
 void describe_tensors(Engine::Impl& engine);
+
+/// The usual sizes of profiles 1 and up, as probes: see size_ranges.h.
+std::vector<std::vector<int64_t>> profile_probes(const Engine::Impl& engine);
 
 }  // namespace burnish

@@ -3,6 +3,8 @@
 #include <unordered_map>
 
 #include "engine/engine_impl.h"
+#include "onnx/inputs.h"
+#include "support/error.h"
 
 namespace burnish {
 namespace {
@@ -59,7 +61,59 @@ std::unordered_map<Value, int64_t> index_limits(const Block& block) {
   return limits;
 }
 
+ShapeRange describe_extents(const std::vector<onnx::Extent>& extents) {
+  ShapeRange described;
+  for (const onnx::Extent& extent : extents) {
+    described.min.push_back(extent.range.min);
+    described.opt.push_back(extent.usual);
+    described.max.push_back(extent.range.max == kUnbounded ? -1 : extent.range.max);
+  }
+  return described;
+}
+
+void describe_profiles(Engine::Impl& engine) {
+  const EngineSource& source = engine.file.source;
+  const onnx::Model model = onnx::parse_model(source.model.view());
+  for (const auto& profile :
+       onnx::resolve_profiles(onnx::fed_inputs(model.graph), source.options)) {
+    std::vector<TensorInfo>& inputs = engine.more_inputs.emplace_back(engine.inputs);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i].range = describe_extents(profile[i].shape);
+      if (inputs[i].values && profile[i].values)
+        inputs[i].values = describe_extents(*profile[i].values);
+    }
+  }
+  engine.inputs = std::move(engine.more_inputs.front());
+  engine.more_inputs.erase(engine.more_inputs.begin());
+}
+
 }  // namespace
+
+const std::vector<TensorInfo>& Engine::Impl::inputs_of(size_t profile) const {
+  if (profile > more_inputs.size()) {
+    throw Error(text("the engine has no profile {}", profile),
+                more_inputs.empty() ? "use profile 0, its only one"
+                                    : text("choose from 0 to {}", more_inputs.size()));
+  }
+  return profile == 0 ? inputs : more_inputs[profile - 1];
+}
+
+std::vector<std::vector<int64_t>> profile_probes(const Engine::Impl& engine) {
+  std::vector<std::vector<int64_t>> probes;
+  for (const std::vector<TensorInfo>& inputs : engine.more_inputs) {
+    std::vector<int64_t>& probe = probes.emplace_back(engine.module.symbol_count, -1);
+    const auto bind = [&](const Shape& sizes, const Dims& usual) {
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        if (const Atom* symbol = sizes[i].as_atom()) probe[symbol->id] = usual[i];
+      }
+    };
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      bind(engine.module.inputs[i].shape, inputs[i].range.opt);
+      if (const auto& values = inputs[i].values) bind(engine.module.inputs[i].values, values->opt);
+    }
+  }
+  return probes;
+}
 
 void describe_tensors(Engine::Impl& engine) {
   const Module& module = engine.module;
@@ -77,6 +131,7 @@ void describe_tensors(Engine::Impl& engine) {
     engine.outputs.push_back(
         describe_tensor(module.output_names[i], result.element(), result.shape()));
   }
+  if (!engine.file.source.options.more_profiles.empty()) describe_profiles(engine);
 }
 
 }  // namespace burnish

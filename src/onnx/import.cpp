@@ -1,6 +1,7 @@
 #include "onnx/import.h"
 
 #include <algorithm>
+#include <set>
 
 #include "onnx/inputs.h"
 #include "onnx/layer_precision.h"
@@ -79,24 +80,53 @@ void output_activations(const LayerPrecision& precision, Builder& b) {
   }
 }
 
+/// The declarations of the tensors named, which may be any of the main graph's.
+std::vector<ValueInfo> chosen_outputs(const Graph& graph, const std::vector<std::string>& names) {
+  std::map<std::string_view, ValueInfo> tensors;
+  for (const auto* declared : {&graph.outputs, &graph.inputs}) {
+    for (const ValueInfo& info : *declared) tensors.try_emplace(info.name, info);
+  }
+  for (const TensorProto& initializer : graph.initializers)
+    tensors.try_emplace(initializer.name, ValueInfo{initializer.name});
+  for (const NodeProto& node : graph.nodes) {
+    for (const std::string_view name : node.outputs) tensors.try_emplace(name, ValueInfo{name});
+  }
+  std::vector<ValueInfo> outputs;
+  std::set<std::string_view> seen;
+  for (const std::string& name : names) {
+    const auto found = tensors.find(name);
+    if (found == tensors.end() || name.empty()) {
+      throw Error(
+          text("'{}' was asked for as an output, but the main graph has no such tensor", name),
+          "give the name of a node's output, not of the node");
+    }
+    if (!seen.insert(name).second)
+      throw Error(text("'{}' was asked for twice as an output", name), "name it once");
+    outputs.push_back(found->second);
+  }
+  return outputs;
+}
+
 Module import_with(const ModelSource& source, const BuildOptions& options,
                    std::vector<Value> (*make_outputs)(const Model&, Scope&, Builder&)) {
-  const Model model = parse_model(source.bytes.view());
+  Model model = parse_model(source.bytes.view());
   require_supported(model);
+  if (!options.outputs.empty()) model.graph.outputs = chosen_outputs(model.graph, options.outputs);
 
   Module module;
   Builder b(module, reference::evaluate);
   LayerPrecision precision(model.graph, options);
   Scope scope(model, source, &precision);
   const std::vector<const ValueInfo*> inputs = fed_inputs(model.graph);
-  module.inputs = declare_inputs(inputs, options.shapes, module);
+  const ResolvedProfile profile = unite(resolve_profiles(inputs, options));
+  module.inputs = declare_inputs(inputs, profile, module);
   if (source.trusts_names) module.namesakes = find_namesakes(inputs, module);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const DataType own = element_type(inputs[i]->element_type);
     const DataType type = boundary_type(options.input_types, i, inputs.size(), own, "input");
     scope.bind(inputs[i]->name, b.cast(b.parameter({type, module.inputs[i].shape}), own));
   }
-  declare_values(inputs, options.shapes, b);
+  declare_values(inputs, profile, b);
   module.run_number = module.new_symbol({0, kUnbounded}, 0);
   const std::vector<Value> outputs = make_outputs(model, scope, b);
   for (size_t i = 0; i < outputs.size(); ++i) {

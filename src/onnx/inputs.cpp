@@ -9,11 +9,6 @@
 namespace burnish::onnx {
 namespace {
 
-struct Extent {
-  Range range{0, kUnbounded};
-  int64_t usual = 1;
-};
-
 /// How many elements the input has, if it is a scalar or a short vector of integers or booleans.
 std::optional<size_t> value_count(const ValueInfo& input) {
   constexpr int64_t kMostValues = 8;
@@ -95,20 +90,7 @@ std::vector<Extent> declared_extents(const ValueInfo& input,
   return extents;
 }
 
-}  // namespace
-
-std::vector<const ValueInfo*> fed_inputs(const Graph& graph) {
-  std::set<std::string_view> initialized;
-  for (const TensorProto& initializer : graph.initializers) initialized.insert(initializer.name);
-  std::vector<const ValueInfo*> inputs;
-  for (const ValueInfo& input : graph.inputs) {
-    if (!initialized.contains(input.name)) inputs.push_back(&input);
-  }
-  return inputs;
-}
-
-std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
-                                  const std::map<std::string, ShapeRange>& shapes, Module& module) {
+ResolvedProfile resolve(std::span<const ValueInfo* const> inputs, const Profile& shapes) {
   for (const auto& entry : shapes) {
     if (std::ranges::none_of(inputs, [&](const ValueInfo* input) {
           return name_matches(entry.first, input->name);
@@ -133,12 +115,80 @@ std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
       if (!name.empty()) by_name.try_emplace(name, extents[axis]);
     }
   }
-  std::vector<Input> declared;
+  ResolvedProfile resolved;
   for (const ValueInfo* input : inputs) {
     const ShapeRange* given = shapes_for(*input, shapes);
-    Shape& shape = declared.emplace_back(Input{std::string(input->name)}).shape;
-    for (const Extent& extent :
-         given != nullptr ? given_extents(*input, *given) : declared_extents(*input, by_name)) {
+    InputExtents& extents = resolved.emplace_back(InputExtents{
+        given != nullptr ? given_extents(*input, *given) : declared_extents(*input, by_name)});
+    const ShapeRange* values = find_named(shapes, std::string(input->name));
+    if (values == given) continue;
+    extents.values.emplace();
+    for (size_t k = 0; k < values->opt.size(); ++k)
+      extents.values->push_back(given_value(*input, *values, k));
+  }
+  return resolved;
+}
+
+void widen(std::vector<Extent>& extents, const std::vector<Extent>& others) {
+  for (size_t i = 0; i < extents.size(); ++i) {
+    Range& range = extents[i].range;
+    range = {std::min(range.min, others[i].range.min), std::max(range.max, others[i].range.max)};
+  }
+}
+
+}  // namespace
+
+std::vector<const ValueInfo*> fed_inputs(const Graph& graph) {
+  std::set<std::string_view> initialized;
+  for (const TensorProto& initializer : graph.initializers) initialized.insert(initializer.name);
+  std::vector<const ValueInfo*> inputs;
+  for (const ValueInfo& input : graph.inputs) {
+    if (!initialized.contains(input.name)) inputs.push_back(&input);
+  }
+  return inputs;
+}
+
+std::vector<ResolvedProfile> resolve_profiles(std::span<const ValueInfo* const> inputs,
+                                              const BuildOptions& options) {
+  std::vector<ResolvedProfile> profiles{resolve(inputs, options.shapes)};
+  for (const Profile& profile : options.more_profiles) {
+    try {
+      ResolvedProfile resolved = resolve(inputs, profile);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const size_t rank = profiles[0][i].shape.size();
+        if (resolved[i].shape.size() == rank) continue;
+        throw Error(text("input '{}' has rank {} in it, and {} in profile 0", inputs[i]->name,
+                         resolved[i].shape.size(), rank),
+                    "build an engine for each rank");
+      }
+      profiles.push_back(std::move(resolved));
+    } catch (const Error& error) {
+      throw Error(error.cause(), error.remedy(),
+                  text("profile {}: {}", profiles.size(),
+                       error.subject().empty() ? "it does not suit the model" : error.subject()));
+    }
+  }
+  return profiles;
+}
+
+ResolvedProfile unite(std::span<const ResolvedProfile> profiles) {
+  ResolvedProfile united = profiles.front();
+  for (const ResolvedProfile& profile : profiles.subspan(1)) {
+    for (size_t i = 0; i < united.size(); ++i) {
+      widen(united[i].shape, profile[i].shape);
+      if (!profile[i].values) united[i].values.reset();
+      if (united[i].values) widen(*united[i].values, *profile[i].values);
+    }
+  }
+  return united;
+}
+
+std::vector<Input> declare_inputs(std::span<const ValueInfo* const> inputs,
+                                  const ResolvedProfile& profile, Module& module) {
+  std::vector<Input> declared;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Shape& shape = declared.emplace_back(Input{std::string(inputs[i]->name)}).shape;
+    for (const Extent& extent : profile[i].shape) {
       shape.push_back(extent.range.min == extent.range.max
                           ? extent.usual
                           : module.new_symbol(extent.range, extent.usual));
@@ -175,19 +225,19 @@ Shape find_namesakes(std::span<const ValueInfo* const> inputs, const Module& mod
   return namesakes;
 }
 
-void declare_values(std::span<const ValueInfo* const> inputs,
-                    const std::map<std::string, ShapeRange>& shapes, Builder& b) {
+void declare_values(std::span<const ValueInfo* const> inputs, const ResolvedProfile& profile,
+                    Builder& b) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto count = value_count(*inputs[i]);
     if (!count) continue;
     Input& input = b.module().inputs[i];
     const Value parameter = b.block().parameters[i];
-    const ShapeRange* given = find_named(shapes, std::string(input.name));
-    input.steers = given != nullptr && gives_values(*inputs[i], *given);
+    const auto& given = profile[i].values;
+    input.steers = given.has_value();
     b.set_origin(std::make_shared<const SourceNode>(SourceNode{input.name}));
     const Value list = b.reshape(parameter, {element_count(parameter.shape())});
     for (size_t k = 0; k < *count; ++k) {
-      const Extent value = input.steers ? given_value(*inputs[i], *given, k) : Extent{Range{}};
+      const Extent value = given ? (*given)[k] : Extent{Range{}};
       Size symbol = b.module().new_symbol(value.range, value.usual);
       const Value element = b.reshape(b.slice(list, 0, static_cast<int64_t>(k), 1), {});
       b.append(ReadSize{symbol}, {b.cast(element, DataType::i64)}, {});

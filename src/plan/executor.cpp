@@ -29,23 +29,27 @@ void* GrowingBuffer::reserve(size_t bytes, Backend& backend, Stream& stream) {
   return memory_.get();
 }
 
-Executor::Executor(const Plan& plan, Stream& stream)
+Executor::Executor(const Plan& plan, Stream& stream, std::shared_ptr<void> arena)
     : plan_(plan),
       stream_(stream),
       serial_(next_serial()),
       host_stream_(plan.host ? plan.host->make_stream() : nullptr),
       tasks_(make_schedule(plan)),
-      arena_(plan.backend->allocate(plan.arena_bytes)),
       fault_(std::static_pointer_cast<int64_t>(plan.backend->allocate_pinned(sizeof(int64_t)))),
       device_pool_(*plan.backend, false),
       host_pool_(*plan.backend, true),
       addresses_(plan.program.buffers.size()),
       blocks_(addresses_.size()) {
   *fault_ = 0;
+  set_arena(arena ? std::move(arena) : plan.backend->allocate(plan.arena_bytes));
+}
+
+void Executor::set_arena(std::shared_ptr<void> arena) {
+  arena_ = std::move(arena);
   for (size_t buffer = 0; buffer < addresses_.size(); ++buffer) {
-    const auto offset = plan.arena_offsets[buffer];
+    const auto offset = plan_.arena_offsets[buffer];
     addresses_[buffer] = offset ? static_cast<char*>(arena_.get()) + *offset
-                                : const_cast<void*>(plan.constants[buffer].get());
+                                : const_cast<void*>(plan_.constants[buffer].get());
   }
   noted_addresses_ = addresses_;
 }
@@ -267,7 +271,7 @@ void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
 }
 
 void Executor::launch_noted() {
-  for (auto word = noted_.begin(); word != noted_.end() - 1;) {
+  for (auto word = noted_.begin(); word != noted_.end() - 2;) {
     const Segment& segment = tasks_[*word++].segment;
     for (const int symbol : segment.symbols) noted_symbols_[symbol] = *word++;
     for (const int buffer : segment.moving_buffers) {
@@ -282,6 +286,7 @@ void Executor::flush() {
   launched_ = true;
   // The stream may have served another executor, whose tasks have the same numbers.
   noted_.push_back(serial_);
+  noted_.push_back(std::bit_cast<int64_t>(arena_.get()));
   stream_.replay(noted_, [this] { launch_noted(); });
   noted_.clear();
   noted_steps_ = 0;

@@ -32,7 +32,11 @@ struct RunArguments {
 /// notes the device's, until it needs a result. What it has noted is then replayed as one.
 class Executor {
  public:
-  Executor(const Plan& plan, Stream& stream);
+  /// Without an `arena`, it allocates its own.
+  Executor(const Plan& plan, Stream& stream, std::shared_ptr<void> arena = nullptr);
+
+  /// For later runs. Work that is already queued goes on using the old one.
+  void set_arena(std::shared_ptr<void> arena);
 
   void run(const RunArguments& arguments);
   /// Throws if a finished run met an index out of range.
@@ -63,7 +67,7 @@ class Executor {
 
   const Plan& plan_;
   Stream& stream_;
-  /// Unique in the process. It ends each key of a replay.
+  /// Unique in the process. With the arena's address, it ends each key of a replay.
   const int64_t serial_;
   std::unique_ptr<Stream> host_stream_;
   const std::vector<Task> tasks_;

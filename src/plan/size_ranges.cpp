@@ -52,14 +52,6 @@ int64_t on_the_way(const Atom& symbol, bool upwards, int step) {
                     std::max(usual, end));
 }
 
-bool passes_checks(const Program& program, const Probe& probe) {
-  return std::ranges::all_of(program.steps, [&](const Step& step) {
-    const auto* check = std::get_if<CheckStep>(&step);
-    return check == nullptr || check->check.holds.usual() < 0 ||
-           with_usual(check->check.holds, probe).usual() >= 0;
-  });
-}
-
 class SizeSwitch : public Kernel {
  public:
   SizeSwitch(Size work, std::vector<SizedKernel> kernels)
@@ -108,6 +100,14 @@ class SizeSwitch : public Kernel {
 
 }  // namespace
 
+bool passes_checks(const Program& program, const Probe& probe) {
+  return std::ranges::all_of(program.steps, [&](const Step& step) {
+    const auto* check = std::get_if<CheckStep>(&step);
+    return check == nullptr || check->check.holds.usual() < 0 ||
+           with_usual(check->check.holds, probe).usual() >= 0;
+  });
+}
+
 std::vector<Probe> find_probes(const Module& module, const Program& program) {
   std::vector<const Atom*> batches;
   std::vector<const Atom*> others;
@@ -147,7 +147,7 @@ Size work_of(const Region& region) {
 }
 
 std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe> probes,
-                                    int64_t spacing) {
+                                    int64_t spacing, std::span<const Probe> required) {
   std::vector<Region> regions{region};
   const Size work = work_of(region);
   // Plain elementwise work is done the same way at any size.
@@ -156,10 +156,14 @@ std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe>
   for (const Operand& operand : region.operands)
     bytes = bytes + operand.elements * static_cast<int64_t>(size_of(operand.type));
   std::vector<std::pair<int64_t, const Probe*>> sized;
-  for (const Probe& probe : probes) {
-    const int64_t amount = with_usual(work, probe).usual();
-    if (amount > 0 && with_usual(bytes, probe).usual() <= kMostTrialBytes)
+  std::set<int64_t> taken{work.usual()};
+  for (const bool is_required : {true, false}) {
+    for (const Probe& probe : is_required ? required : probes) {
+      const int64_t amount = with_usual(work, probe).usual();
+      if (amount <= 0 || with_usual(bytes, probe).usual() > kMostTrialBytes) continue;
       sized.emplace_back(amount, &probe);
+      if (is_required && taken.insert(amount).second) regions.push_back(with_usual(region, probe));
+    }
   }
   for (const bool upwards : {false, true}) {
     int64_t last = work.usual();
@@ -171,7 +175,7 @@ std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe>
       const bool close = !upwards && amount * kCloseReach >= work.usual();
       const int64_t apart = close || amount == sized.back().first ? 2 : spacing;
       if (upwards ? amount / apart < last : amount > last / apart) continue;
-      regions.push_back(with_usual(region, *probe));
+      if (!taken.contains(amount)) regions.push_back(with_usual(region, *probe));
       last = amount;
     }
   }

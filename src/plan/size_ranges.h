@@ -15,9 +15,11 @@ using Probe = std::vector<int64_t>;
 std::vector<Probe> find_probes(const Module& module, const Program& program);
 
 /// `region`, followed by copies whose symbols have other usual values, at least `spacing` times
-/// apart in their work except just below the usual and at the ends of the profile.
+/// apart in their work except just below the usual, at the ends, and at the `required` sizes.
 std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe> probes,
-                                    int64_t spacing);
+                                    int64_t spacing, std::span<const Probe> required = {});
+
+bool passes_checks(const Program& program, const Probe& probe);
 
 /// The measure by which sizes are near each other.
 Size work_of(const Region& region);

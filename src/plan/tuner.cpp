@@ -132,8 +132,11 @@ class Tuner {
       const bool timed = i >= timed_from && level > 0;
       const auto probes =
           std::span(request_.probes).first(timed && level > 1 ? request_.probes.size() : 0);
+      const auto profiles =
+          std::span(request_.profiles).first(timed ? request_.profiles.size() : 0);
       bool usual = true;
-      for (Region& region : regions_to_tune(steps[i]->region, probes, level > 3 ? 2 : 4)) {
+      for (Region& region :
+           regions_to_tune(steps[i]->region, probes, level > 3 ? 2 : 4, profiles)) {
         const std::string key = digest(context + region.str());
         const auto [entry, fresh] = positions.try_emplace(key, problems.size());
         if (fresh) problems.push_back({key, std::move(region)});

@@ -21,6 +21,8 @@ struct TuningRequest {
   Progress progress;
   /// Other sizes to tune at: see size_ranges.h.
   std::vector<std::vector<int64_t>> probes;
+  /// The usual sizes of further profiles. Each is tuned at, however near to another it lies.
+  std::vector<std::vector<int64_t>> profiles;
 };
 
 struct Tuning {

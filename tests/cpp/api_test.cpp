@@ -4,6 +4,8 @@
 #include <array>
 
 #include "burnish/burnish.h"
+#include "burnish/model.h"
+#include "engine/engine_impl.h"
 
 namespace burnish {
 namespace {
@@ -12,13 +14,20 @@ using Rows = std::array<float, 6>;
 
 class Api : public testing::Test {
  protected:
-  Api() {
+  Api() { bind(); }
+
+  void bind() {
     context.set_input("x", {DataType::f32, {2, 4}, x.data()});
     context.set_input("ids", {DataType::i64, {2}, ids.data()});
   }
 
   static Engine load() {
     return Engine::load(BURNISH_TEST_DATA "/format1.engine", {.device = {Device::Kind::cpu}});
+  }
+
+  static OnnxModel model() {
+    return OnnxModel::read(
+        std::as_bytes(std::span(Engine::Impl::of(load()).file.source.model.view())));
   }
 
   // The engine is a temporary: a context must keep it alive.
@@ -76,6 +85,49 @@ TEST_F(Api, KeptOutputOutlivesLaterRunsAndTheContext) {
   context.enqueue();
   context = load().create_context();
   EXPECT_EQ(*static_cast<const Rows*>(kept.get()), (Rows{12, 13, 14, 3, 4, 5}));
+}
+
+TEST_F(Api, ChecksInputsAgainstTheChosenProfile) {
+  const auto batches = [](int64_t least, int64_t most) {
+    return Profile{{"x", {{least, 4}, {most, 4}, {most, 4}}}};
+  };
+  const Engine engine = model().build(
+      {.shapes = batches(1, 1), .device = {Device::Kind::cpu}, .more_profiles = {batches(2, 3)}});
+  EXPECT_EQ(engine.profile_count(), 2);
+  EXPECT_EQ(engine.inputs(1).at(1).range.min, Dims{2});
+  EXPECT_THROW(engine.inputs(2), Error);
+  EXPECT_EQ(profile_probes(Engine::Impl::of(engine)).at(0).at(0), 3);
+
+  context = engine.create_context();
+  EXPECT_THROW(bind(), Error);
+  EXPECT_THROW(context.use_profile(2), Error);
+  context.use_profile(1);
+  bind();
+  context.enqueue();
+  context.read_output("rows", rows.data());
+  EXPECT_EQ(rows, (Rows{12, 13, 14, 3, 4, 5}));
+}
+
+TEST_F(Api, DescribesAModelBeforeItIsBuilt) {
+  const OnnxModel read = model();
+  EXPECT_EQ(read.inputs().at(0).shape, (Dims{-1, 4}));
+  EXPECT_EQ(read.outputs().at(1).name, "rows");
+  EXPECT_EQ(read.nodes().at(2).op_type, "Gather");
+  EXPECT_EQ(read.describe({"projected"}).at(0).shape, (Dims{-1, 3}));
+  EXPECT_THROW(read.describe({"project"}), Error);
+  EXPECT_THROW(OnnxModel::read(load().serialize()), Error);
+}
+
+TEST_F(Api, NeedsTheCallersArenaIfItHasNone) {
+  context = load().create_context_without_arena();
+  bind();
+  EXPECT_THROW(context.enqueue(), Error);
+  alignas(64) std::array<std::byte, 4096> arena{};
+  EXPECT_THROW(context.set_arena(&arena[8], 2048), Error);
+  context.set_arena(arena.data(), arena.size());
+  context.enqueue();
+  context.read_output("rows", rows.data());
+  EXPECT_EQ(rows, (Rows{12, 13, 14, 3, 4, 5}));
 }
 
 TEST_F(Api, RefusesBadBindings) {

@@ -9,7 +9,7 @@
 namespace burnish {
 namespace {
 
-Dims tuned_rows(const std::string& checks) {
+Dims tuned_rows(const std::string& checks, const std::vector<Probe>& required = {}) {
   const Module module = parse(R"(
     symbol s0 in 1..128, usually 8
     graph(%x: f32[s0,16]) {
@@ -21,13 +21,17 @@ Dims tuned_rows(const std::string& checks) {
   const Program program = fuse(module, [](auto&&... /*view*/) { return true; });
   Dims rows;
   for (const Region& region :
-       regions_to_tune(program.layers()[0]->region, find_probes(module, program), 4)) {
+       regions_to_tune(program.layers()[0]->region, find_probes(module, program), 4, required)) {
     rows.push_back(region.outer[0].usual());
   }
   return rows;
 }
 
 TEST(SizeRanges, SpreadOverTheProfile) { EXPECT_EQ(tuned_rows(""), (Dims{8, 4, 2, 1, 32, 128})); }
+
+TEST(SizeRanges, IncludeTheUsualSizesOfEachProfile) {
+  EXPECT_EQ(tuned_rows("", {{10}, {32}, {8}}), (Dims{8, 10, 32, 4, 2, 1, 128}));
+}
 
 TEST(SizeRanges, AvoidSizesThatCannotRun) {
   EXPECT_EQ(tuned_rows(R"(check holds=-s0+20 message="too many")"), (Dims{8, 4, 2, 1, 16}));

@@ -1,0 +1,42 @@
+// A model that has been read, but not yet built.
+#pragma once
+
+#include "burnish/burnish.h"
+
+namespace burnish {
+
+/// A node of the main graph.
+struct OnnxNode {
+  /// That of its first output, if the model gives it none.
+  std::string name;
+  std::string op_type;
+  /// Tensors' names. One that is left out is empty.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+};
+
+/// Copies share it, and any thread may use it.
+class BURNISH_API OnnxModel {
+ public:
+  /// Throws an Error if the model is damaged, or has operators that are not supported.
+  static OnnxModel read(const std::string& onnx_path);
+  /// The bytes are copied. External data is looked for beside `onnx_path`, if that is given.
+  static OnnxModel read(std::span<const std::byte> onnx_model, const std::string& onnx_path = {});
+
+  /// As in an engine that is built without shapes. An undeclared shape has rank 0.
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const std::vector<OnnxNode>& nodes() const;
+  /// Infers the types and shapes of tensors of the main graph. Throws an Error if it cannot.
+  std::vector<TensorInfo> describe(const std::vector<std::string>& tensors) const;
+
+  Engine build(const BuildOptions& options = {}) const;
+
+  struct Impl;
+
+ private:
+  explicit OnnxModel(std::shared_ptr<const Impl> impl);
+  std::shared_ptr<const Impl> impl_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,111 @@
+#include "burnish/model.h"
+#include "engine/engine_impl.h"
+#include "engine/foreign_files.h"
+#include "engine/source.h"
+#include "ir/scalar.h"
+#include "onnx/inputs.h"
+#include "onnx/operators.h"
+#include "onnx/scope.h"
+#include "support/file.h"
+
+namespace burnish {
+
+struct OnnxModel::Impl {
+  std::string path;
+  /// It holds the external data too, so the files may be deleted before the build.
+  EngineSource source;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<OnnxNode> nodes;
+};
+
+namespace {
+
+TensorInfo as_declared(const onnx::ValueInfo& declared) {
+  TensorInfo info{std::string(declared.name),
+                  data_type_numbered(declared.element_type).value_or(DataType::f32)};
+  if (!declared.shape) return info;
+  for (const onnx::Dimension& dimension : *declared.shape) {
+    info.shape.push_back(dimension.value.value_or(-1));
+    info.range.min.push_back(dimension.value.value_or(0));
+    info.range.opt.push_back(dimension.value.value_or(1));
+  }
+  info.range.max = info.shape;
+  return info;
+}
+
+/// Fills in as much of `engine` as describes its tensors.
+void infer_tensors(Engine::Impl& engine, const std::string& path) {
+  onnx::ModelSource model = model_of(engine.file.source, data_beside(path));
+  model.trusts_names = true;
+  const BuildOptions& options = engine.file.source.options;
+  reporting_exhaustion([&] {
+    try {
+      engine.module = onnx::import_model(model, options);
+    } catch (const onnx::Question&) {
+      engine.module = onnx::import_interface(model, options);
+    }
+  });
+  describe_tensors(engine);
+}
+
+std::shared_ptr<OnnxModel::Impl> read_model(Bytes bytes, const std::string& path) {
+  auto read = std::make_shared<OnnxModel::Impl>(OnnxModel::Impl{path, {std::move(bytes)}});
+  try {
+    refuse_foreign_model(read->source.model.view());
+    const onnx::Model model = onnx::parse_model(read->source.model.view());
+    onnx::require_supported(model);
+    for (const onnx::ValueInfo* input : onnx::fed_inputs(model.graph))
+      read->inputs.push_back(as_declared(*input));
+    for (const onnx::ValueInfo& output : model.graph.outputs)
+      read->outputs.push_back(as_declared(output));
+    for (const onnx::NodeProto& node : model.graph.nodes) {
+      read->nodes.push_back({std::string(onnx::display_name(node)),
+                             std::string(node.op_type),
+                             {node.inputs.begin(), node.inputs.end()},
+                             {node.outputs.begin(), node.outputs.end()}});
+    }
+  } catch (const Error& error) {
+    throw in_model(error, path, "the model cannot be read");
+  }
+  Engine::Impl inferred{{read->source}};
+  try {
+    infer_tensors(inferred, path);
+    read->inputs = std::move(inferred.inputs);
+    read->outputs = std::move(inferred.outputs);
+  } catch (const Error&) {
+    // It may yet import with the shapes of a build, which reports the fault if it does not.
+  }
+  read->source = std::move(inferred.file.source);
+  return read;
+}
+
+}  // namespace
+
+OnnxModel::OnnxModel(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+OnnxModel OnnxModel::read(const std::string& onnx_path) {
+  return OnnxModel(read_model(map_file(onnx_path, "model"), onnx_path));
+}
+
+OnnxModel OnnxModel::read(std::span<const std::byte> onnx_model, const std::string& onnx_path) {
+  return OnnxModel(read_model(copy_bytes(onnx_model), onnx_path));
+}
+
+const std::vector<TensorInfo>& OnnxModel::inputs() const { return impl_->inputs; }
+const std::vector<TensorInfo>& OnnxModel::outputs() const { return impl_->outputs; }
+const std::vector<OnnxNode>& OnnxModel::nodes() const { return impl_->nodes; }
+
+std::vector<TensorInfo> OnnxModel::describe(const std::vector<std::string>& tensors) const {
+  if (tensors.empty()) return {};
+  Engine::Impl inferred{{impl_->source}};
+  inferred.file.source.options.outputs = tensors;
+  infer_tensors(inferred, impl_->path);
+  return std::move(inferred.outputs);
+}
+
+Engine OnnxModel::build(const BuildOptions& options) const {
+  return build_engine(impl_->source, impl_->path, options);
+}
+
+}  // namespace burnish
