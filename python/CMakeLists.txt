@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS native/module.cpp native/tensors.cpp)
+nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS
+  native/module.cpp native/preparation.cpp native/tensors.cpp)
 target_link_libraries(burnish_python PRIVATE burnish)
 
 # The build tree holds a package that can be imported where it is, or copied elsewhere.

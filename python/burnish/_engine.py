@@ -1,6 +1,6 @@
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -48,11 +48,11 @@ def encode_path(path: Path | bytes) -> bytes:
     return encoded
 
 
-def _describe(tensors: list[tuple[Any, ...]]) -> tuple[TensorInfo, ...]:
+def describe(tensors: list[tuple[Any, ...]]) -> tuple[TensorInfo, ...]:
     return tuple(TensorInfo(name, kind, *map(tuple, shapes)) for name, kind, *shapes in tensors)
 
 
-def _fits(shape: list[int], info: TensorInfo) -> bool:
+def fits(shape: Sequence[int], info: TensorInfo) -> bool:
     return len(shape) == len(info.shape) and all(
         least <= size and (most < 0 or size <= most)
         for size, least, most in zip(shape, info.min_shape, info.max_shape, strict=True)
@@ -67,9 +67,9 @@ class Engine:
     def __init__(self, native: _native.Engine) -> None:
         self._native = native
         self._device = native.device()
-        self._profiles = tuple(_describe(native.inputs(i)) for i in range(native.profile_count()))
+        self._profiles = tuple(describe(native.inputs(i)) for i in range(native.profile_count()))
         self._inputs = self._profiles[0]
-        self._outputs = _describe(native.outputs())
+        self._outputs = describe(native.outputs())
         self._input_names = {info.name for info in self._inputs}
         self._idle_contexts: list[_native.Context] = []
 
@@ -150,9 +150,11 @@ class Engine:
         try:
             context = self._idle_contexts.pop()
         except IndexError:
-            context = self._native.create_context()
+            context = self._native.create_context(True)
         try:
-            tensors = [self._convert(inputs[info.name], info, context) for info in self._inputs]
+            tensors = [
+                self._convert(inputs[info.name], info, context.stream()) for info in self._inputs
+            ]
             if len(self._profiles) > 1:
                 context.use_profile(self._profile_for([tensor.shape() for tensor in tensors]))
             for info, tensor in zip(self._inputs, tensors, strict=True):
@@ -161,9 +163,13 @@ class Engine:
         finally:
             self._idle_contexts.append(context)
 
+    def _batch(self, inputs: Inputs, stream: int) -> dict[str, _native.InputTensor]:
+        self._check_names(inputs)
+        return {info.name: self._convert(inputs[info.name], info, stream) for info in self._inputs}
+
     def _profile_for(self, shapes: list[list[int]]) -> int:
         for number, profile in enumerate(self._profiles):
-            if all(map(_fits, shapes, profile)):
+            if all(map(fits, shapes, profile)):
                 return number
         given = ", ".join(
             f"{info.name!r} {shape}" for info, shape in zip(self._inputs, shapes, strict=True)
@@ -171,11 +177,9 @@ class Engine:
         cause = f"the shapes {given} lie within none of the engine's {len(self._profiles)} profiles"
         raise Error(cause, "give shapes within one of `profiles`, or build again with another")
 
-    def _convert(
-        self, value: Any, info: TensorInfo, context: _native.Context
-    ) -> _native.InputTensor:
+    def _convert(self, value: Any, info: TensorInfo, stream: int) -> _native.InputTensor:
         try:
-            return _tensors.to_input(value, info.type, self._device, context.stream())
+            return _tensors.to_input(value, info.type, self._device, stream)
         except Error as error:
             subject = f"input {info.name!r} cannot be used"
             raise Error(error.cause, error.remedy, subject) from error.__cause__

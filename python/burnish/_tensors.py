@@ -31,6 +31,9 @@ _OWN_NAMES = {theirs: ours for ours, theirs in (_NUMPY_NAMES | _ML_DTYPES_NAMES)
 # The library keeps these sign-extended, and ml_dtypes does not.
 _SIGNED_UNDER_ONE_BYTE = ("i2", "i4")
 
+# cudaStreamLegacy. To the library, a null stream is a context's own.
+DEFAULT_STREAM = 1
+
 # DLPack's kinds of device.
 _HOST_KINDS = (1, 3)
 _CUDA_KINDS = (2, 13)

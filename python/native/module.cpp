@@ -1,26 +1,12 @@
 // burnish._native: a thin layer over the C++ API. The Python API is written on top of it.
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
 
 #include <chrono>
 
-#include "tensors.h"
+#include "bindings.h"
+#include "burnish/model.h"
 
 namespace burnish::python {
 namespace {
-
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-
-// Names come from the model, and need not be UTF-8.
-nb::object to_str(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-}
-
-std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
@@ -78,25 +64,11 @@ Device to_device(nb::handle device) {
   return {nb::cast<std::string>(device) == "cpu" ? Device::Kind::cpu : Device::Kind::reference};
 }
 
-nb::object from_device(Device device) {
-  if (device.kind == Device::Kind::gpu) return nb::int_(device.index);
-  return nb::str(device.kind == Device::Kind::cpu ? "cpu" : "reference");
-}
-
 std::vector<DataType> types_named(const std::vector<std::string>& names) {
   std::vector<DataType> types;
   types.reserve(names.size());
   for (const std::string& name : names) types.push_back(type_named(name));
   return types;
-}
-
-nb::list describe(const std::vector<TensorInfo>& tensors) {
-  nb::list described;
-  for (const TensorInfo& info : tensors) {
-    described.append(nb::make_tuple(to_str(info.name), name_of(info.type), info.shape,
-                                    info.range.min, info.range.opt, info.range.max));
-  }
-  return described;
 }
 
 using Ranges = std::map<std::string, std::vector<Dims>>;
@@ -107,7 +79,8 @@ Profile to_profile(const Ranges& ranges) {
   return profile;
 }
 
-Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf32, bool int8,
+/// `model` is an OnnxModel, or else the bytes of a path or of a file.
+Engine build(nb::handle model, bool is_path, bool fp16, bool bf16, bool tf32, bool int8,
              const std::map<std::string, float>& scales, bool calibrating,
              const std::map<std::string, std::string>& layer_precisions,
              const std::map<std::string, std::vector<std::string>>& layer_output_types,
@@ -136,7 +109,12 @@ Engine build(const nb::bytes& model, bool is_path, bool fp16, bool bf16, bool tf
   for (const auto& [name, types] : layer_output_types)
     options.layer_output_types[name] = types_named(types);
   for (const Ranges& ranges : more_profiles) options.more_profiles.push_back(to_profile(ranges));
-  const std::string_view contents(model.c_str(), model.size());
+  if (nb::isinstance<OnnxModel>(model)) {
+    const OnnxModel& read = nb::cast<const OnnxModel&>(model);
+    const nb::gil_scoped_release unlocked;
+    return read.build(options);
+  }
+  const std::string_view contents = view_of(nb::cast<nb::bytes>(model));
   const nb::gil_scoped_release unlocked;
   return is_path ? Engine::build(std::string(contents), options)
                  : Engine::build(std::as_bytes(std::span(contents)), options);
@@ -188,6 +166,8 @@ void define_engine(nb::module_& module) {
       .def("profile_count", &Engine::profile_count)
       .def("inputs",
            [](const Engine& engine, size_t profile) { return describe(engine.inputs(profile)); })
+      .def("input_values", [](const Engine& engine,
+                              size_t profile) { return describe_values(engine.inputs(profile)); })
       .def("outputs", [](const Engine& engine) { return describe(engine.outputs()); })
       .def("layers",
            [](const Engine& engine) {
@@ -201,8 +181,9 @@ void define_engine(nb::module_& module) {
       .def("arena_bytes", &Engine::arena_bytes)
       .def(
           "create_context",
-          [](const Engine& engine) {
-            Context context = engine.create_context();
+          [](const Engine& engine, bool with_arena) {
+            Context context =
+                with_arena ? engine.create_context() : engine.create_context_without_arena();
             context.set_interrupt_check(occasional_signal_check());
             return context;
           },
@@ -218,6 +199,22 @@ void define_context(nb::module_& module) {
              context.set_input(name, tensor.view(), tensor.location());
            })
       .def("use_profile", &Context::use_profile)
+      .def("set_output", [](Context& context, std::string_view name, uintptr_t address,
+                            size_t bytes) { context.set_output(name, to_pointer(address), bytes); })
+      .def("set_arena", [](Context& context, uintptr_t address,
+                           size_t bytes) { context.set_arena(to_pointer(address), bytes); })
+      .def(
+          "enqueue",
+          [](Context& context, uintptr_t stream) { context.enqueue(to_pointer(stream)); },
+          Unlocked())
+      .def("synchronize", &Context::synchronize, Unlocked())
+      .def("expected_shape", &Context::output_shape)
+      .def(
+          "copy_output",
+          [](Context& context, std::string_view name, uintptr_t address) {
+            context.read_output(name, to_pointer(address));
+          },
+          Unlocked())
       .def("run", run, Unlocked())
       .def("profile", &Context::profile, Unlocked())
       .def("output_shape",
@@ -245,21 +242,17 @@ void define_module(nb::module_& module) {
   nb::class_<InputTensor>(module, "InputTensor")
       .def(nb::init<nb::ndarray<nb::ro>, const std::optional<std::string>&>(), "array"_a,
            "type"_a.none())
+      .def(nb::init<uintptr_t, std::string_view, Dims, bool>())
       .def("shape", [](const InputTensor& tensor) { return tensor.view().shape; });
   define_context(module);
   define_engine(module);
+  define_preparation(module);
   module.def("version", version);
   module.def("build", build, "model"_a, "is_path"_a, "fp16"_a, "bf16"_a, "tf32"_a, "int8"_a,
              "scales"_a, "calibrating"_a, "layer_precisions"_a, "layer_output_types"_a, "shapes"_a,
              "more_profiles"_a, "outputs"_a, "input_types"_a, "output_types"_a,
              "workspace"_a.none(), "optimization_level"_a, "device"_a.none(), "timing_cache"_a,
              "progress"_a.none());
-  module.def("read_calibration_cache", [](const nb::bytes& path) {
-    nb::dict scales;
-    for (const auto& [name, scale] : read_calibration_cache(to_string(path)))
-      scales[to_str(name)] = scale;
-    return scales;
-  });
   module.def("load_plugins", [](const nb::bytes& path) { load_plugins(to_string(path)); });
   module.def("load", load, "path"_a, "device"_a.none(), "allow_replan"_a, "progress"_a.none());
   module.def("deserialize", deserialize, "contents"_a, "device"_a.none(), "allow_replan"_a,

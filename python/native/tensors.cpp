@@ -70,6 +70,13 @@ std::byte* gather(const nb::ndarray<nb::ro>& array, size_t axis, const std::byte
   return to;
 }
 
+Location location_of(const nb::ndarray<nb::ro>& array) {
+  const int device = array.device_type();
+  return device == nb::device::cpu::value || device == nb::device::cuda_host::value
+             ? Location::host
+             : Location::device;
+}
+
 nb::capsule owner_of(std::shared_ptr<void> memory) {
   return {new std::shared_ptr<void>(std::move(memory)),
           [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); }};
@@ -89,27 +96,23 @@ DataType type_named(std::string_view name) {
 }
 
 InputTensor::InputTensor(nb::ndarray<nb::ro> array, const std::optional<std::string>& type)
-    : array_(std::move(array)), type_(type ? type_named(*type) : own_type(array_.dtype())) {
+    : array_(std::move(array)),
+      view_{type ? type_named(*type) : own_type(array_.dtype()),
+            Dims(array_.shape_ptr(), array_.shape_ptr() + array_.ndim()), array_.data()},
+      location_(location_of(array_)) {
   if (is_row_major(array_)) return;
   if (location() == Location::device) {
     throw Error("it is on the GPU and is not contiguous",
                 "make it row-major first, as with PyTorch's contiguous()");
   }
-  copy_.resize(array_.nbytes());
-  gather(array_, 0, static_cast<const std::byte*>(array_.data()), copy_.data());
+  copy_ = std::make_shared<std::vector<std::byte>>(array_.nbytes());
+  gather(array_, 0, static_cast<const std::byte*>(array_.data()), copy_->data());
+  view_.data = copy_->data();
 }
 
-TensorView InputTensor::view() const {
-  return {type_, Dims(array_.shape_ptr(), array_.shape_ptr() + array_.ndim()),
-          copy_.empty() ? array_.data() : copy_.data()};
-}
-
-Location InputTensor::location() const {
-  const int device = array_.device_type();
-  return device == nb::device::cpu::value || device == nb::device::cuda_host::value
-             ? Location::host
-             : Location::device;
-}
+InputTensor::InputTensor(uintptr_t address, std::string_view type, Dims shape, bool on_host)
+    : view_{type_named(type), std::move(shape), to_pointer(address)},
+      location_(on_host ? Location::host : Location::device) {}
 
 nb::ndarray<nb::array_api> export_tensor(const TensorView& view, std::shared_ptr<void> memory,
                                          Device device) {

@@ -1,21 +1,20 @@
 // TensorRT's calibration cache: a header, then a name and the bits of a float on each line.
+#include <array>
 #include <bit>
 #include <charconv>
 #include <cmath>
 
-#include "burnish/burnish.h"
+#include "burnish/calibration.h"
 #include "support/error.h"
 #include "support/file.h"
 
 namespace burnish {
+namespace {
 
-std::map<std::string, float> read_calibration_cache(const std::string& path) {
-  const Bytes file = map_file(path, "calibration cache");
+std::map<std::string, float> parse(std::string_view rest, const std::string& subject) {
   const auto damaged = [&](std::string cause) {
-    return Error(std::move(cause), "calibrate again to write a new one",
-                 text("the calibration cache '{}' is damaged", path));
+    return Error(std::move(cause), "calibrate again to write a new one", subject);
   };
-  std::string_view rest = file.view();
   if (!rest.starts_with("TRT-")) throw damaged("it does not start with 'TRT-'");
   std::map<std::string, float> scales;
   for (int number = 1; !rest.empty(); ++number) {
@@ -38,6 +37,26 @@ std::map<std::string, float> read_calibration_cache(const std::string& path) {
   }
   if (scales.empty()) throw damaged("it has no scales");
   return scales;
+}
+
+}  // namespace
+
+std::map<std::string, float> parse_calibration_cache(std::string_view contents) {
+  return parse(contents, "the calibration cache is damaged");
+}
+
+std::map<std::string, float> read_calibration_cache(const std::string& path) {
+  return parse(map_file(path, "calibration cache").view(),
+               text("the calibration cache '{}' is damaged", path));
+}
+
+std::string format_calibration_cache(const std::map<std::string, float>& scales,
+                                     CalibrationMethod method) {
+  constexpr std::array kNames{"MinMaxCalibration", "EntropyCalibration2", "LegacyCalibration"};
+  std::string contents = text("TRT-101600-{}\n", kNames.at(static_cast<size_t>(method)));
+  for (const auto& [name, scale] : scales)
+    contents += text("{}: {:x}\n", name, std::bit_cast<uint32_t>(scale));
+  return contents;
 }
 
 }  // namespace burnish

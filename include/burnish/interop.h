@@ -1,0 +1,19 @@
+// For programs that are written to the conventions of CUDA's runtime and of TensorRT.
+#pragma once
+
+#include "burnish/burnish.h"
+
+namespace burnish {
+
+/// The GPU that the calling thread has made current, or else GPU 0. Only where the driver shows no
+/// GPU at all is it the CPU, so a caller's device pointers are never taken for host memory.
+BURNISH_API Device current_device();
+
+/// A JSON object for each of `Engine::layers`, as in trtexec's detailed layer information.
+BURNISH_API std::vector<std::string> layer_information(const Engine& engine);
+
+/// The contents of a timing cache with the choices of both, where `newer` wins. Either may be
+/// empty. Throws an Error if either is not burnish's.
+BURNISH_API std::string merge_timing_caches(std::string_view older, std::string_view newer);
+
+}  // namespace burnish

@@ -1,0 +1,51 @@
+// What the files of burnish._native share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "tensors.h"
+
+namespace burnish::python {
+
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+// Names come from the model, and need not be UTF-8.
+inline nb::object to_str(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+inline std::string to_string(const nb::bytes& bytes) { return std::string(view_of(bytes)); }
+
+inline nb::object from_device(Device device) {
+  if (device.kind == Device::Kind::gpu) return nb::int_(device.index);
+  return nb::str(device.kind == Device::Kind::cpu ? "cpu" : "reference");
+}
+
+inline nb::list describe(const std::vector<TensorInfo>& tensors) {
+  nb::list described;
+  for (const TensorInfo& info : tensors) {
+    described.append(nb::make_tuple(to_str(info.name), name_of(info.type), info.shape,
+                                    info.range.min, info.range.opt, info.range.max));
+  }
+  return described;
+}
+
+inline nb::dict describe_values(const std::vector<TensorInfo>& inputs) {
+  nb::dict described;
+  for (const TensorInfo& info : inputs) {
+    if (const auto& values = info.values)
+      described[to_str(info.name)] = nb::make_tuple(values->min, values->opt, values->max);
+  }
+  return described;
+}
+
+/// What surrounds a build: models, calibration, caches and the current device.
+void define_preparation(nb::module_& module);
+
+}  // namespace burnish::python
