@@ -42,8 +42,10 @@ def feed(rng):
 )
 def test_the_engine_is_still_right(planned_device, model, feed, monkeypatch, caplog, how, logged):
     monkeypatch.setenv("BURNISH_BREAK_TACTICS", f"{how}:{FAST_TACTICS}")
+    # Below level 4, oneDNN is not offered such small work.
+    options = {"fp16": True, "optimization_level": 4, "rel_l2": 0.01}
     with caplog.at_level(logging.DEBUG, "burnish"):
-        engine = check_against_onnxruntime(model, planned_device, feed, fp16=True, rel_l2=0.01)
+        engine = check_against_onnxruntime(model, planned_device, feed, **options)
     assert logged in caplog.text
     assert all(layer.tactic.startswith("generic") for layer in engine.layers)
 

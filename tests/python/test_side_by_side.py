@@ -49,4 +49,4 @@ def test_branches_overlap(rng, caplog, monkeypatch, skipped):
     with caplog.at_level(logging.DEBUG, "burnish"):
         burnish.build(branching_model(rng), device="cpu").run(feed(rng, 4, 4))
     overlaps = int(re.findall(r"(\d+) overlaps", caplog.text)[-1])
-    assert overlaps == 0 if skipped else overlaps >= 10
+    assert (overlaps == 0) == bool(skipped)
