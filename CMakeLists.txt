@@ -60,6 +60,7 @@ if(BURNISH_PYTHON)
   add_subdirectory(python)
 endif()
 include(cmake/Install.cmake)
+add_subdirectory(compat)
 
 if(BURNISH_TESTS)
   enable_testing()

@@ -26,6 +26,8 @@ int print_help(Arguments arguments);
 
 const std::vector<Command>& commands() {
   static const std::vector<Command> all{
+      {"as-tensorrt", "-- COMMAND", "Run a program with burnish in place of TensorRT", as_tensorrt,
+       true},
       {"bench", "SUITE [--locked] [--device=N] [--output=FILE]",
        "Time a file's models, precisions and batch sizes on one toolchain", bench},
       {"doctor", "[--json] [--device=N]",

@@ -1,3 +1,6 @@
+#include <ranges>
+#include <unordered_set>
+
 #include "burnish/model.h"
 #include "engine/engine_impl.h"
 #include "engine/foreign_files.h"
@@ -34,6 +37,24 @@ TensorInfo as_declared(const onnx::ValueInfo& declared) {
   return info;
 }
 
+// With no range for its values, a size may be computed from an input as data. It is still one whose
+// values a profile should give.
+void mark_inputs_that_reach_sizes(Module& module) {
+  std::vector<const Instruction*> all;
+  for_each_instruction(module.body, [&](const Instruction& each) { all.push_back(&each); });
+  std::unordered_set<Value> reaching;
+  for (const Instruction* instruction : std::views::reverse(all)) {
+    if (!is_any<ReadSize>(instruction->op) && !reaching.contains(Value(instruction))) continue;
+    for (const Value operand : instruction->operands) {
+      if (!is_float(operand.element())) reaching.insert(operand);
+    }
+  }
+  for (size_t i = 0; i < module.inputs.size(); ++i) {
+    Input& input = module.inputs[i];
+    input.steers |= !input.values.empty() && reaching.contains(module.body.parameters[i]);
+  }
+}
+
 /// Fills in as much of `engine` as describes its tensors.
 void infer_tensors(Engine::Impl& engine, const std::string& path) {
   onnx::ModelSource model = model_of(engine.file.source, data_beside(path));
@@ -42,6 +63,7 @@ void infer_tensors(Engine::Impl& engine, const std::string& path) {
   reporting_exhaustion([&] {
     try {
       engine.module = onnx::import_model(model, options);
+      mark_inputs_that_reach_sizes(engine.module);
     } catch (const onnx::Question&) {
       engine.module = onnx::import_interface(model, options);
     }

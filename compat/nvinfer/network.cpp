@@ -1,0 +1,87 @@
+// Networks, and the parser that fills them.
+#include "network.h"
+
+#include <NvOnnxParser.h>
+
+namespace burnish::compat {
+namespace {
+
+// A type that the interface lacks is converted at the engine's boundary.
+nv::DataType nearest_type(DataType type) {
+  return to_type(type).value_or(name_of(type).starts_with('f') ? nv::DataType::kFLOAT
+                                                               : nv::DataType::kINT64);
+}
+
+class ParserError : public nvonnxparser::IParserError {
+ public:
+  explicit ParserError(std::string description) : description_(std::move(description)) {}
+  ~ParserError() override = default;
+  const char* desc() const noexcept override { return description_.c_str(); }
+
+ private:
+  std::string description_;
+};
+
+class Parser : public nvonnxparser::IParser {
+ public:
+  Parser(Network& network, nv::ILogger& logger) : network_(network), reporter_(logger) {}
+
+  bool parse(const void* model, size_t size, const char* path) noexcept override {
+    const std::span contents(static_cast<const std::byte*>(model), model != nullptr ? size : 0);
+    return fill([&] { return OnnxModel::read(contents, path != nullptr ? path : ""); });
+  }
+
+  bool parseFromFile(const char* path, int /*verbosity*/) noexcept override {
+    return fill([&] { return OnnxModel::read(checked_name(path)); });
+  }
+
+  int getNbErrors() const noexcept override { return static_cast<int>(errors_.size()); }
+  const nvonnxparser::IParserError* getError(int index) const noexcept override {
+    return index >= 0 && index < getNbErrors() ? &errors_[index] : nullptr;
+  }
+  void clearErrors() noexcept override { errors_.clear(); }
+
+ private:
+  bool fill(const std::function<OnnxModel()>& read) {
+    try {
+      if (network_.model) throw Error("the network already holds a model", "create one for each");
+      const auto listening = reporter_.listen();
+      const OnnxModel& model = network_.model.emplace(read());
+      for (const TensorInfo& input : model.inputs()) network_.inputs.emplace_back(input, reporter_);
+      for (const TensorInfo& output : model.outputs())
+        network_.outputs.emplace_back(output, reporter_);
+      return true;
+    } catch (const std::exception& error) {
+      reporter_.say(Level::kERROR, errors_.emplace_back(error.what()).desc());
+      return false;
+    }
+  }
+
+  Network& network_;
+  Reporter reporter_;
+  std::deque<ParserError> errors_;
+};
+
+}  // namespace
+
+NetworkTensor::NetworkTensor(TensorInfo described, Reporter reporter)
+    : info(std::move(described)),
+      shape(info.shape),
+      type(nearest_type(info.type)),
+      reporter_(reporter) {}
+
+nv::Dims NetworkTensor::getDimensions() const noexcept {
+  return reporter_.attempt(kInvalidDims, [&] { return to_dims(shape); });
+}
+
+void NetworkTensor::setDimensions(const nv::Dims& dims) noexcept {
+  shape = reporter_.attempt(shape, [&] { return from_dims(dims); });
+}
+
+}  // namespace burnish::compat
+
+nvonnxparser::IParser* nvonnxparser::createParser(nvinfer1::INetworkDefinition& network,
+                                                  nvinfer1::ILogger& logger) noexcept {
+  using burnish::compat::Network;
+  return new (std::nothrow) burnish::compat::Parser(static_cast<Network&>(network), logger);
+}

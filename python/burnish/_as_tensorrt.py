@@ -1,0 +1,171 @@
+"""`burnish as-tensorrt`: runs a program with burnish where it looks for TensorRT.
+
+The tool passes its own path, and then the user's arguments.
+"""
+
+import hashlib
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import burnish
+from burnish import _native, tensorrt
+
+USAGE = """\
+usage: burnish as-tensorrt -- COMMAND [ARGUMENTS]
+
+Runs COMMAND with burnish in place of TensorRT:
+  tensorrt     is burnish.tensorrt, in Python
+  trtexec      is this tool, first on the PATH
+  NvInfer.h    and -lnvinfer are burnish's, for the compiler and the loader
+  libcudart.so is NVIDIA's if there is a GPU, or else one that uses host memory"""
+
+COMPAT = Path(burnish.__file__).parent / "compat"
+
+MODULE = """\
+import sys
+
+import burnish.tensorrt
+
+# Programs name types by the inner module, as in tensorrt.tensorrt.ICudaEngine.
+burnish.tensorrt.tensorrt = sys.modules[__name__] = burnish.tensorrt
+"""
+
+# Programs that find no such record try to install the real one.
+METADATA = f"""\
+Metadata-Version: 2.1
+Name: tensorrt
+Version: {tensorrt.__version__}
+Summary: burnish {burnish.__version__}, standing in for TensorRT. It is not NVIDIA's package.
+"""
+
+# By its path in the folder: a file's text, or the target of a link.
+Entries = Mapping[str, str | Path]
+
+
+def _wheel_runtimes() -> Iterator[Path]:
+    for folder in filter(None, sys.path):
+        yield from sorted(Path(folder).glob("nvidia/*/lib/libcudart.so.*"), reverse=True)
+
+
+def _system_runtimes() -> Iterator[Path]:
+    folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+    folders += [
+        f"{home}/lib64" for home in (os.environ.get("CUDA_HOME"), "/usr/local/cuda") if home
+    ]
+    folders += [f"{sys.prefix}/lib", *map(str, Path("/usr/lib").glob("*-linux-gnu")), "/usr/lib64"]
+    for folder in filter(None, folders):
+        yield from sorted(Path(folder).absolute().glob("libcudart.so.*"), reverse=True)
+
+
+def _runtime_links(has_gpu: bool) -> dict[str, Path]:
+    """A versioned name would replace PyTorch's own copy, so only that very copy may have one."""
+    if not has_gpu:
+        return {"lib/libcudart.so": COMPAT / "host/libcudart.so"}
+    if wheel := next(_wheel_runtimes(), None):
+        return {"lib/libcudart.so": wheel, f"lib/{wheel.name}": wheel}
+    if system := next(_system_runtimes(), None):
+        return {"lib/libcudart.so": system}
+    _say("there is no libcudart; if the program needs it: pip install nvidia-cuda-runtime")
+    return {}
+
+
+def _fill(folder: Path, entries: Entries) -> None:
+    for name, entry in entries.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(entry, Path):
+            (folder / name).symlink_to(entry.absolute())
+        else:
+            (folder / name).write_text(entry)
+
+
+def _cache_folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    if chosen := os.environ.get("BURNISH_CACHE_DIR", f"{caches}/burnish"):
+        return Path(chosen).absolute()
+    raise OSError("the cache is turned off")
+
+
+def _lay_out(entries: Entries) -> Path:
+    """A folder that holds `entries`. It is named by them, so that runs share it safely."""
+    name = "as-tensorrt-" + hashlib.sha256(repr(entries).encode()).hexdigest()[:16]
+    try:
+        folder = _cache_folder() / name
+        if all(os.path.lexists(folder / entry) for entry in entries):
+            return folder
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix=f"{name}.", dir=folder.parent))
+    except OSError:
+        folder = draft = Path(tempfile.mkdtemp(prefix="burnish-as-tensorrt-"))
+    _fill(draft, entries)
+    try:
+        return draft.rename(folder)
+    except OSError:
+        if not all(os.path.lexists(folder / entry) for entry in entries):
+            return draft
+        # Another run made it meanwhile.
+        shutil.rmtree(draft)
+        return folder
+
+
+def _environment(tool: Path, has_gpu: bool) -> dict[str, str]:
+    folder = _lay_out(
+        {
+            "bin/trtexec": tool,
+            "python/tensorrt.py": MODULE,
+            f"python/tensorrt-{tensorrt.__version__}.dist-info/METADATA": METADATA,
+            **_runtime_links(has_gpu),
+        }
+    )
+    libraries = [folder / "lib", COMPAT / "lib"]
+    environment = {"PATH": os.defpath, **os.environ}
+    for variable, folders in {
+        "PATH": [folder / "bin"],
+        "PYTHONPATH": [folder / "python"],
+        "LD_LIBRARY_PATH": libraries,
+        "LIBRARY_PATH": libraries,
+        "CPLUS_INCLUDE_PATH": [COMPAT / "include"],
+        "CMAKE_PREFIX_PATH": [COMPAT],
+    }.items():
+        paths = [*map(str, folders), environment.get(variable)]
+        environment[variable] = ":".join(filter(None, paths))
+    return environment
+
+
+def _say(message: str) -> None:
+    print(f"burnish: {message}", file=sys.stderr, flush=True)
+
+
+def main(tool: str, *words: str) -> int:
+    if words[:1] in (("-h",), ("--help",)):
+        print(USAGE)
+        return 0
+    command = words[1:] if words[:1] == ("--",) else words
+    if not command or command[0].startswith("-"):
+        print(USAGE, file=sys.stderr)
+        return 1
+    has_gpu = isinstance(_native.current_device(), int)
+    try:
+        environment = _environment(Path(tool), has_gpu)
+    except OSError as error:
+        _say(f"its links cannot be made: {error}\n  remedy: set BURNISH_CACHE_DIR to a folder")
+        return 1
+    place = "" if has_gpu else ", on the CPU: there is no GPU"
+    _say(f"version {burnish.__version__} stands in for TensorRT{place}")
+    # The command would inherit that the tool and Python ignore these.
+    for number in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        _say(f"{command[0]!r} cannot be run: {error.strerror}")
+        # As a shell does.
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,221 @@
+// A program that knows only TensorRT 10's documented calls and CUDA's runtime, in C++14.
+// test_as_tensorrt.py compiles it, and gives it a model with these tensors:
+//   x: float[n, 4]  ->  y = relu(x W): float[n, 3], and found = nonzero(y): int64[2, ?]
+#include <NvInfer.h>
+#include <NvInferPlugin.h>
+#include <NvOnnxParser.h>
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <vector>
+
+using namespace nvinfer1;
+
+#define CHECK(condition) \
+  if (!(condition)) std::printf("line %d: %s\n", __LINE__, #condition), std::exit(1)
+
+static_assert(NV_TENSORRT_MAJOR == 10, "");
+
+namespace {
+
+struct Logger : ILogger {
+  void log(Severity severity, const char* message) noexcept override {
+    if (severity <= Severity::kINFO) std::puts(message);
+    if (severity <= Severity::kERROR) error = message;
+  }
+  bool said(const char* words) const { return error.find(words) != std::string::npos; }
+  std::string error;
+} logger;
+
+struct DeviceBuffer {
+  explicit DeviceBuffer(size_t bytes) { CHECK(cudaMalloc(&data, bytes) == cudaSuccess); }
+  DeviceBuffer(const DeviceBuffer&) = delete;
+  ~DeviceBuffer() { cudaFree(data); }
+
+  template <class T>
+  std::vector<T> read(size_t count) const {
+    std::vector<T> values(count);
+    CHECK(cudaMemcpy(values.data(), data, count * sizeof(T), cudaMemcpyDeviceToHost) ==
+          cudaSuccess);
+    return values;
+  }
+  void* data = nullptr;
+};
+
+struct Allocator : IOutputAllocator {
+  void* reallocateOutputAsync(const char* /*name*/, void* /*current*/, uint64_t size,
+                              uint64_t /*alignment*/, cudaStream_t /*stream*/) override {
+    buffer = std::make_unique<DeviceBuffer>(size);
+    return buffer->data;
+  }
+  void notifyShape(const char* /*name*/, const Dims& dims) noexcept override { shape = dims; }
+  std::unique_ptr<DeviceBuffer> buffer;
+  Dims shape{};
+};
+
+std::vector<float> make_input(int rows) {
+  std::vector<float> x(rows * 4);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>((i * 7 + rows) % 9) - 4;
+  return x;
+}
+
+std::vector<float> expected_y(const std::vector<float>& x) {
+  std::vector<float> y(x.size() / 4 * 3);
+  for (size_t i = 0; i < y.size(); ++i) {
+    for (size_t k = 0; k < 4; ++k)
+      y[i] += x[i / 3 * 4 + k] * (static_cast<float>(k * 3 + i % 3) / 8 - 0.5F);
+    y[i] = std::max(y[i], 0.0F);
+  }
+  return y;
+}
+
+struct Calibrator : IInt8MinMaxCalibrator {
+  int32_t getBatchSize() const noexcept override { return 1; }
+  bool getBatch(void* bindings[], const char* names[], int32_t count) noexcept override {
+    CHECK(count == 1 && std::strcmp(names[0], "x") == 0);
+    std::vector<float> x = make_input(2);
+    x[0] = batches == 0 ? 127.0F / 16 : 0;
+    cudaMemcpy(buffer.data, x.data(), 32, cudaMemcpyHostToDevice);
+    bindings[0] = buffer.data;
+    return ++batches <= 2;
+  }
+  const void* readCalibrationCache(size_t& length) noexcept override {
+    length = cache.size();
+    return cache.empty() ? nullptr : cache.data();
+  }
+  void writeCalibrationCache(const void* data, size_t length) noexcept override {
+    cache.assign(static_cast<const char*>(data), length);
+  }
+  DeviceBuffer buffer{32};
+  int batches = 0;
+  std::string cache;
+};
+
+std::unique_ptr<ICudaEngine> build(const char* path, Calibrator* calibrator) {
+  const std::unique_ptr<IBuilder> builder(createInferBuilder(logger));
+  const std::unique_ptr<INetworkDefinition> network(builder->createNetworkV2(0));
+  const std::unique_ptr<IBuilderConfig> config(builder->createBuilderConfig());
+  const std::unique_ptr<nvonnxparser::IParser> parser(nvonnxparser::createParser(*network, logger));
+  CHECK(!builder->buildSerializedNetwork(*network, *config) && logger.said("is empty"));
+  CHECK(!parser->parse("GGUF....", 8) && parser->getNbErrors() == 1);
+  CHECK(std::strstr(parser->getError(0)->desc(), "GGUF file"));
+  CHECK(parser->parseFromFile(path, static_cast<int>(ILogger::Severity::kWARNING)));
+  CHECK(network->getNbInputs() == 1 && network->getNbOutputs() == 2);
+  const ITensor* input = network->getInput(0);
+  CHECK(input->getType() == DataType::kFLOAT && input->getDimensions().d[0] == -1);
+
+  for (const int least : {1, 16}) {
+    IOptimizationProfile* profile = builder->createOptimizationProfile();
+    profile->setDimensions(input->getName(), OptProfileSelector::kMIN, Dims2(least, 4));
+    CHECK(config->addOptimizationProfile(profile) == -1);
+    profile->setDimensions(input->getName(), OptProfileSelector::kOPT, Dims2(least * 2, 4));
+    profile->setDimensions(input->getName(), OptProfileSelector::kMAX, Dims2(least * 4, 4));
+    CHECK(config->addOptimizationProfile(profile) >= 0);
+  }
+  config->setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, 1U << 20);
+  if (builder->platformHasFastFp16()) config->setFlag(BuilderFlag::kFP16);
+  if (calibrator != nullptr) config->setFlag(BuilderFlag::kINT8);
+  config->setInt8Calibrator(calibrator);
+  const std::unique_ptr<IHostMemory> plan(builder->buildSerializedNetwork(*network, *config));
+  CHECK(plan);
+
+  const std::unique_ptr<IRuntime> runtime(createInferRuntime(logger));
+  CHECK(!runtime->deserializeCudaEngine("ftrt....", 8) && logger.said("TensorRT plan"));
+  return std::unique_ptr<ICudaEngine>(runtime->deserializeCudaEngine(plan->data(), plan->size()));
+}
+
+void check_description(const ICudaEngine& engine) {
+  CHECK(engine.getNbIOTensors() == 3 && engine.getNbOptimizationProfiles() == 2);
+  CHECK(engine.getIOTensorName(2) == std::string("found") && !engine.getIOTensorName(3));
+  CHECK(engine.getTensorIOMode("x") == TensorIOMode::kINPUT);
+  CHECK(engine.getTensorIOMode("z") == TensorIOMode::kNONE);
+  CHECK(engine.getTensorShape("z").nbDims == -1 && engine.getTensorShape("y").d[0] == -1);
+  CHECK(engine.getTensorDataType("found") == DataType::kINT64);
+  CHECK(engine.getProfileShape("x", 1, OptProfileSelector::kMAX).d[0] == 64);
+}
+
+void check_run(IExecutionContext& context, int rows, cudaStream_t stream) {
+  const std::vector<float> x = make_input(rows);
+  const std::vector<float> y = expected_y(x);
+  const DeviceBuffer input(x.size() * 4);
+  const DeviceBuffer output(y.size() * 4);
+  Allocator allocator;
+  CHECK(context.setInputShape("x", Dims2(rows, 4)) && context.allInputDimensionsSpecified());
+  CHECK(context.getTensorShape("y").d[0] == rows && context.getTensorShape("found").d[1] == -1);
+  CHECK(context.setInputTensorAddress("x", input.data) &&
+        context.setTensorAddress("y", output.data));
+  CHECK(context.setOutputAllocator("found", &allocator));
+  cudaMemcpyAsync(input.data, x.data(), x.size() * 4, cudaMemcpyHostToDevice, stream);
+  CHECK(context.enqueueV3(stream) && cudaStreamSynchronize(stream) == cudaSuccess);
+  CHECK(output.read<float>(y.size()) == y);
+
+  std::vector<int64_t> found;
+  for (const bool is_row : {true, false}) {
+    for (int i = 0; i < rows * 3; ++i) {
+      if (y[i] != 0) found.push_back(is_row ? i / 3 : i % 3);
+    }
+  }
+  CHECK(!found.empty() && allocator.shape.d[1] * 2 == static_cast<int64_t>(found.size()));
+  CHECK(allocator.buffer->read<int64_t>(found.size()) == found);
+
+  const DeviceBuffer indices(context.getMaxOutputSize("found"));
+  void* bindings[] = {input.data, output.data, indices.data};
+  CHECK(context.setOutputAllocator("found", nullptr) && context.executeV2(bindings));
+  CHECK(indices.read<int64_t>(found.size()) == found);
+  CHECK(context.getTensorShape("found").d[1] == allocator.shape.d[1]);
+}
+
+void check_calibration(const char* path) {
+  Calibrator calibrator;
+  CHECK(build(path, &calibrator) && calibrator.batches == 3);
+  // The first batch's outlier makes the scale 1/16.
+  CHECK(calibrator.cache.find("MinMaxCalibration\nx: 3d800000\n") != std::string::npos);
+  const std::unique_ptr<ICudaEngine> engine = build(path, &calibrator);
+  CHECK(engine && calibrator.batches == 3);
+
+  const std::vector<float> x = make_input(2);
+  const DeviceBuffer output(24);
+  const DeviceBuffer indices(96);
+  cudaMemcpy(calibrator.buffer.data, x.data(), 32, cudaMemcpyHostToDevice);
+  void* bindings[] = {calibrator.buffer.data, output.data, indices.data};
+  const std::unique_ptr<IExecutionContext> context(engine->createExecutionContext());
+  CHECK(context->setInputShape("x", Dims2(2, 4)) && context->executeV2(bindings));
+  const std::vector<float> got = output.read<float>(6);
+  for (size_t i = 0; i < got.size(); ++i) CHECK(std::abs(got[i] - expected_y(x)[i]) < 0.05F);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  CHECK(argc == 2 && initLibNvInferPlugins(&logger, ""));
+  const std::unique_ptr<ICudaEngine> engine = build(argv[1], nullptr);
+  CHECK(engine);
+  check_description(*engine);
+
+  cudaStream_t stream = nullptr;
+  CHECK(cudaStreamCreate(&stream) == cudaSuccess);
+  const std::unique_ptr<IExecutionContext> context(engine->createExecutionContext());
+  CHECK(!context->enqueueV3(stream) && logger.said("has no shape"));
+  CHECK(context->setInputShape("x", Dims2(1, 4)));
+  CHECK(!context->enqueueV3(stream) && logger.said("has no address"));
+  check_run(*context, 3, stream);
+  CHECK(!context->setInputShape("x", Dims2(20, 4)) && logger.said("outside"));
+  CHECK(context->setOptimizationProfileAsync(1, stream) && !context->allInputDimensionsSpecified());
+  check_run(*context, 20, stream);
+
+  const std::unique_ptr<IExecutionContext> lean(
+      engine->createExecutionContextWithoutDeviceMemory());
+  const DeviceBuffer arena(engine->getDeviceMemorySize());
+  lean->setDeviceMemory(arena.data);
+  check_run(*lean, 4, nullptr);
+  cudaStreamDestroy(stream);
+
+  check_calibration(argv[1]);
+  std::puts("all checks hold");
+}
