@@ -1,0 +1,75 @@
+"""Builds for GPUs that lack a type, on a mock driver. Kernels are really compiled, but not run."""
+
+import os
+import re
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+from graphs import Graph
+from support import TOOL, run_tool
+
+FP8 = ml_dtypes.float8_e4m3fn
+DRIVER = """
+#include <stdlib.h>
+#include <string.h>
+int cuDriverGetVersion(int* version) { *version = 99000; return 0; }
+int cuDeviceGetCount(int* count) { *count = 1; return 0; }
+int cuDeviceGetName(char* name) { strcpy(name, "Mock GPU"); return 0; }
+/* The compute capability, the SMs, and else sizes of memory. */
+int cuDeviceGetAttribute(int* value, int which) {
+  const int sm = atoi(getenv("MOCK_SM"));
+  *value = which == 75 ? sm / 10 : which == 76 ? sm % 10 : which == 16 ? 132 : 227 << 10;
+  return 0;
+}
+int cuMemAlloc_v2(void** memory, size_t bytes) { *memory = calloc(bytes, 1); return 0; }
+int cuMemHostAlloc(void** memory, size_t bytes) { *memory = calloc(bytes, 1); return 0; }
+"""
+
+
+@pytest.fixture(scope="module")
+def driver_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    names = set(re.findall(r"cu[A-Z]\w+(?=\0)", TOOL.read_text("latin-1")))
+    source = DRIVER + "".join(f"int {n}() {{ return 0; }}" for n in names if f"{n}(" not in DRIVER)
+    command = ["cc", "-w", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("sm", "dtype", "flag", "warning", "in_8_bits"),
+    [
+        (75, None, "--bf16", "has no bf16, so fp32 is used", None),
+        (80, None, "--bf16", None, None),
+        (75, np.int8, "--int8", "no INT8 kernels for this GPU, so a wider type is used", 0),
+        (86, np.int8, "--int8", None, 1),
+        (86, FP8, "--fp8", "no FP8 kernels for this GPU, so a wider type is used", 0),
+        (90, FP8, "--fp8", None, 1),
+    ],
+)
+def test_a_missing_type_is_widened_with_a_warning(
+    driver_folder, tmp_path, rng, sm, dtype, flag, warning, in_8_bits
+):
+    g = Graph()
+    operands = ["x", rng.standard_normal((64, 64), np.float32)]
+    if dtype:
+        operands = [g.pair(operand, 0.05, dtype=dtype) for operand in operands]
+    y = g.add("MatMul", *operands)
+    onnx.save(g.model({"x": (np.float32, [64, 64])}, y), tmp_path / "model.onnx")
+
+    search = f"{driver_folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    done = run_tool(
+        f"--onnx={tmp_path / 'model.onnx'}",
+        flag,
+        "--device=0",
+        "--builderOptimizationLevel=0",
+        "--skipInference",
+        env=os.environ
+        | {"LD_LIBRARY_PATH": search, "MOCK_SM": str(sm), "BURNISH_TACTICS": "mma,wg"},
+    )
+    assert warning in done.stderr if warning else "[W]" not in done.stderr
+    assert in_8_bits is None or f"{in_8_bits} of 1 matrix layers run in 8 bits" in done.stdout
