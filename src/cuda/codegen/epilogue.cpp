@@ -61,6 +61,8 @@ Epilogue write_epilogue(const Region& region, const Syntax& syntax) {
     builder.inline_program(source, index, lane);
   }
 
+  // The printer may approximate more after an 8-bit product.
+  run.anchor = region.anchor;
   Printer printer(run, syntax);
   Fetch columns;
   Fetch rows;
