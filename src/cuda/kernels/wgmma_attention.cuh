@@ -11,7 +11,8 @@ class WgmmaAttention {
   using Index = typename P::Index;
   static constexpr int kDepthSlabs = (P::kDepth + 63) / 64, kWidthSlabs = (P::kWidth + 63) / 64;
   static constexpr int kQuerySlab = 16 * P::kWarps * 128, kKeySlab = P::kKeys * 128;
-  using Softmax = RunningSoftmax<P, Arguments, 64 * kWidthSlabs>;
+  static constexpr int kLastSlab = kWidthSlabs - 1, kLastSums = P::kWidth / 2 - 32 * kLastSlab;
+  using Softmax = RunningSoftmax<P, Arguments, P::kWidth>;
 
  public:
   INLINE WgmmaAttention(const Arguments& arguments, const u8* shared, const TensorMap& keys,
@@ -104,7 +105,7 @@ class WgmmaAttention {
     pin_registers(scores);
   }
 
-  INLINE void accumulate(f32 (&sums)[32 * kWidthSlabs], const f32 (&weights)[P::kKeys / 2],
+  INLINE void accumulate(f32 (&sums)[P::kWidth / 2], const f32 (&weights)[P::kKeys / 2],
                          int block) const {
     u32 packed[P::kKeys / 16][4];
 #pragma unroll
@@ -116,10 +117,12 @@ class WgmmaAttention {
 #pragma unroll
     for (int k = 0; k < P::kKeys / 16; ++k) {
 #pragma unroll
-      for (int slab = 0; slab < kWidthSlabs; ++slab) {
+      for (int slab = 0; slab < kLastSlab; ++slab) {
         P::accumulate(part_of<32>(sums + 32 * slab), packed[k],
                       values + slab * kKeySlab / 16 + k * 128);
       }
+      P::accumulate_last(part_of<kLastSums>(sums + 32 * kLastSlab), packed[k],
+                         values + kLastSlab * kKeySlab / 16 + k * 128);
     }
     wgmma_await<0>();
     pin_registers(sums);

@@ -206,6 +206,8 @@ class WgmmaAttention : public TensorCoreAttention {
     }
     problem.add(wgmma_function("score", inputs[0].type, tiling.keys));
     problem.add(wgmma_function("accumulate", inputs[0].type, kSlab, true));
+    problem.add(wgmma_function("accumulate_last", inputs[0].type,
+                               ((head_size(region, 2) - 1) % kSlab) + 1, true));
     const std::string entry = entry_point(
         "run", static_cast<int>(32 * tiling.warps), 0,
         "WgmmaAttention<Problem, Arguments>(a, shared, keys, values).run(queries);",
