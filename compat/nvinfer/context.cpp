@@ -14,7 +14,7 @@ constexpr uintptr_t kDefaultStream = 1;
 struct Binding {
   const TensorInfo* info;
   bool is_input;
-  /// An input's as it was set. An output's as the last run found it, until an input's changes.
+  /// An input's as it was set. An output's as the last run found it, until an input changes.
   std::optional<Dims> shape;
   void* data = nullptr;
   nv::IOutputAllocator* allocator = nullptr;
@@ -45,11 +45,11 @@ class ExecutionContext : public nv::IExecutionContext {
         engine_(std::move(engine)),
         context_(std::move(context)),
         reporter_(reporter) {
-    for (const TensorInfo& input : engine_.inputs()) {
-      Binding& binding = bindings_.emplace_back(Binding{&input, true});
-      if (!has(input.shape, -1)) bind(binding, input.shape);
-    }
+    for (const TensorInfo& input : engine_.inputs()) bindings_.push_back({&input, true});
     for (const TensorInfo& output : engine_.outputs()) bindings_.push_back({&output, false});
+    for (Binding& input : inputs()) {
+      if (!has(input.info->shape, -1)) bind(input, input.info->shape);
+    }
   }
 
   const nv::ICudaEngine& getEngine() const noexcept override { return owner_; }
@@ -78,10 +78,7 @@ class ExecutionContext : public nv::IExecutionContext {
   }
 
   bool setInputShape(const char* name, const nv::Dims& dims) noexcept override {
-    return succeeds([&] {
-      bind(find(name, nv::TensorIOMode::kINPUT), from_dims(dims));
-      for (Binding& output : outputs()) output.shape.reset();
-    });
+    return succeeds([&] { bind(find(name, nv::TensorIOMode::kINPUT), from_dims(dims)); });
   }
 
   bool allInputDimensionsSpecified() const noexcept override {
@@ -178,6 +175,7 @@ class ExecutionContext : public nv::IExecutionContext {
                        {input.info->type, shape, input.data != nullptr ? input.data : this},
                        on_host ? Location::host : Location::device);
     input.shape = shape;
+    for (Binding& output : outputs()) output.shape.reset();
   }
 
   void set_address(Binding& binding, void* data) {

@@ -116,6 +116,7 @@ class IExecutionContext(Scoped):
         self._addresses[name] = int(memory or 0)
         if name in self.engine._inputs:
             self._stale.add(name)
+            self._found_shapes.clear()
         return True
 
     def get_tensor_address(self, name: str) -> int:
