@@ -52,6 +52,11 @@ target_link_options(burnish PRIVATE
 # The tool carries its own copy of the library, so the two can never be of different versions.
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(burnish_tool ${cli_sources})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/cli/page.html)
+file(READ src/cli/page.html page)
+file(CONFIGURE OUTPUT generated/page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
+set_source_files_properties(src/cli/inspect.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(burnish_tool PRIVATE burnish_core Threads::Threads)
 set_target_properties(burnish_tool PROPERTIES
   OUTPUT_NAME burnish RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -68,6 +68,7 @@ class Lane {
     const bool overlaps = options.overlap && options.idle_ms == 0 && !backend_.uses_host_memory();
     const size_t depth = overlaps ? kInferencesInFlight : 1;
     for (size_t i = 0; i < depth; ++i) ring_.emplace_back(backend_);
+    context_.use_profile(options.profile);
     context_.use_cuda_graphs(options.cuda_graphs);
     for (size_t i = 0; i < inputs.size(); ++i) bind(engine.inputs()[i].name, inputs[i]);
     upload_->synchronize();
@@ -110,14 +111,7 @@ class Lane {
     results.times.insert(results.times.end(), times_.begin(), times_.end());
   }
 
-  std::vector<Tensor> read_outputs() {
-    std::vector<Tensor> tensors;
-    for (const TensorInfo& info : engine_.outputs()) {
-      const TensorView view = context_.output(info.name);
-      context_.read_output(info.name, tensors.emplace_back(view.type, view.shape).mutable_data());
-    }
-    return tensors;
-  }
+  std::vector<Tensor> outputs() { return read_outputs(engine_, context_); }
 
   std::vector<std::vector<double>> profile_layers() {
     constexpr int64_t kMostRuns = 1000;
@@ -182,9 +176,22 @@ class Lane {
     }
   }
 
+  // The driver spins while it waits, so this sleeps for most of what the last inference took.
+  void sleep_through(const Inference& inference, const Origin& origin) const {
+    constexpr double kShare = 0.9;
+    const double begun = std::max(inference.enqueue.start, last_finished_ms_);
+    std::this_thread::sleep_for(Milliseconds(begun + kShare * last_compute_ms_ - origin.elapsed()));
+  }
+
   void finish_oldest(const Origin& origin) {
     const Inference& inference = ring_[finished_++ % ring_.size()];
+    const bool sleeps = !options_.spin && !backend_.uses_host_memory();
+    if (sleeps) sleep_through(inference, origin);
     (transfers_ ? inference.download : inference.compute).end->synchronize();
+    if (sleeps) {
+      last_finished_ms_ = origin.elapsed();
+      last_compute_ms_ = inference.compute.interval(origin).length;
+    }
     // A run without end is never reported, and must not fill the memory.
     if (inference.is_warm_up || options_.duration_s < 0) return;
     const Interval compute = inference.compute.interval(origin);
@@ -209,6 +216,8 @@ class Lane {
   size_t finished_ = 0;
   int64_t timed_count_ = 0;
   double timed_since_ = 0;
+  double last_finished_ms_ = 0;
+  double last_compute_ms_ = 0;
   std::vector<InferenceTimes> times_;
 };
 
@@ -221,6 +230,15 @@ void drive(std::span<Lane> lanes, const Origin& origin) {
 
 }  // namespace
 
+std::vector<Tensor> read_outputs(const Engine& engine, Context& context) {
+  std::vector<Tensor> tensors;
+  for (const TensorInfo& info : engine.outputs()) {
+    const TensorView view = context.output(info.name);
+    context.read_output(info.name, tensors.emplace_back(view.type, view.shape).mutable_data());
+  }
+  return tensors;
+}
+
 Measurements measure(const Engine& engine, Backend& backend, std::span<const Tensor> inputs,
                      const TimingOptions& options, bool profile_layers) {
   std::vector<Lane> lanes;
@@ -228,6 +246,7 @@ Measurements measure(const Engine& engine, Backend& backend, std::span<const Ten
   for (int64_t i = 0; i < options.streams; ++i)
     lanes.emplace_back(engine, backend, inputs, options);
 
+  std::this_thread::sleep_for(Milliseconds(options.delay_ms));
   const std::unique_ptr<Stream> stream = backend.make_stream();
   Origin origin{backend.make_event()};
   origin.on_device->record(*stream);
@@ -248,7 +267,7 @@ Measurements measure(const Engine& engine, Backend& backend, std::span<const Ten
   Measurements results;
   for (Lane& lane : lanes) lane.finish(origin, results);
   std::ranges::sort(results.times, {}, [](const InferenceTimes& one) { return one.upload.start; });
-  results.outputs = lanes.front().read_outputs();
+  results.outputs = lanes.front().outputs();
   if (profile_layers) results.layer_times = lanes.front().profile_layers();
   return results;
 }

@@ -34,6 +34,9 @@ struct Measurements {
   std::vector<std::vector<double>> layer_times;
 };
 
+/// Those of the context's last run, in order.
+std::vector<Tensor> read_outputs(const Engine& engine, Context& context);
+
 /// `backend` is that of the engine's device, and provides streams, events and memory.
 Measurements measure(const Engine& engine, Backend& backend, std::span<const Tensor> inputs,
                      const TimingOptions& options, bool profile_layers);

@@ -4,8 +4,10 @@
 #include <fstream>
 #include <set>
 
+#include "cli/accuracy.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/describe.h"
 #include "cli/inputs.h"
 #include "cli/report.h"
 #include "cli/values.h"
@@ -22,8 +24,6 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
-
 // Not getrusage, which also counts what the parent process held when it started this one.
 double peak_mebibytes() {
   std::ifstream status("/proc/self/status");
@@ -38,9 +38,11 @@ double peak_mebibytes() {
 // A slip in a path should cost neither a long build nor the model.
 void check_destinations(const Options& options) {
   const ReportOptions& report = options.report;
-  for (const std::string* path :
-       {&options.save_engine, &options.build.timing_cache, &report.times_file, &report.output_file,
-        &report.profile_file, &report.layers_file}) {
+  std::vector paths{&options.save_engine, &options.build.timing_cache, &report.times_file,
+                    &report.output_file,  &report.profile_file,        &report.layers_file,
+                    &report.page_file};
+  for (const auto& entry : report.tensor_files) paths.push_back(&entry.second);
+  for (const std::string* path : paths) {
     if (path->empty()) continue;
     const auto is_same_file = [&](const std::string& other) {
       std::error_code ignored;
@@ -54,14 +56,28 @@ void check_destinations(const Options& options) {
   }
 }
 
+std::string device_name(Device device, const Backend& backend) {
+  return device.kind == Device::Kind::reference ? "the reference evaluator" : backend.description();
+}
+
 // Opening the device first keeps CUDA's own start out of the build and load times.
 std::shared_ptr<Backend> open_and_announce(Device& device) {
   const Clock::time_point start = Clock::now();
   std::shared_ptr<Backend> backend = open_device(device, {});
-  say("Device: {}, opened in {:g} sec.",
-      device.kind == Device::Kind::reference ? "the reference evaluator" : backend->description(),
-      seconds_since(start));
+  say("Device: {}, opened in {:g} sec.", device_name(device, *backend), seconds_since(start));
   return backend;
+}
+
+std::vector<std::string> outputs_with(const std::vector<std::string>& extra,
+                                      const std::string& path) {
+  const Bytes file = map_file(path, "model");
+  std::vector<std::string> names;
+  const onnx::Model model = read_model(file, path);
+  for (const onnx::ValueInfo& output : model.graph.outputs) names.emplace_back(output.name);
+  for (const std::string& name : extra) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
 }
 
 Engine obtain_engine(const Options& options, Device device) {
@@ -76,25 +92,13 @@ Engine obtain_engine(const Options& options, Device device) {
   BuildOptions build = options.build;
   if (!options.calibration_cache.empty())
     build.scales = read_calibration_cache(options.calibration_cache);
+  if (!options.debug_tensors.empty())
+    build.outputs = outputs_with(options.debug_tensors, options.onnx);
   build.device = device;
   build.progress = progress_bar();
   Engine engine = Engine::build(options.onnx, build);
   say("Engine built in {:g} sec.", seconds_since(start));
   return engine;
-}
-
-void describe(const TensorInfo& info, std::string_view role) {
-  const auto show = [](const Dims& dims) {
-    if (dims.empty()) return std::string("scalar");
-    return join(dims, "x", [](int64_t size) { return size < 0 ? "?" : std::to_string(size); });
-  };
-  const ShapeRange& range = info.values ? *info.values : info.range;
-  const bool takes_any = info.values && range.max[0] == kUnbounded;
-  const bool has_range = role == "Input" && !takes_any && (info.values || range.min != range.max);
-  say("{} {}: {} {}{}", role, info.name, name_of(info.type), show(info.shape),
-      has_range ? text(" ({}min {}, opt {}, max {})", info.values ? "values: " : "",
-                       show(range.min), show(range.opt), show(range.max))
-                : "");
 }
 
 void write_raw_files(const std::vector<TensorInfo>& infos, std::span<const Tensor> tensors,
@@ -112,9 +116,11 @@ void write_raw_files(const std::vector<TensorInfo>& infos, std::span<const Tenso
   }
 }
 
-void run(const Engine& engine, Backend& backend, const Options& options) {
+/// Returns the layers' times, if they were asked for.
+std::optional<LayerProfile> run(const Engine& engine, Backend& backend, const Options& options) {
   const ReportOptions& report = options.report;
-  const bool profiles = report.dump_profile || !report.profile_file.empty();
+  const bool profiles =
+      report.dump_profile || !report.profile_file.empty() || !report.page_file.empty();
   const std::vector<Tensor> inputs = make_inputs(engine, options);
   say("Starting inference");
   const Measurements measurements = measure(engine, backend, inputs, options.timing, profiles);
@@ -124,14 +130,26 @@ void run(const Engine& engine, Backend& backend, const Options& options) {
     write_raw_files(engine.inputs(), inputs, "input");
     write_raw_files(engine.outputs(), measurements.outputs, "output");
   }
+  for (const auto& [name, path] : report.tensor_files) {
+    write_file(path, measurements.outputs[output_position(engine, name)].bytes().view());
+    say("Wrote tensor {} to {}", name, path);
+  }
   if (!report.times_file.empty()) write_file(report.times_file, times_json(measurements.times));
   if (!report.output_file.empty()) {
     write_file(report.output_file, outputs_json(engine, measurements.outputs));
   }
-  if (!profiles) return;
-  const Profile profile = summarize_profile(engine, measurements);
+  if (!profiles) return std::nullopt;
+  LayerProfile profile = summarize_profile(engine, measurements);
   if (report.dump_profile) print_profile(profile);
   if (!report.profile_file.empty()) write_file(report.profile_file, profile_json(profile));
+  return profile;
+}
+
+bool wants_results(const Options& options) {
+  const ReportOptions& report = options.report;
+  return report.dump_output || report.dump_raw || report.dump_profile ||
+         !report.times_file.empty() || !report.output_file.empty() ||
+         !report.profile_file.empty() || !report.tensor_files.empty() || has_references(options);
 }
 
 }  // namespace
@@ -139,15 +157,17 @@ void run(const Engine& engine, Backend& backend, const Options& options) {
 int build_and_run(const Options& options) {
   for (const std::string& warning : options.warnings) print_log(Severity::warning, warning);
   set_log_sink(print_log, options.verbose ? Severity::verbose : Severity::info);
+  if (options.engine_version) {
+    for (const std::string& line : describe_plans(read_engine_file(options.load_engine)))
+      say("{}", line);
+    return 0;
+  }
   check_destinations(options);
 
   Device device = options.build.device;
   const std::shared_ptr<Backend> backend = open_and_announce(device);
   const Engine engine = obtain_engine(options, device);
-  for (const TensorInfo& input : engine.inputs()) describe(input, "Input");
-  for (const TensorInfo& output : engine.outputs()) describe(output, "Output");
-  say("Layers: {}; activation memory: {:g} MiB", engine.layers().size(),
-      mebibytes(engine.arena_bytes()));
+  for (const std::string& line : describe_engine(engine)) say("{}", line);
   if (!options.save_engine.empty()) {
     engine.save(options.save_engine);
     say("Engine saved to {}", options.save_engine);
@@ -159,14 +179,21 @@ int build_and_run(const Options& options) {
     write_file(report.layers_file, layers_json(engine, report.detailed_layers));
   }
 
+  check_profile(options.timing.profile, engine.profile_count());
+  for (const auto& entry : report.tensor_files) output_position(engine, entry.first);
+  std::optional<LayerProfile> profile;
   if (!options.skip_inference) {
-    run(engine, *backend, options);
-  } else if (report.dump_output || report.dump_raw || report.dump_profile ||
-             !report.times_file.empty() || !report.output_file.empty() ||
-             !report.profile_file.empty()) {
+    profile = run(engine, *backend, options);
+  } else if (wants_results(options)) {
     print_log(Severity::warning,
               "inference is skipped, so there are no times or outputs to report");
   }
+  if (!report.page_file.empty()) {
+    const std::string& source = options.load_engine.empty() ? options.onnx : options.load_engine;
+    write_file(report.page_file, page_html(engine, source, device_name(device, *backend), profile));
+    say("Wrote the page {}", report.page_file);
+  }
+  if (!options.skip_inference) check_accuracy(engine, options);
   return 0;
 }
 

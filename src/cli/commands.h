@@ -14,6 +14,7 @@ int build_and_run(const Options& options);
 int as_tensorrt(std::span<const std::string> arguments);
 int bench(std::span<const std::string> arguments);
 int doctor(std::span<const std::string> arguments);
+int inspect(std::span<const std::string> arguments);
 int list_operators(std::span<const std::string> arguments);
 
 }  // namespace burnish::cli

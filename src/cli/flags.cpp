@@ -58,10 +58,21 @@ void add_layer_precisions(Options& options, Value value) {
 
 void add_plugins(Options& options, Value value) { options.plugins.emplace_back(value); }
 
-void require_first_profile(Options& /*options*/, Value value) {
-  if (value != "0") {
-    throw Error("an engine has only one profile", "give one range that covers all your shapes");
-  }
+ShapeBounds& current_profile(Options& options) { return options.profiles[options.current_profile]; }
+SampleFiles& current_sample(Options& options) { return options.samples[options.current_sample]; }
+
+void start_profile(Options& options, Value value) {
+  options.current_profile = parse_integer(value, 0);
+  options.profiles.try_emplace(options.current_profile);
+}
+
+void start_sample(Options& options, Value value) {
+  options.current_sample = parse_integer(value, 0);
+  options.samples.try_emplace(options.current_sample);
+}
+
+void add_debug_tensors(Options& options, Value value) {
+  for (std::string& name : parse_names(value)) options.debug_tensors.push_back(std::move(name));
 }
 
 void keep_default(Options& /*options*/, Value /*value*/) {}
@@ -82,11 +93,12 @@ constexpr auto kModelFlags = std::to_array<Flag>({
 
 constexpr auto kBuildFlags = std::to_array<Flag>({
     {"minShapes", "NAME:1x3,...", "The smallest shapes that the engine takes",
-     [](Options& o, Value v) { add_entries(o.min_shapes, parse_shapes(v)); }},
+     [](Options& o, Value v) { add_entries(current_profile(o).min, parse_shapes(v)); }},
     {"optShapes", "NAME:1x3,...", "The shapes that kernels are tuned for",
-     [](Options& o, Value v) { add_entries(o.opt_shapes, parse_shapes(v)); }},
+     [](Options& o, Value v) { add_entries(current_profile(o).opt, parse_shapes(v)); }},
     {"maxShapes", "NAME:1x3,...", "The largest shapes that the engine takes",
-     [](Options& o, Value v) { add_entries(o.max_shapes, parse_shapes(v)); }},
+     [](Options& o, Value v) { add_entries(current_profile(o).max, parse_shapes(v)); }},
+    {"profile", "N", "The three flags above, where they follow, are for profile N", start_profile},
     {"fp16", "", "Permit fp16 matrix work on a GPU",
      [](Options& o, Value) { o.build.fp16 = true; }},
     {"bf16", "", "Permit bf16 matrix work on a GPU",
@@ -122,7 +134,10 @@ constexpr auto kBuildFlags = std::to_array<Flag>({
      }},
     {"timingCacheFile", "FILE", "Reuse the tactic choices in this file, and add to it",
      [](Options& o, Value v) { o.build.timing_cache = v; }},
-    {"profile", "0", "Accepted: an engine has one range of shapes", require_first_profile},
+    {"noBuilderCache", "", "Time every layer afresh, and leave --timingCacheFile alone",
+     [](Options& o, Value) { o.builder_cache = false; }},
+    {"markDebug", "NAME,...", "Make these tensors outputs too, for --saveDebugTensors",
+     add_debug_tensors},
     {"sparsity", "enable|disable", "Accepted: all kernels are dense", set_sparsity},
 });
 
@@ -133,11 +148,14 @@ constexpr auto kRunFlags = std::to_array<Flag>({
      [](Options& o, Value) { o.skip_inference = true; }},
     {"timeDeserialize", "", "The same, since loading is always timed",
      [](Options& o, Value) { o.skip_inference = true; }},
-    {"useProfile", "0", "Accepted: an engine has one range of shapes", require_first_profile},
+    {"getPlanVersionOnly", "", "Print the releases and devices that an engine has plans for",
+     [](Options& o, Value) { o.engine_version = true; }},
+    {"useProfile", "N", "The profile to run (default 0)",
+     [](Options& o, Value v) { o.timing.profile = parse_integer(v, 0); }},
     {"shapes", "NAME:1x3,...", "The shapes to run, and to build for if no range is given",
      [](Options& o, Value v) { add_entries(o.run_shapes, parse_shapes(v)); }},
     {"loadInputs", "NAME:FILE,...", "Read inputs from raw files (default: random values)",
-     [](Options& o, Value v) { add_entries(o.input_files, parse_input_files(v)); }},
+     [](Options& o, Value v) { add_entries(current_sample(o).inputs, parse_named_files(v)); }},
     {"warmUp", "MS", "Run this long before timing (default 200)",
      [](Options& o, Value v) { o.timing.warm_up_ms = parse_number(v, 0); }},
     {"duration", "SECONDS", "Time for at least this long (default 3; -1 never stops)",
@@ -146,6 +164,8 @@ constexpr auto kRunFlags = std::to_array<Flag>({
      [](Options& o, Value v) { o.timing.iterations = parse_integer(v, 0); }},
     {"idleTime", "MS", "Sleep this long between inferences",
      [](Options& o, Value v) { o.timing.idle_ms = parse_number(v, 0); }},
+    {"sleepTime", "MS", "Sleep this long before the first inference",
+     [](Options& o, Value v) { o.timing.delay_ms = parse_number(v, 0); }},
     {"infStreams", "N", "Run this many contexts side by side (default 1)",
      [](Options& o, Value v) { o.timing.streams = parse_integer(v, 1, 256); }},
     {"streams", "N", "The same as --infStreams",
@@ -162,7 +182,26 @@ constexpr auto kRunFlags = std::to_array<Flag>({
      [](Options& o, Value) { o.timing.cuda_graphs = true; }},
     {"noCudaGraph", "", "Launch each kernel directly",
      [](Options& o, Value) { o.timing.cuda_graphs = false; }},
+    {"useSpinWait", "", "Keep a core busy while waiting for the GPU (the default)",
+     [](Options& o, Value) { o.timing.spin = true; }},
+    {"noSpinWait", "", "Sleep through most of each wait",
+     [](Options& o, Value) { o.timing.spin = false; }},
     {"separateProfileRun", "", "Profile layers after the timed run (always so)", keep_default},
+});
+
+constexpr auto kAccuracyFlags = std::to_array<Flag>({
+    {"loadRefOutputs", "NAME:FILE,...", "Fail unless the outputs match these raw files",
+     [](Options& o, Value v) { add_entries(current_sample(o).outputs, parse_named_files(v)); }},
+    {"refPair", "N", "--loadInputs and --loadRefOutputs, where they follow, are pair N",
+     start_sample},
+    {"accuracyAlgorithm", "LOSS", "l0 (the default), l1, l2, lInf or cos",
+     [](Options& o, Value v) { o.accuracy.loss = parse_loss(v); }},
+    {"accuracyThreshold", "X", "The most loss that passes (default 0, for l0 only)",
+     [](Options& o, Value v) { o.accuracy.threshold = parse_number(v, 0); }},
+    {"atol", "X", "l0 is the share of values off by over atol + rtol * |reference|",
+     [](Options& o, Value v) { o.accuracy.atol = parse_number(v, 0); }},
+    {"rtol", "X", "Both are 1e-5 by default",
+     [](Options& o, Value v) { o.accuracy.rtol = parse_number(v, 0); }},
 });
 
 constexpr auto kReportFlags = std::to_array<Flag>({
@@ -173,11 +212,14 @@ constexpr auto kReportFlags = std::to_array<Flag>({
     {"dumpOutput", "", "Print the outputs", [](Options& o, Value) { o.report.dump_output = true; }},
     {"dumpRawBindingsToFile", "", "Write each input and output to NAME.ROLE.SIZES.TYPE.raw here",
      [](Options& o, Value) { o.report.dump_raw = true; }},
+    {"saveDebugTensors", "NAME:FILE,...", "Write tensors of --markDebug as raw values",
+     [](Options& o, Value v) { add_entries(o.report.tensor_files, parse_named_files(v)); }},
     {"dumpProfile", "", "Print each layer's time",
      [](Options& o, Value) { o.report.dump_profile = true; }},
     {"dumpLayerInfo", "", "Print the layers",
      [](Options& o, Value) { o.report.dump_layers = true; }},
-    {"dumpOptimizationProfile", "", "Print each input's range of shapes (always so)", keep_default},
+    {"dumpOptimizationProfile", "", "Print each profile's ranges of shapes (always so)",
+     keep_default},
     {"profilingVerbosity", "LEVEL", "With detailed, layer information has tensors and tactics",
      set_verbosity},
     {"exportTimes", "FILE", "Write each inference's times as JSON",
@@ -198,6 +240,7 @@ constexpr auto kGroups = std::to_array<FlagGroup>({
     {"Model and device", kModelFlags},
     {"Building", kBuildFlags, true},
     {"Running", kRunFlags},
+    {"Checking accuracy", kAccuracyFlags},
     {"Reporting", kReportFlags},
 });
 
@@ -206,7 +249,7 @@ using enum ForeignFlags::Treatment;
 constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
     {ignored,
      "tacticSources avgTiming minTiming maxTactics heuristic preview maxAuxStreams directIO "
-     "noCompilationCache noBuilderCache errorOnTimingCacheMiss tilingOptimizationLevel "
+     "noCompilationCache errorOnTimingCacheMiss tilingOptimizationLevel "
      "l2LimitForTiling decomposableAttentions pluginInstanceNorm pi nativeInstanceNorm ni "
      "monitorMemory tempdir tempfileControls",
      "it steers TensorRT's builder"},
@@ -216,8 +259,6 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
      "every engine opens on any device, in this release and later ones"},
     {ignored, "allocationStrategy persistentCacheRatio useManagedMemory allowGPUFallback nvtxMode",
      "it steers TensorRT's runtime"},
-    {ignored, "useSpinWait noSpinWait",
-     "the next inference is always queued before the last is waited for"},
     {ignored, "explicitBatch explicitPrecision", "that is how ONNX models always are"},
     {ignored, "minShapesCalib optShapesCalib maxShapesCalib calibProfile",
      "the tool reads calibration caches, and burnish.build makes them"},
@@ -228,13 +269,13 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
      "only ONNX models are read, and their batch size is set with --shapes"},
     {refused,
      "refit dumpRefit timeRefit stripWeights stripAllWeights weightless allowWeightStreaming "
-     "weightStreamingBudget",
+     "weightStreamingBudget refitFromOnnx",
      "weights cannot be replaced, stripped or streamed"},
-    {refused,
-     "runtimePlatform tuneBuildRoutes setBuildRoute tuning* sleepTime "
-     "getPlanVersionOnly markDebug "
-     "saveDebugTensors loadRefOutputs refPair atol rtol accuracyAlgorithm accuracyThreshold",
-     "burnish has nothing that does its work"},
+    {refused, "runtimePlatform", "only Linux is supported, where an engine opens on any machine"},
+    {refused, "tuneBuildRoute* setBuildRoute tuning* saveAllEngines dryRun continue",
+     "there are no build routes: each layer is tuned, as --builderOptimizationLevel says"},
+    {refused, "markUnfusedTensorsAsDebugTensors saveAllDebugTensors",
+     "name the tensors with --markDebug, or have burnish verify find the wrong one"},
 });
 
 }  // namespace

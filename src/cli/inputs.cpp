@@ -51,17 +51,6 @@ Tensor random_tensor(const TensorInfo& info, const Dims& shape) {
   return tensor;
 }
 
-Tensor read_tensor(const TensorInfo& info, const Dims& shape, const std::string& path) {
-  const Bytes file = map_file(path, "input");
-  const size_t bytes = count_of(shape) * size_of(info.type);
-  if (file.size() == bytes) return Tensor(info.type, shape, file).aligned();
-  throw Error(text("'{}' holds {} bytes, but input '{}', {} {}, takes {}", path, file.size(),
-                   info.name, name_of(info.type), format_dims(shape), bytes),
-              file.view().starts_with("\x93NUMPY")
-                  ? "it is a .npy file: write the raw values instead, with ndarray.tofile"
-                  : "write raw values of that type with no header, or give its shape in --shapes");
-}
-
 Tensor tensor_of_values(const TensorInfo& info, const Dims& values) {
   Tensor tensor(info.type, info.range.opt);
   if (tensor.count() != std::ssize(values)) {
@@ -75,7 +64,7 @@ Tensor tensor_of_values(const TensorInfo& info, const Dims& values) {
   return tensor;
 }
 
-Tensor make_input(const TensorInfo& info, const Options& options) {
+Tensor make_input(const TensorInfo& info, const Options& options, const NamedFiles& files) {
   const Dims* given = find_named(options.run_shapes, info.name);
   const bool gives_shape = given != nullptr && !info.values;
   const Dims& shape = gives_shape ? *given : info.range.opt;
@@ -85,9 +74,9 @@ Tensor make_input(const TensorInfo& info, const Options& options) {
                                       "choose another with --shapes",
                                       info.name, format_dims(shape)));
   }
-  if (const std::string* path = find_named(options.input_files, info.name)) {
+  if (const std::string* path = find_named(files, info.name)) {
     say("Using values loaded from {} for input {}", *path, info.name);
-    return read_tensor(info, shape, *path);
+    return read_raw_tensor(*path, info.type, shape, text("input '{}'", info.name));
   }
   if (info.values) {
     const Dims& values = given != nullptr ? *given : info.values->opt;
@@ -101,12 +90,38 @@ Tensor make_input(const TensorInfo& info, const Options& options) {
 
 }  // namespace
 
+Tensor read_raw_tensor(const std::string& path, DataType type, const Dims& shape,
+                       std::string_view role) {
+  const Bytes file = map_file(path, "data file");
+  const size_t bytes = count_of(shape) * size_of(type);
+  if (file.size() == bytes) return Tensor(type, shape, file).aligned();
+  const std::string cause = text("'{}' holds {} bytes, but {}, {} {}, takes {}", path, file.size(),
+                                 role, name_of(type), format_dims(shape), bytes);
+  if (file.view().starts_with("\x93NUMPY"))
+    throw Error(cause, "it is a .npy file: write the raw values instead, with ndarray.tofile");
+  if (file.size() != 2 * bytes) {
+    throw Error(cause,
+                "write raw values of that type with no header, or give its shape in --shapes");
+  }
+  // trtexec lets this pass, so scripts do it.
+  print_log(Severity::warning,
+            cause + "; its first half is used, which is wrong if its type is wider");
+  return Tensor(type, shape, file.share(file.view().substr(0, bytes))).aligned();
+}
+
 std::vector<Tensor> make_inputs(const Engine& engine, const Options& options) {
+  const auto& samples = options.samples;
+  return make_inputs(engine, options,
+                     samples.empty() ? NamedFiles() : samples.begin()->second.inputs);
+}
+
+std::vector<Tensor> make_inputs(const Engine& engine, const Options& options,
+                                const NamedFiles& files) {
   check_names(options.run_shapes, engine.inputs(), "--shapes");
-  check_names(options.input_files, engine.inputs(), "--loadInputs");
+  check_names(files, engine.inputs(), "--loadInputs");
   std::vector<Tensor> inputs;
-  for (const TensorInfo& info : engine.inputs()) {
-    const Tensor& input = inputs.emplace_back(make_input(info, options));
+  for (const TensorInfo& info : engine.inputs(options.timing.profile)) {
+    const Tensor& input = inputs.emplace_back(make_input(info, options, files));
     say("Input binding for {} with dimensions {} is created.", info.name,
         format_dims(input.dims()));
   }

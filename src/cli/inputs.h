@@ -5,8 +5,14 @@
 
 namespace burnish::cli {
 
-/// The engine's inputs, in order: read from --loadInputs, or else random, in the shapes of
-/// --shapes.
+/// The engine's inputs, in order: read from `files`, or else random, in the shapes of --shapes.
+std::vector<Tensor> make_inputs(const Engine& engine, const Options& options,
+                                const NamedFiles& files);
+/// Those that are timed.
 std::vector<Tensor> make_inputs(const Engine& engine, const Options& options);
+
+/// `role` names the tensor in errors: "input 'x'".
+Tensor read_raw_tensor(const std::string& path, DataType type, const Dims& shape,
+                       std::string_view role);
 
 }  // namespace burnish::cli

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/python_command.h"
+#include "cli/python_flags.h"
 
 namespace burnish::cli {
 namespace {
@@ -33,9 +34,22 @@ const std::vector<Command>& commands() {
       {"doctor", "[--json] [--device=N]",
        "Show the driver, the GPUs and the CUDA libraries, with remedies", doctor},
       {"help", "", "Print this text", print_help},
+      {"inspect", "MODEL|ENGINE [--html=FILE] [FLAGS]",
+       "Describe a file; with --html, write a page of its layers and their times", inspect},
       {"ops", "", "List the supported ONNX operators", list_operators},
+      {"reduce", "MODEL [FLAGS] [-- COMMAND]", "Shrink a model that fails; see its own --help",
+       [](Arguments arguments) -> int {
+         run_python_with_flags("burnish._tools.reduce", arguments);
+       },
+       true},
       {"serve", "MODEL... [OPTIONS]", "Serve models over HTTP; see its own --help",
        [](Arguments arguments) -> int { run_python("burnish.serve", arguments); }, true},
+      {"verify", "MODEL [FLAGS]",
+       "Check an engine's results, and explain wrong ones; see its own --help",
+       [](Arguments arguments) -> int {
+         run_python_with_flags("burnish._tools.verify", arguments);
+       },
+       true},
   };
   return all;
 }

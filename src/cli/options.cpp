@@ -36,7 +36,7 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-std::string_view nearest_flag(std::string_view name) {
+std::vector<std::string_view> accepted_flags() {
   std::vector<std::string_view> known;
   for (const FlagGroup& group : flag_groups()) {
     for (const Flag& flag : group.flags) known.push_back(flag.name);
@@ -45,7 +45,12 @@ std::string_view nearest_flag(std::string_view name) {
     if (flags.treatment != ForeignFlags::Treatment::ignored) continue;
     std::ranges::copy(names_of(flags), std::back_inserter(known));
   }
-  return std::ranges::min(known, {}, [&](auto other) { return edit_distance(name, other); });
+  return known;
+}
+
+std::string_view nearest_flag(std::string_view name) {
+  return std::ranges::min(accepted_flags(), {},
+                          [&](auto other) { return edit_distance(name, other); });
 }
 
 class Parser {
@@ -145,20 +150,20 @@ class Parser {
 };
 
 // trtexec's rules: a missing bound borrows its neighbour, and --shapes alone gives all three.
-void settle_ranges(Options& options) {
+Profile ranges_of(const ShapeBounds& bounds, Options& options) {
+  Profile ranges;
   std::set<std::string> names;
-  for (const NamedShapes* shapes :
-       {&options.min_shapes, &options.opt_shapes, &options.max_shapes}) {
+  for (const NamedShapes* shapes : {&bounds.min, &bounds.opt, &bounds.max}) {
     for (const auto& entry : *shapes) names.insert(entry.first);
   }
   for (const std::string& name : names) {
-    const Dims* min = find_named(options.min_shapes, name);
-    const Dims* opt = find_named(options.opt_shapes, name);
-    const Dims* max = find_named(options.max_shapes, name);
+    const Dims* min = find_named(bounds.min, name);
+    const Dims* opt = find_named(bounds.opt, name);
+    const Dims* max = find_named(bounds.max, name);
     const bool partial = min == nullptr || opt == nullptr || max == nullptr;
     if (opt == nullptr) opt = max != nullptr ? max : min;
     const ShapeRange range{*(min != nullptr ? min : opt), *opt, *(max != nullptr ? max : opt)};
-    options.build.shapes[name] = range;
+    ranges[name] = range;
     if (partial) {
       options.warnings.push_back(
           text("the range of '{}' is incomplete, so it becomes min {}, opt {}, max {}", name,
@@ -168,8 +173,47 @@ void settle_ranges(Options& options) {
   for (const auto& entry : options.run_shapes) {
     const auto covers = [&](const std::string& name) { return name_matches(name, entry.first); };
     if (std::ranges::any_of(names, covers)) continue;
-    options.build.shapes[entry.first] = {entry.second, entry.second, entry.second};
+    ranges[entry.first] = {entry.second, entry.second, entry.second};
   }
+  return ranges;
+}
+
+void settle_profiles(Options& options) {
+  if (options.profiles.empty()) options.profiles[0] = {};
+  int64_t expected = 0;
+  for (const auto& [number, bounds] : options.profiles) {
+    if (number != expected++) {
+      throw Error(text("there is a profile {}, but no profile {}", number, expected - 1),
+                  "number the profiles from 0, with no gaps");
+    }
+    if (options.profiles.size() > 1 && bounds.min.empty() && bounds.opt.empty() &&
+        bounds.max.empty()) {
+      throw Error(text("profile {} has no shapes", number),
+                  "follow each --profile=N with its --minShapes, --optShapes and --maxShapes");
+    }
+    (number == 0 ? options.build.shapes : options.build.more_profiles.emplace_back()) =
+        ranges_of(bounds, options);
+  }
+  check_profile(options.timing.profile, options.profiles.size());
+}
+
+void check_samples(const Options& options) {
+  for (const auto& [number, sample] : options.samples) {
+    if (options.samples.size() == 1 || !sample.outputs.empty()) continue;
+    throw Error(text("pair {} has no reference outputs", number),
+                "follow each --refPair=N with its --loadInputs and --loadRefOutputs");
+  }
+  const AccuracyOptions& accuracy = options.accuracy;
+  if (accuracy.loss != AccuracyOptions::Loss::l0 && !accuracy.threshold) {
+    throw Error("this --accuracyAlgorithm has no usual threshold",
+                "give the most loss that may pass, with --accuracyThreshold");
+  }
+}
+
+void settle_timing_cache(Options& options) {
+  if (options.builder_cache || options.build.timing_cache.empty()) return;
+  options.warnings.emplace_back("--timingCacheFile is ignored, since --noBuilderCache is given");
+  options.build.timing_cache.clear();
 }
 
 void settle_precision(Options& options) {
@@ -202,21 +246,40 @@ std::string wrapped(const std::vector<std::string_view>& names) {
 
 }  // namespace
 
-Options parse_options(std::span<const std::string> arguments) {
+void check_profile(size_t profile, size_t count) {
+  if (profile < count) return;
+  throw Error(text("--useProfile names profile {}, but the last is {}", profile, count - 1),
+              "choose one of the engine's, or build more with --profile=N");
+}
+
+Options parse_options_without_model(std::span<const std::string> arguments) {
   Options options = Parser(arguments).parse();
   if (options.help || options.version) return options;
-  if (!options.load_engine.empty()) {
-    if (!options.onnx.empty()) {
-      options.warnings.emplace_back("--onnx is ignored, since --loadEngine is given");
-    }
-    return options;
+  check_samples(options);
+  if (options.load_engine.empty()) {
+    settle_precision(options);
+    settle_profiles(options);
+    settle_timing_cache(options);
+  } else if (!options.onnx.empty()) {
+    options.warnings.emplace_back("--onnx is ignored, since --loadEngine is given");
   }
-  if (options.onnx.empty()) {
-    throw Error("no model was given", "give --onnx=FILE or --loadEngine=FILE; see --help");
-  }
-  settle_precision(options);
-  settle_ranges(options);
   return options;
+}
+
+Options parse_options(std::span<const std::string> arguments) {
+  Options options = parse_options_without_model(arguments);
+  if (options.help || options.version || !options.load_engine.empty()) return options;
+  if (options.engine_version)
+    throw Error("--getPlanVersionOnly reads a saved engine", "name it with --loadEngine=FILE");
+  if (options.onnx.empty())
+    throw Error("no model was given", "give --onnx=FILE or --loadEngine=FILE; see --help");
+  return options;
+}
+
+bool is_accepted_flag(std::string_view word) {
+  if (!word.starts_with("--")) return false;
+  const std::string_view name = word.substr(2, word.find('=') - 2);
+  return std::ranges::count(accepted_flags(), name) > 0;
 }
 
 std::string describe_flags() {

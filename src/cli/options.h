@@ -11,6 +11,28 @@
 namespace burnish::cli {
 
 using NamedShapes = std::map<std::string, Dims>;
+using NamedFiles = std::map<std::string, std::string>;
+
+/// One profile, as its flags give it.
+struct ShapeBounds {
+  NamedShapes min;
+  NamedShapes opt;
+  NamedShapes max;
+};
+
+/// Inputs, and the outputs that they should give.
+struct SampleFiles {
+  NamedFiles inputs;
+  NamedFiles outputs;
+};
+
+struct AccuracyOptions {
+  enum class Loss : uint8_t { l0, l1, l2, l_inf, cosine };
+  Loss loss = Loss::l0;
+  std::optional<double> threshold;
+  std::optional<double> atol;
+  std::optional<double> rtol;
+};
 
 struct TimingOptions {
   double warm_up_ms = 200;
@@ -18,12 +40,15 @@ struct TimingOptions {
   double duration_s = 3;
   int64_t iterations = 10;
   double idle_ms = 0;
+  double delay_ms = 0;
+  size_t profile = 0;
   int64_t streams = 1;
   bool threads = false;
   bool data_transfers = true;
   /// Whether an inference may be queued before the last has finished.
   bool overlap = true;
   bool cuda_graphs = true;
+  bool spin = true;
 };
 
 struct ReportOptions {
@@ -38,6 +63,8 @@ struct ReportOptions {
   std::string output_file;
   std::string profile_file;
   std::string layers_file;
+  std::string page_file;
+  NamedFiles tensor_files;
 
   bool operator==(const ReportOptions&) const = default;
 };
@@ -47,9 +74,11 @@ struct Options {
   std::string load_engine;
   std::string save_engine;
   BuildOptions build;
-  NamedShapes min_shapes;
-  NamedShapes opt_shapes;
-  NamedShapes max_shapes;
+  /// By number. Flags add to `current_profile`, which is that of the last --profile.
+  std::map<int64_t, ShapeBounds> profiles;
+  int64_t current_profile = 0;
+  std::vector<std::string> debug_tensors;
+  bool builder_cache = true;
   bool strongly_typed = false;
   bool precision_constraints = false;
   std::string calibration_cache;
@@ -57,19 +86,30 @@ struct Options {
 
   bool skip_inference = false;
   NamedShapes run_shapes;
-  std::map<std::string, std::string> input_files;
+  /// By number, as for `profiles`. The first is the one that is timed.
+  std::map<int64_t, SampleFiles> samples;
+  int64_t current_sample = 0;
+  AccuracyOptions accuracy;
   TimingOptions timing;
   ReportOptions report;
 
   bool verbose = false;
   bool help = false;
   bool version = false;
+  bool engine_version = false;
   /// About flags that were accepted but change nothing, or not what they seem to.
   std::vector<std::string> warnings;
 };
 
+/// Throws an Error if an engine with `count` profiles has none of this number.
+void check_profile(size_t profile, size_t count);
+
 /// Throws an Error that names every flag at fault.
 Options parse_options(std::span<const std::string> arguments);
+/// The same, for a command that is told its model in another way.
+Options parse_options_without_model(std::span<const std::string> arguments);
+/// Whether `word` is a flag that is followed or ignored, and not one that is unknown or refused.
+bool is_accepted_flag(std::string_view word);
 std::string describe_flags();
 
 }  // namespace burnish::cli

@@ -89,9 +89,9 @@ double wall_seconds(const Measurements& measurements) {
   return (end - measurements.times.front().upload.start) / 1000;
 }
 
-Profile summarize_profile(const Engine& engine, const Measurements& measurements) {
+LayerProfile summarize_profile(const Engine& engine, const Measurements& measurements) {
   const std::vector<std::vector<double>>& by_layer = measurements.layer_times;
-  Profile profile{by_layer.empty() ? 1 : by_layer[0].size()};
+  LayerProfile profile{by_layer.empty() ? 1 : by_layer[0].size()};
   std::vector<double> by_run(profile.runs);
   for (const std::vector<double>& times : by_layer) {
     std::ranges::transform(by_run, times, by_run.begin(), std::plus());
@@ -142,7 +142,7 @@ void print_outputs(const Engine& engine, std::span<const Tensor> outputs) {
   }
 }
 
-void print_profile(const Profile& profile) {
+void print_profile(const LayerProfile& profile) {
   const auto print_row = [](const LayerTime& layer) {
     say("{:>11.2f}{:>13.4f}{:>13.4f}{:>10.1f}   {}", layer.total, layer.average, layer.median,
         layer.percentage, layer.name);

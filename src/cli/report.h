@@ -13,7 +13,7 @@ struct LayerTime {
   double percentage = 0;
 };
 
-struct Profile {
+struct LayerProfile {
   size_t runs = 0;
   std::vector<LayerTime> layers;
   LayerTime whole;
@@ -21,16 +21,22 @@ struct Profile {
 
 double median_compute_ms(const Measurements& measurements);
 double wall_seconds(const Measurements& measurements);
-Profile summarize_profile(const Engine& engine, const Measurements& measurements);
+LayerProfile summarize_profile(const Engine& engine, const Measurements& measurements);
 
 void print_summary(const Measurements& measurements, const Options& options);
 void print_outputs(const Engine& engine, std::span<const Tensor> outputs);
-void print_profile(const Profile& profile);
+void print_profile(const LayerProfile& profile);
 void print_layers(const Engine& engine, bool detailed);
 
+/// In quotes, with what is not UTF-8 replaced.
+std::string json_string(std::string_view contents);
 std::string times_json(std::span<const InferenceTimes> times);
 std::string outputs_json(const Engine& engine, std::span<const Tensor> outputs);
-std::string profile_json(const Profile& profile);
+std::string profile_json(const LayerProfile& profile);
 std::string layers_json(const Engine& engine, bool detailed);
+
+/// A page that needs no other file. `source` is the path of the model or engine.
+std::string page_html(const Engine& engine, std::string_view source, std::string_view device,
+                      const std::optional<LayerProfile>& profile);
 
 }  // namespace burnish::cli

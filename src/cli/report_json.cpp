@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "burnish/interop.h"
 #include "cli/report.h"
-#include "engine/front_end.h"
 #include "support/format.h"
 
 namespace burnish::cli {
@@ -24,42 +24,9 @@ Json element(const Tensor& tensor, int64_t index) {
   return tensor.get(index).i;
 }
 
-// TensorRT's names, which trt-engine-explorer knows.
-std::string_view format_name(DataType type) {
-  switch (type) {
-    case DataType::f32: return "Float";
-    case DataType::f16: return "Half";
-    case DataType::bf16: return "BFloat16";
-    case DataType::f8e4m3: return "FP8";
-    case DataType::i8: return "Int8";
-    case DataType::u8: return "UInt8";
-    case DataType::i32: return "Int32";
-    case DataType::i64: return "Int64";
-    case DataType::boolean: return "Bool";
-    default: return name_of(type);
-  }
-}
-
-Json describe(const std::vector<LayerTensor>& tensors) {
-  Json described = Json::array();
-  for (const LayerTensor& tensor : tensors) {
-    described.push_back({{"Name", tensor.name},
-                         {"Location", "Device"},
-                         {"Dimensions", tensor.shape},
-                         {"Format/Datatype", format_name(tensor.type)}});
-  }
-  return described;
-}
-
-Json describe(const LayerDetails& layer) {
-  return {{"Name", layer.info.name},
-          {"LayerType", layer.kind},
-          {"Inputs", describe(layer.inputs)},
-          {"Outputs", describe(layer.outputs)},
-          {"TacticName", layer.info.tactic}};
-}
-
 }  // namespace
+
+std::string json_string(std::string_view contents) { return dump(contents); }
 
 std::string times_json(std::span<const InferenceTimes> times) {
   std::vector<std::string> records;
@@ -95,7 +62,7 @@ std::string outputs_json(const Engine& engine, std::span<const Tensor> outputs) 
   return one_to_a_line(records);
 }
 
-std::string profile_json(const Profile& profile) {
+std::string profile_json(const LayerProfile& profile) {
   std::vector<std::string> records{dump({{"count", profile.runs}})};
   for (const LayerTime& layer : profile.layers) {
     records.push_back(dump({
@@ -111,8 +78,10 @@ std::string profile_json(const Profile& profile) {
 
 std::string layers_json(const Engine& engine, bool detailed) {
   Json layers = Json::array();
-  for (const LayerDetails& layer : layer_details(engine)) {
-    layers.push_back(detailed ? describe(layer) : Json(layer.info.name));
+  if (detailed) {
+    for (const std::string& layer : layer_information(engine)) layers.push_back(Json::parse(layer));
+  } else {
+    for (const LayerInfo& layer : engine.layers()) layers.push_back(layer.name);
   }
   Json bindings = Json::array();
   for (const TensorInfo& input : engine.inputs()) bindings.push_back(input.name);

@@ -75,6 +75,7 @@ constexpr auto kTypes = std::to_array<Entry>({
     {"fp8", DataType::f8e4m3},
     {"int8", DataType::i8},
     {"uint8", DataType::u8},
+    {"int4", DataType::i4},
     {"int32", DataType::i32},
     {"int64", DataType::i64},
     {"bool", DataType::boolean},
@@ -151,8 +152,25 @@ NamedShapes parse_shapes(std::string_view value) {
   return shapes;
 }
 
-std::map<std::string, std::string> parse_input_files(std::string_view value) {
-  return named_entries(value, "input:data.bin");
+NamedFiles parse_named_files(std::string_view value) {
+  return named_entries(value, "name:data.bin");
+}
+
+std::vector<std::string> parse_names(std::string_view value) {
+  std::vector<std::string> names;
+  for (const std::string_view name : split(value, ',')) {
+    const bool quoted = name.size() > 1 && name.starts_with('\'') && name.ends_with('\'');
+    names.emplace_back(quoted ? name.substr(1, name.size() - 2) : name);
+  }
+  return names;
+}
+
+AccuracyOptions::Loss parse_loss(std::string_view value) {
+  // In the order of the enumeration.
+  constexpr auto kNames = std::to_array<std::string_view>({"l0", "l1", "l2", "lInf", "cos"});
+  const auto* found = std::ranges::find(kNames, value);
+  if (found != kNames.end()) return static_cast<AccuracyOptions::Loss>(found - kNames.begin());
+  throw Error(text("there is no loss named '{}'", value), "choose from " + join(kNames, ", "));
 }
 
 std::vector<DataType> parse_io_formats(std::string_view value) {

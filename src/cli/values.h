@@ -19,7 +19,11 @@ std::map<std::string, size_t> parse_pools(std::string_view value);
 /// "a:1x3x224x224,'in:0':4,c:scalar"
 NamedShapes parse_shapes(std::string_view value);
 /// "a:a.bin,'in:0':b.bin"
-std::map<std::string, std::string> parse_input_files(std::string_view value);
+NamedFiles parse_named_files(std::string_view value);
+/// "a,'b,c'"
+std::vector<std::string> parse_names(std::string_view value);
+/// "l0", "cos"
+AccuracyOptions::Loss parse_loss(std::string_view value);
 /// "fp16:chw,int32:chw". Empty if the entries give only formats.
 std::vector<DataType> parse_io_formats(std::string_view value);
 /// "conv1:fp32+fp16,*:fp16"

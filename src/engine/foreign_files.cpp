@@ -18,6 +18,7 @@ struct Signature {
   const char* remedy;
 };
 
+constexpr std::string_view kEngineStart = "BURNISH\0"sv;
 constexpr const char* kExport = "export the model to ONNX, and give that file with --onnx";
 constexpr const char* kRebuild = "build the engine again from its ONNX model, with --onnx";
 constexpr const char* kPlan = "a TensorRT plan, which only TensorRT can run";
@@ -26,7 +27,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "version https://git-lfs", "a Git LFS pointer", "fetch the file itself with git lfs pull"},
     {0, "ptrt", kPlan, kRebuild},
     {0, "ftrt", kPlan, kRebuild},
-    {0, "BURNISH\0"sv, "a burnish engine", "load it, with --loadEngine or burnish.load"},
+    {0, kEngineStart, "a burnish engine", "load it, with --loadEngine or burnish.load"},
     {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint", kExport},
     {0, "\x80\2\x8a", "a PyTorch checkpoint", kExport},
     {0, "\x80\4\x95", "a Python pickle", kExport},
@@ -59,6 +60,8 @@ bool is_web_page(std::string_view contents) {
 }
 
 }  // namespace
+
+bool is_burnish_engine(std::string_view contents) { return contents.starts_with(kEngineStart); }
 
 void refuse_foreign_model(std::string_view contents) {
   for (const Signature& signature : kSignatures) {

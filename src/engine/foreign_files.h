@@ -5,6 +5,8 @@
 
 namespace burnish {
 
+bool is_burnish_engine(std::string_view contents);
+
 /// Throws an Error that says what `contents` is, if it is recognisably something other than ONNX.
 void refuse_foreign_model(std::string_view contents);
 

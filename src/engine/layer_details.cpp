@@ -1,4 +1,4 @@
-// The tensors that each layer reads and writes, for tools that draw the graph.
+// What each layer computes, reads, writes and holds, for tools that draw the graph.
 #include <algorithm>
 
 #include "engine/engine_impl.h"
@@ -6,6 +6,12 @@
 
 namespace burnish {
 namespace {
+
+Dims usual_dims(const Shape& shape) {
+  Dims dims(shape.size());
+  std::ranges::transform(shape, dims.begin(), &Size::usual);
+  return dims;
+}
 
 /// Buffers are flat, so a tensor has the shape in which it was given, or else written.
 class TensorNamer {
@@ -23,9 +29,7 @@ class TensorNamer {
       Shape whole = writer->outer;
       whole.insert(whole.end(), writer->reduced.begin(), writer->reduced.end());
       for (const Shape& shape : {whole, writer->outer}) {
-        if (element_count(shape) != described.elements) continue;
-        tensor.shape.resize(shape.size());
-        std::ranges::transform(shape, tensor.shape.begin(), &Size::usual);
+        if (element_count(shape) == described.elements) tensor.shape = usual_dims(shape);
       }
     }
     return tensors_[buffer] = tensor;
@@ -40,6 +44,70 @@ class TensorNamer {
   std::map<int, LayerTensor> tensors_;
 };
 
+std::optional<ConvolutionDetails> describe_convolution(const Region& region) {
+  const auto* conv = region.anchored_by<Conv>();
+  if (conv == nullptr || region.outer.size() != 4) return std::nullopt;
+  const std::vector<View>& inputs = region.anchor->inputs;
+  if (region.operands[inputs[0].operand].constant) return std::nullopt;
+  return ConvolutionDetails{.input = usual_dims(inputs[0].shape),
+                            .output = usual_dims(region.outer),
+                            .window = {inputs[1].dim(1).usual(), inputs[1].dim(2).usual()},
+                            .strides = conv->strides,
+                            .dilations = conv->dilations,
+                            .pad_before = usual_dims(conv->pad_before),
+                            .pad_after = usual_dims(conv->pad_after),
+                            .groups = conv->groups};
+}
+
+void describe_operands(const ComputeStep& step, TensorNamer& tensors, LayerDetails& layer) {
+  const Region& region = step.region;
+  for (int i = 0; i < std::ssize(step.buffers); ++i) {
+    const Operand& operand = region.operands[i];
+    const int64_t count = operand.elements.usual();
+    const int64_t bytes = count * static_cast<int64_t>(size_of(operand.type));
+    if (operand.written) {
+      layer.outputs.push_back(tensors.describe(step.buffers[i], &region));
+      layer.output_bytes += bytes;
+    } else if (operand.constant) {
+      layer.weight_bytes += bytes;
+      if (layer.weights.shape.empty() || count > layer.weights.shape[0])
+        layer.weights = {"", operand.type, {count}};
+    } else {
+      const bool is_main =
+          region.anchored_by<Conv>() != nullptr && region.anchor->inputs[0].operand == i;
+      layer.inputs.insert(is_main ? layer.inputs.begin() : layer.inputs.end(),
+                          tensors.describe(step.buffers[i], nullptr));
+    }
+  }
+}
+
+void describe_step(const ComputeStep& step, TensorNamer& tensors, LayerDetails& layer) {
+  const Region& region = step.region;
+  layer.kind = region.anchor            ? name_of(region.anchor->op)
+               : region.reduced.empty() ? "elementwise"
+                                        : "reduce";
+  for (const Origin& origin : step.origins) layer.nodes.push_back({origin->name, origin->op_type});
+  describe_operands(step, tensors, layer);
+  if (layer.outputs.empty()) return;
+  layer.precision = region.anchor && is_matrix_work(region.anchor->op)
+                        ? region.anchor->inputs[0].type
+                        : layer.outputs[0].type;
+  layer.convolution = describe_convolution(region);
+}
+
+/// By the position of a step.
+std::vector<int64_t> live_bytes(const Plan& plan) {
+  std::vector<int64_t> live(plan.program.steps.size());
+  for (size_t buffer = 0; buffer < plan.lifetimes.size(); ++buffer) {
+    const std::optional<Lifetime>& lifetime = plan.lifetimes[buffer];
+    if (!lifetime) continue;
+    const int64_t bytes = plan.program.buffers[buffer].bytes().usual();
+    for (int at = lifetime->first; at <= lifetime->last && at < std::ssize(live); ++at)
+      live[at] += bytes;
+  }
+  return live;
+}
+
 }  // namespace
 
 std::vector<LayerDetails> layer_details(const Engine& engine) {
@@ -51,18 +119,14 @@ std::vector<LayerDetails> layer_details(const Engine& engine) {
   const Program& program = impl.plan->program;
   TensorNamer tensors(impl, program);
   auto layer = layers.begin();
-  for (const ComputeStep* step : program.layers()) {
-    const Region& region = step->region;
-    layer->kind = region.anchor            ? name_of(region.anchor->op)
-                  : region.reduced.empty() ? "elementwise"
-                                           : "reduce";
-    for (size_t i = 0; i < step->buffers.size(); ++i) {
-      if (region.operands[i].written) {
-        layer->outputs.push_back(tensors.describe(step->buffers[i], &region));
-      } else if (!region.operands[i].constant) {
-        layer->inputs.push_back(tensors.describe(step->buffers[i], nullptr));
-      }
-    }
+  const std::vector<int64_t> live = live_bytes(*impl.plan);
+  for (size_t position = 0; position < program.steps.size(); ++position) {
+    const auto* step = std::get_if<ComputeStep>(&program.steps[position]);
+    if (step == nullptr) continue;
+    describe_step(*step, tensors, *layer);
+    layer->live_bytes = live[position];
+    if (const auto scratch = impl.plan->scratch[step->id])
+      layer->scratch_bytes = program.buffers[*scratch].bytes().usual();
     ++layer;
   }
   return layers;

@@ -6,6 +6,7 @@ is one.
 """
 
 import os
+import sys
 from functools import cache
 
 import numpy as np
@@ -14,9 +15,11 @@ import pytest
 
 import burnish
 import lookup_model
-from support import model_from_text
+from support import TOOL, model_from_text
 
 os.environ.setdefault("BURNISH_VERIFY", "1")
+if not TOOL.with_name("python3").exists():  # As in a build tree.
+    os.environ.setdefault("BURNISH_PYTHON", sys.executable)
 
 CHOSEN = os.environ.get("BURNISH_TEST_DEVICES", "")
 NAMES = (CHOSEN or "cpu,reference,0").replace(" ", "").split(",")

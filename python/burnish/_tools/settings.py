@@ -1,0 +1,203 @@
+"""How an engine is built, carried over to the parts of its model and back into flags."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper
+
+import burnish
+from burnish import _calibration, _native, _tensors
+from burnish._engine import encode_path
+from burnish._tools.graph import Part
+
+_Entry = TypeVar("_Entry")
+
+_FLAG_TYPES = {
+    **{f"f{bits}": f"fp{bits}" for bits in (16, 32)},
+    **{f"i{bits}": f"int{bits}" for bits in (4, 8, 32, 64)},
+    "u8": "uint8",
+    "f8e4m3": "fp8",
+}
+
+
+def matches(pattern: str, name: str) -> bool:
+    """One `*` stands for any text."""
+    start, star, end = pattern.partition("*")
+    if not star:
+        return pattern == name
+    return len(name) >= len(start + end) and name.startswith(start) and name.endswith(end)
+
+
+def find_named(entries: Mapping[str, _Entry], name: str) -> _Entry | None:
+    """The entry of this name, or else that of the longest pattern that matches it."""
+    if name in entries:
+        return entries[name]
+    patterns = [pattern for pattern in entries if matches(pattern, name)]
+    return entries[max(patterns, key=len)] if patterns else None
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name
+
+
+def _quoted(name: str) -> str:
+    """A name as a flag's list takes it. A `*` stands in for what quotes cannot hold."""
+    if name == name.strip() and "," not in name and not name.startswith("'"):
+        return name
+    if "'" in name:
+        name = name.partition("'")[0] + "*" + name.rpartition("'")[2]
+    return f"'{name}'"
+
+
+def _list_flag(flag: str, entries: Mapping[str, str]) -> list[str]:
+    listed = ",".join(f"{_quoted(name)}:{value}" for name, value in entries.items())
+    return [f"--{flag}={listed}"] if entries else []
+
+
+def _flag_type(name: str) -> str:
+    return _FLAG_TYPES.get(name, name)
+
+
+def asked_types(asked: list[str], own: Mapping[str, int]) -> dict[str, str]:
+    """By tensor: what --inputIOFormats or --outputIOFormats makes it."""
+    if len(asked) != 1 or len(own) == 1:
+        return dict(zip(own, asked, strict=False))
+    floats = is_float(_tensors.numpy_type(asked[0]))
+    return {
+        name: asked[0]
+        for name, number in own.items()
+        if number and is_float(helper.tensor_dtype_to_np_dtype(number)) == floats
+    }
+
+
+def _carry_types(asked: list[str], whole: Mapping[str, int], part: Mapping[str, int]) -> list[str]:
+    by_name = asked_types(asked, whole)
+    if by_name.keys().isdisjoint(part) or not all(part.values()):
+        return []
+    return [
+        by_name.get(name) or _tensors.type_name(helper.tensor_dtype_to_np_dtype(number))
+        for name, number in part.items()
+    ]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `burnish.build`."""
+
+    fp16: bool = False
+    bf16: bool = False
+    tf32: bool = True
+    int8: bool = False
+    calibration_cache: str | None = None
+    layer_precisions: dict[str, str] = field(default_factory=dict)
+    layer_output_types: dict[str, list[str]] = field(default_factory=dict)
+    shapes: dict[str, list[list[int]]] = field(default_factory=dict)
+    input_types: list[str] = field(default_factory=list)
+    output_types: list[str] = field(default_factory=list)
+    workspace: int | None = None
+    optimization_level: int = 3
+    device: burnish.Device | None = None
+    timing_cache: str = ""
+
+    def build(self, part: Part) -> burnish.Engine:
+        return burnish.build(part.path, **asdict(self))
+
+    def run(self, part: Part) -> dict[str, NDArray[Any]]:
+        return run_engine(self.build(part), part)
+
+    def on_device(self, device: burnish.Device) -> "Settings":
+        """Without the types that `device` would not use."""
+        narrows, is_gpu = device != "cpu", isinstance(device, int)
+        return replace(
+            self,
+            device=device,
+            fp16=self.fp16 and narrows,
+            bf16=self.bf16 and narrows,
+            tf32=self.tf32 and is_gpu,
+        )
+
+    def keeping_wide(self, names: Iterable[str]) -> "Settings":
+        return replace(self, layer_precisions=self.layer_precisions | dict.fromkeys(names, "f32"))
+
+    def for_part(self, whole: Part, part: Part) -> "Settings":
+        """Without the names that `part` lacks, which would be errors."""
+
+        def kept(entries: Mapping[str, _Entry]) -> dict[str, _Entry]:
+            names = part.node_names
+            return {k: v for k, v in entries.items() if any(matches(k, name) for name in names)}
+
+        shapes = {
+            name: find_named(self.shapes, name)
+            for name in part.input_types
+            if name in whole.input_types
+        }
+        cache = self._cache_for(part)
+        int8 = self.int8 and (cache is not None or self.calibration_cache is None)
+        return replace(
+            self,
+            int8=int8,
+            calibration_cache=cache,
+            layer_precisions={
+                k: v for k, v in kept(self.layer_precisions).items() if int8 or v != "i8"
+            },
+            layer_output_types=kept(self.layer_output_types),
+            shapes={name: given for name, given in shapes.items() if given is not None},
+            input_types=_carry_types(self.input_types, whole.input_types, part.input_types),
+            output_types=_carry_types(self.output_types, whole.output_types, part.output_types),
+        )
+
+    def _cache_for(self, part: Part) -> str | None:
+        if self.calibration_cache is None:
+            return None
+        scales = _native.read_calibration_cache(encode_path(self.calibration_cache))
+        scales = {name: scale for name, scale in scales.items() if name in part.tensors}
+        if not scales:
+            return None
+        path = part.path.with_suffix(".cache")
+        _calibration.write_cache(path, scales, "entropy")
+        return str(path)
+
+    def flags(self) -> list[str]:
+        """The tool's flags that give these settings."""
+        switches = {
+            "fp16": self.fp16,
+            "bf16": self.bf16,
+            "int8": self.int8,
+            "noTF32": not self.tf32,
+        }
+        flags = [f"--{name}" for name, is_on in switches.items() if is_on]
+        values = {
+            "device": self.device,
+            "calib": self.calibration_cache,
+            "workspace": None if self.workspace is None else f"{self.workspace}B",
+            "builderOptimizationLevel": None
+            if self.optimization_level == 3
+            else self.optimization_level,
+            "inputIOFormats": ",".join(f"{_flag_type(each)}:chw" for each in self.input_types),
+            "outputIOFormats": ",".join(f"{_flag_type(each)}:chw" for each in self.output_types),
+        }
+        flags += [f"--{name}={value}" for name, value in values.items() if value not in (None, "")]
+        for i, bound in enumerate(("min", "opt", "max")):
+            sizes = {name: "x".join(map(str, given[i])) for name, given in self.shapes.items()}
+            flags += _list_flag(f"{bound}Shapes", sizes)
+        if self.layer_precisions or self.layer_output_types:
+            flags.append("--precisionConstraints=obey")
+        precisions = {name: _flag_type(each) for name, each in self.layer_precisions.items()}
+        outputs = {k: "+".join(map(_flag_type, v)) for k, v in self.layer_output_types.items()}
+        return (
+            flags
+            + _list_flag("layerPrecisions", precisions)
+            + _list_flag("layerOutputTypes", outputs)
+        )
+
+
+def run_engine(engine: burnish.Engine, part: Part) -> dict[str, NDArray[Any]]:
+    with np.errstate(over="ignore"):
+        feeds = {
+            info.name: part.feeds[info.name].astype(info.dtype, copy=False)
+            for info in engine.inputs
+        }
+    return engine.run(feeds)

@@ -1,0 +1,16 @@
+// Comparing an engine's outputs with those of --loadRefOutputs.
+#pragma once
+
+#include "cli/options.h"
+
+namespace burnish::cli {
+
+bool has_references(const Options& options);
+
+/// Runs each pair once and logs its losses. Throws an Error if any is over the threshold.
+void check_accuracy(const Engine& engine, const Options& options);
+
+/// Throws an Error if the engine has no such output.
+size_t output_position(const Engine& engine, const std::string& name);
+
+}  // namespace burnish::cli

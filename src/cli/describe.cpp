@@ -1,0 +1,161 @@
+#include "cli/describe.h"
+
+#include <algorithm>
+
+#include "cli/values.h"
+#include "engine/foreign_files.h"
+#include "onnx/inputs.h"
+#include "onnx/operators.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace burnish::cli {
+namespace {
+
+std::string show_sizes(const Dims& dims) {
+  if (dims.empty()) return "scalar";
+  return join(dims, "x", [](int64_t size) { return size < 0 ? "?" : std::to_string(size); });
+}
+
+std::string show_range(const ShapeRange& range) {
+  return text("min {}, opt {}, max {}", show_sizes(range.min), show_sizes(range.opt),
+              show_sizes(range.max));
+}
+
+std::string describe(const TensorInfo& info, std::string_view role) {
+  const ShapeRange& range = info.values ? *info.values : info.range;
+  const bool takes_any = info.values && range.max[0] == kUnbounded;
+  const bool has_range = role != "Output" && !takes_any && (info.values || range.min != range.max);
+  return text("{} {}: {} {}{}", role, info.name, name_of(info.type),
+              show_sizes(role != "Output" && info.range.min == info.range.max ? info.range.opt
+                                                                              : info.shape),
+              has_range ? text(" ({}{})", info.values ? "values: " : "", show_range(range)) : "");
+}
+
+std::string describe(const onnx::ValueInfo& info, std::string_view role) {
+  const auto show = [](const onnx::Dimension& size) {
+    if (size.value && *size.value >= 0) return std::to_string(*size.value);
+    return std::string(size.name.empty() ? "?" : size.name);
+  };
+  const auto type = data_type_numbered(info.element_type);
+  return text("{} {}: {}{}{}", role, info.name,
+              info.kind == onnx::ValueInfo::Kind::sequence ? "sequence of " : "",
+              type ? name_of(*type) : "unknown type",
+              info.shape ? text(" [{}]", join(*info.shape, ", ", show)) : "");
+}
+
+void count_operators(const onnx::Graph& graph, std::map<std::string_view, int64_t>& counts) {
+  for (const onnx::NodeProto& node : graph.nodes) {
+    ++counts[node.op_type];
+    for (const onnx::Attribute& attribute : node.attributes) {
+      if (const auto* body = std::get_if<std::shared_ptr<const onnx::Graph>>(&attribute.value))
+        count_operators(**body, counts);
+    }
+  }
+}
+
+std::string describe_support(const onnx::Model& model) {
+  try {
+    onnx::require_supported(model);
+    return "Every operator is supported";
+  } catch (const Error& error) {
+    return text("It cannot be built as it is: {}", error.cause());
+  }
+}
+
+void add_ranges(const Profile& profile, size_t number, Lines& lines) {
+  for (const auto& [name, range] : profile)
+    lines.push_back(text("Profile {} of {}: {}", number, name, show_range(range)));
+}
+
+}  // namespace
+
+double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
+
+onnx::Model read_model(const Bytes& file, const std::string& path) {
+  try {
+    refuse_foreign_model(file.view());
+    return onnx::parse_model(file.view());
+  } catch (const Error& error) {
+    throw Error(error.cause(), error.remedy(), text("'{}' cannot be read as a model", path));
+  }
+}
+
+EngineFile read_engine_file(const std::string& path) {
+  const Bytes file = map_file(path, "engine");
+  try {
+    return parse_engine_file(file);
+  } catch (const Error& error) {
+    throw Error(error.cause(),
+                error.remedy().empty() ? "copy the engine again, or rebuild it" : error.remedy(),
+                text("the engine '{}' cannot be read", path));
+  }
+}
+
+Lines describe_model(const onnx::Model& model) {
+  Lines lines{"Opsets: " + join(model.opsets, ", ", [](const auto& entry) {
+                return text("{} {}", entry.first.empty() ? "ai.onnx" : entry.first, entry.second);
+              })};
+  for (const onnx::ValueInfo* input : onnx::fed_inputs(model.graph))
+    lines.push_back(describe(*input, "Input"));
+  for (const onnx::ValueInfo& output : model.graph.outputs)
+    lines.push_back(describe(output, "Output"));
+  lines.push_back(text("Nodes: {}; initializers: {}; functions: {}", model.graph.nodes.size(),
+                       model.graph.initializers.size(), model.functions.size()));
+  std::map<std::string_view, int64_t> counts;
+  count_operators(model.graph, counts);
+  lines.push_back("Operators, with those of subgraphs: " +
+                  join(counts, ", ",
+                       [](const auto& entry) { return text("{} {}", entry.first, entry.second); }));
+  lines.push_back(describe_support(model));
+  return lines;
+}
+
+Lines describe_source(const EngineSource& source) {
+  const BuildOptions& options = source.options;
+  std::string flags = text("Built with: --builderOptimizationLevel={}", options.optimization_level);
+  if (options.fp16) flags += " --fp16";
+  if (options.bf16) flags += " --bf16";
+  if (options.int8) flags += " --int8";
+  if (!options.tf32) flags += " --noTF32";
+  if (options.workspace) flags += text(" --workspace={}B", *options.workspace);
+  const auto format = [](DataType type) { return text("{}:chw", flag_name_of(type)); };
+  if (!options.input_types.empty())
+    flags += " --inputIOFormats=" + join(options.input_types, ",", format);
+  if (!options.output_types.empty())
+    flags += " --outputIOFormats=" + join(options.output_types, ",", format);
+  Lines lines{flags};
+  if (options.int8) lines.push_back(text("Calibrated tensors: {}", options.scales.size()));
+  for (const auto& [node, type] : options.layer_precisions)
+    lines.push_back(text("Precision of {}: {}", node, flag_name_of(type)));
+  for (const auto& [node, types] : options.layer_output_types)
+    lines.push_back(text("Output types of {}: {}", node, join(types, "+", flag_name_of)));
+  add_ranges(options.shapes, 0, lines);
+  for (size_t i = 0; i < options.more_profiles.size(); ++i)
+    add_ranges(options.more_profiles[i], i + 1, lines);
+  if (!options.outputs.empty()) lines.push_back("Chosen outputs: " + join(options.outputs, ", "));
+  if (!source.plugins.empty()) lines.push_back("Plugins: " + join(source.plugins, ", "));
+  return lines;
+}
+
+Lines describe_plans(const EngineFile& file) {
+  Lines lines;
+  for (const auto& entry : file.plans) lines.push_back("Plan for " + entry.first);
+  if (lines.empty()) lines.emplace_back("It has no plan, so one is made when it is loaded");
+  return lines;
+}
+
+Lines describe_engine(const Engine& engine) {
+  Lines lines;
+  for (size_t profile = 0; profile < engine.profile_count(); ++profile) {
+    const std::string role =
+        engine.profile_count() > 1 ? text("Profile {}, input", profile) : "Input";
+    for (const TensorInfo& input : engine.inputs(profile)) lines.push_back(describe(input, role));
+  }
+  for (const TensorInfo& output : engine.outputs()) lines.push_back(describe(output, "Output"));
+  lines.push_back(text("Layers: {}; activation memory: {:g} MiB", engine.layers().size(),
+                       mebibytes(engine.arena_bytes())));
+  return lines;
+}
+
+}  // namespace burnish::cli

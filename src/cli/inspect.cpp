@@ -1,0 +1,105 @@
+// burnish inspect: a file in words, or an engine as a page.
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/describe.h"
+#include "cli/report.h"
+#include "engine/foreign_files.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace burnish::cli {
+namespace {
+
+constexpr const char* kPage =
+#include "page.inc"
+    ;
+
+struct Request {
+  std::string path;
+  std::string page_file;
+  std::vector<std::string> flags;
+};
+
+Request parse_request(std::span<const std::string> arguments) {
+  Request request;
+  bool wants_page = false;
+  for (const std::string& word : arguments) {
+    const std::string name = word.substr(0, word.find('='));
+    const std::string value = word.substr(std::min(name.size() + 1, word.size()));
+    const bool names_file = name == "--onnx" || name == "--loadEngine";
+    if (name == "--html") {
+      wants_page = true;
+      request.page_file = value;
+    } else if (word.starts_with('-') && !names_file) {
+      request.flags.push_back(word);
+    } else if (request.path.empty()) {
+      request.path = names_file ? value : word;
+    } else {
+      throw Error(text("both '{}' and '{}' were given to inspect", request.path, word),
+                  "give one file; a page is named as --html=FILE");
+    }
+  }
+  if (request.path.empty())
+    throw Error("no file was given", "write burnish inspect MODEL, or burnish inspect ENGINE");
+  if (wants_page && request.page_file.empty())
+    request.page_file = request.path.substr(request.path.rfind('/') + 1) + ".html";
+  return request;
+}
+
+void print_lines(const Lines& lines) { print(join(lines, "\n") + "\n"); }
+
+}  // namespace
+
+std::string page_html(const Engine& engine, std::string_view source, std::string_view device,
+                      const std::optional<LayerProfile>& profile) {
+  const std::string data = text(
+      R"({{"source": {}, "device": {}, "version": {}, "facts": [{}], "graph": {}, "times": {}}})",
+      json_string(source.substr(source.rfind('/') + 1)), json_string(device),
+      json_string(version()), join(describe_engine(engine), ", ", json_string),
+      layers_json(engine, true), profile ? profile_json(*profile) : "null");
+  // In JSON this can only be within a string. Without it, no name can end the script element.
+  std::string escaped;
+  for (const char letter : data) {
+    if (letter == '<') {
+      escaped += "\\u003c";
+    } else {
+      escaped += letter;
+    }
+  }
+  constexpr std::string_view kPlaceholder = "ENGINE_DATA";
+  std::string page = kPage;
+  return page.replace(page.find(kPlaceholder), kPlaceholder.size(), escaped);
+}
+
+int inspect(std::span<const std::string> arguments) {
+  const Request request = parse_request(arguments);
+  const Bytes file = map_file(request.path, "file");
+  const bool is_engine = is_burnish_engine(file.view());
+  std::vector<std::string> flags{(is_engine ? "--loadEngine=" : "--onnx=") + request.path,
+                                 "--duration=1"};
+  flags.insert(flags.end(), request.flags.begin(), request.flags.end());
+  Options options = parse_options(flags);
+  for (const std::string& library : options.plugins) load_plugins(library);
+  options.plugins.clear();
+
+  const std::string heading =
+      text("{}: {}, {:.2f} MiB", request.path, is_engine ? "a burnish engine" : "an ONNX model",
+           mebibytes(file.size()));
+  const EngineFile engine = is_engine ? read_engine_file(request.path) : EngineFile{{file}};
+  const onnx::Model model = read_model(engine.source.model, request.path);
+  print_lines({heading});
+  print_lines(describe_model(model));
+  if (is_engine) {
+    print_lines(describe_source(engine.source));
+    print_lines(describe_plans(engine));
+  }
+  if (request.page_file.empty() && request.flags.empty()) return 0;
+  options.report.page_file = request.page_file;
+  options.report.detailed_layers = true;
+  if (request.page_file.empty() && !options.report.dump_profile) options.skip_inference = true;
+  return build_and_run(options);
+}
+
+}  // namespace burnish::cli
