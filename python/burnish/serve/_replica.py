@@ -1,0 +1,149 @@
+"""The deployment: each replica holds every engine, on one GPU or on the CPU."""
+
+import ipaddress
+import logging
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import serve
+from ray.serve._private import replica as ray_replica
+from starlette.requests import Request
+from starlette.responses import Response
+
+import burnish
+from burnish.serve import _protocol
+from burnish.serve._http import Reply, Routes
+from burnish.serve._limits import Limits
+from burnish.serve._protocol import Body, Tensors
+from burnish.serve._runner import EngineFailure, Runner
+from burnish.serve._sources import batched_models, name_models
+
+_LOGGER = logging.getLogger("burnish")
+
+
+@dataclass(frozen=True)
+class ShippedEngine:
+    """An engine file in Ray's object store, for nodes that do not share the sender's disk."""
+
+    path: Path
+    content: "ray.ObjectRef[Any]"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def _load(path: str | os.PathLike[str], device: burnish.Device | None) -> burnish.Engine:
+    if not isinstance(path, ShippedEngine):
+        return burnish.load(path, device=device)
+    try:
+        return burnish.load(memoryview(ray.get(path.content)), device=device)
+    except burnish.Error as error:
+        subject = f"the engine '{path.path}' cannot be loaded"
+        raise burnish.Error(error.cause, error.remedy, subject) from None
+
+
+def _keep_to_loopback() -> None:
+    """Ray opens a port for each replica on every interface, even on a node that is on loopback.
+
+    It has no setting for that, and does it just after the replica's constructor.
+    """
+    node = ipaddress.ip_address(ray.util.get_node_ip_address())
+    add_port = getattr(ray_replica, "add_port_to_grpc_server", None)
+    if node.is_loopback and add_port:
+        address = f"{node}:0" if node.version == 4 else f"[{node}]:0"
+        vars(ray_replica)["add_port_to_grpc_server"] = lambda server, _: add_port(server, address)
+
+
+def _one_line(error: burnish.Error) -> str:
+    message = f"{error.subject}: {error.cause}" if error.subject else error.cause
+    return f"{message}; {error.remedy}" if error.remedy else message
+
+
+class Replica:
+    """Serves the engines at `paths`, each under its file's stem.
+
+    `batch` is whether to join requests along their first axis, or the names of the models for which
+    to do so. `device` is by default the GPU that Ray gave the replica, or else the CPU.
+    """
+
+    def __init__(
+        self,
+        *paths: str | os.PathLike[str],
+        batch: bool | Collection[str] = False,
+        device: burnish.Device | None = None,
+        plugins: Sequence[str | os.PathLike[str]] = (),
+        max_body_bytes: int = Limits.max_body_bytes,
+    ) -> None:
+        _keep_to_loopback()
+        logging.basicConfig(format="%(message)s")
+        if _LOGGER.level == logging.NOTSET:
+            _LOGGER.setLevel(logging.INFO)
+        models = name_models(paths)
+        batched = batched_models(batch, models)
+        gpus = ray.get_runtime_context().get_accelerator_ids().get("GPU", [])
+        if device is None and not gpus:
+            device = "cpu"
+
+        self._id = serve.get_replica_context().replica_id.unique_id
+        try:
+            for library in plugins:
+                burnish.load_plugins(library)
+            engines = [_load(path, device) for path in paths]
+            self._runners = {
+                model: Runner(model, engine, model in batched)
+                for model, engine in zip(models, engines, strict=True)
+            }
+        except burnish.Error as error:
+            _LOGGER.error("replica %s cannot start: %s", self._id, _one_line(error))
+            raise
+        self._routes: Routes | None = None
+        self._limits = Limits(max_body_bytes=max_body_bytes)
+        _LOGGER.info(
+            "replica %s was given %s, and runs on %s",
+            self._id,
+            f"GPU {', '.join(gpus)}" if gpus else "no GPU",
+            "it" if isinstance(engines[0].device, int) else "the CPU",
+        )
+
+    async def run(self, model: str, inputs: Mapping[str, Any]) -> Tensors:
+        """`Engine.run` of the model of that name."""
+        if model not in self._runners:
+            known = ", ".join(map(repr, self._runners))
+            raise burnish.Error(f"there is no model {model!r}", f"choose from {known}")
+        return await self._runners[model].run(inputs)
+
+    async def __call__(self, request: Request) -> Response:
+        """The KServe protocol, behind Ray's own proxies."""
+        if self._routes is None:
+            self._routes = Routes(await self._describe(), self._infer, self._is_ready, self._limits)
+        return await self._routes.respond(request)
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica for which this raises."""
+        for runner in self._runners.values():
+            if runner.failure:
+                raise runner.failure
+
+    async def _is_ready(self) -> bool:
+        return not any(runner.failure for runner in self._runners.values())
+
+    async def _describe(self) -> dict[str, dict[str, Any]]:
+        return {name: _protocol.describe(name, each.engine) for name, each in self._runners.items()}
+
+    async def _infer(self, model: str, body: Body) -> Reply:
+        runner = self._runners[model]
+        try:
+            request = _protocol.decode(body, runner.engine)
+            results = await runner.run(request.inputs)
+        except burnish.Error as error:
+            status = 500 if isinstance(error, EngineFailure) else 400
+            return Reply(status, _protocol.error_body(_one_line(error)), self._id)
+        return Reply(200, _protocol.encode(model, request, results, runner.engine), self._id)
+
+
+# Ray's default of 5 requests at a time would keep batches small.
+Engines = serve.deployment(name="Engines", max_ongoing_requests=Limits.max_queue)(Replica)

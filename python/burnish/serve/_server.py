@@ -1,0 +1,152 @@
+"""Deploys the replicas, and passes HTTP requests to them through a handle.
+
+Ray's own proxy would hold a body of any size, and has one address for the whole cluster.
+"""
+
+import argparse
+import asyncio
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+import uvicorn
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle
+from starlette.exceptions import HTTPException
+from starlette.routing import request_response
+
+from burnish import Error
+from burnish.serve._http import Reply, Routes
+from burnish.serve._limits import Limits
+from burnish.serve._protocol import Body
+from burnish.serve._replica import Engines, ShippedEngine
+
+_LOGGER = logging.getLogger("burnish")
+
+
+def _resources(flags: argparse.Namespace) -> dict[str, float]:
+    """What each replica reserves."""
+    total = ray.cluster_resources()
+    on_gpu = flags.device == "gpu" or (flags.device is None and total.get("GPU", 0) > 0)
+    share = total.get("CPU", 0) / flags.replicas
+    # Ray counts in steps of 1/10,000, and takes no fraction above 1.
+    cpus = flags.cpus or (1 if flags.address else int(share) or int(share * 10_000) / 10_000)
+    for kind, each, free in (
+        ("GPU", int(on_gpu), "ask for fewer replicas, or give --device=cpu"),
+        ("CPU", cpus, "ask for fewer replicas, or fewer --cpus"),
+    ):
+        present = (ray.available_resources() if flags.address else total).get(kind, 0)
+        if round(each * flags.replicas, 4) > present:
+            cause = f"the replicas need {each * flags.replicas:g} {kind}s, and Ray has {present:g}"
+            if not flags.address:
+                raise Error(cause, free)
+            _LOGGER.warning("%s free; waiting for more", cause)
+    return {"num_cpus": cpus, "num_gpus": int(on_gpu)}
+
+
+def _unwrapped(report: str) -> Error:
+    """Ray reports a replica's error as the text of a traceback."""
+    _, found, message = report.rpartition("burnish.Error: ")
+    return Error(message.strip()) if found else Error(report, subject="no replica started")
+
+
+def _deployment_status(name: str) -> Any:
+    application = serve.status().applications.get(name)
+    return application and application.deployments.get(Engines.name)
+
+
+@contextmanager
+def _deployed(name: str, flags: argparse.Namespace) -> Iterator[DeploymentHandle[Any]]:
+    paths: list[Path | ShippedEngine] = [path.absolute() for path in flags.engines]
+    if flags.address:
+        paths = [ShippedEngine(p, ray.put(np.fromfile(p, np.uint8))) for p in flags.engines]
+    application = Engines.options(
+        num_replicas=flags.replicas,
+        ray_actor_options=_resources(flags),
+        max_ongoing_requests=flags.max_queue,
+        max_constructor_retry_count=1,
+        graceful_shutdown_wait_loop_s=0.1,
+        logging_config={"enable_access_log": False},
+    ).bind(
+        *paths,
+        batch=flags.batch or flags.batch_model,
+        device=0 if flags.device == "gpu" else None,
+        plugins=[path.absolute() for path in flags.plugins],
+    )
+    started_serve = not _serve_is_running()
+    serve.start(proxy_location="Disabled")
+    try:
+        try:
+            handle = serve.run(application, name=name, route_prefix=None)
+        except RuntimeError as error:
+            status = _deployment_status(name)
+            raise _unwrapped(status.message if status else str(error)) from None
+        yield handle
+    finally:
+        if flags.address:  # A local Ray takes everything with it.
+            serve.delete(name)
+            if started_serve and not serve.status().applications:
+                serve.shutdown()
+
+
+def _serve_is_running() -> bool:
+    return any(actor["namespace"] == "serve" for actor in ray.util.list_named_actors(True))
+
+
+def _has_replica(name: str) -> bool:
+    status = _deployment_status(name)
+    return bool(status and status.replica_states.get("RUNNING"))
+
+
+def run(listener: socket.socket, flags: argparse.Namespace) -> None:
+    """Serves until a signal comes."""
+    host, port = listener.getsockname()[:2]
+    # The same again after a crash, so that the next run replaces what that one left on a cluster.
+    name = f"burnish-{socket.gethostname()}-{host}-{port}"
+    # Below this, it writes a line for each request while a node is down.
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+
+    with _deployed(name, flags) as handle:
+        try:
+            models = handle.options(method_name="_describe").remote().result()
+        except Error as error:
+            raise _unwrapped(str(error)) from None
+        replicas = handle.options(method_name="_infer")
+
+        async def infer(model: str, body: Body) -> Reply:
+            response = replicas.remote(model, body)
+            try:
+                reply: Reply = await response
+            except asyncio.CancelledError:
+                response.cancel()
+                raise
+            except (RayError, RayServeException) as error:
+                _LOGGER.warning("a request failed: %s", str(error).partition("\n")[0])
+                raise HTTPException(503, f"the replica failed: {type(error).__name__}") from None
+            return reply
+
+        async def is_ready() -> bool:
+            try:
+                return await asyncio.wait_for(asyncio.to_thread(_has_replica, name), flags.timeout)
+            except (RayError, RayServeException, asyncio.TimeoutError):
+                return False
+
+        limits = Limits(flags.max_body_bytes, flags.max_queue, flags.timeout)
+        config = uvicorn.Config(
+            request_response(Routes(models, infer, is_ready, limits).respond),
+            log_level="warning",
+            lifespan="off",
+            ws="none",
+            timeout_keep_alive=90,
+        )
+        listener.listen(config.backlog)
+        shown = f"[{host}]" if ":" in host else host
+        print(f"Serving {', '.join(models)} at http://{shown}:{port}", flush=True)
+        uvicorn.Server(config).run([listener])
