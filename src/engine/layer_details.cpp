@@ -31,6 +31,10 @@ class TensorNamer {
       for (const Shape& shape : {whole, writer->outer}) {
         if (element_count(shape) == described.elements) tensor.shape = usual_dims(shape);
       }
+      // As the model has it, and as the next convolution shows it.
+      Dims& dims = tensor.shape;
+      if (writer->anchored_by<Conv>() != nullptr && dims.size() == 4)
+        std::rotate(dims.begin() + 1, dims.end() - 1, dims.end());
     }
     return tensors_[buffer] = tensor;
   }

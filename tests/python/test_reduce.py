@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import onnx
 import pytest
 from onnx import helper
 
+from burnish._tools.worker import StoppedError, Worker
 from faulty_models import residual_blocks, with_fault_in
 from python_commands import run_command
 from support import model_from_text
@@ -92,6 +95,24 @@ def test_a_command_that_hangs():
     report, left = reduce(model, "--timeout=1", "--", "sh", "-c", script, "{}", "{inputs}")
     assert "did not end within 1 s" in report
     assert left == ["slow"]
+
+
+def test_a_crash_or_a_hang_of_the_library_is_survived():
+    worker = Worker(timeout=1)
+    with pytest.raises(StoppedError, match="it crashed: Killed"):
+        worker.call(signal.raise_signal, signal.SIGKILL)
+    with pytest.raises(StoppedError, match="did not end within 1 s"):
+        worker.call(time.sleep, 600)
+    assert worker.call(abs, -2) == 2
+    worker.stop()
+
+
+def test_an_interrupt_keeps_the_smallest_model_so_far():
+    # The third trial is the first after a half of the model has been dropped.
+    script = (
+        'echo >> trials; [ "$(wc -l < trials)" -lt 3 ] || { kill -TERM $PPID; sleep 600; }; exit 3'
+    )
+    assert len(reduce(residual_blocks(2), "--", "sh", "-c", script, status=1)[1]) == 5
 
 
 def test_nothing_is_written_for_a_model_that_passes(lookup_path, tmp_path):

@@ -89,6 +89,24 @@ def test_a_sensitive_model_is_not_called_a_fault():
     assert "Cause: the model's sensitivity" in verify(model, "--device=cpu", status=1)
 
 
+def test_a_tie_that_rounding_decides_does_not_excuse_a_fault():
+    model = model_from_text(
+        "g (float[64] x) => (y, c) { [step] y = Round(x) c = Neg(k) }", {"k": np.float32(1)}
+    )
+    np.save("x.npy", np.float32([0.5, 1.5, 2.5, *[0.9] * 61]))
+    report = verify(model, "--device=cpu", "--inputs=x.npy", env=with_fault_in("step"), status=1)
+    assert "Cause: a fault in burnish" in report
+
+
+def test_a_model_with_external_data_and_calibration():
+    onnx.save(residual_blocks(4), "m.onnx", save_as_external_data=True)
+    Path("cache").write_text("TRT-8401-MinMaxCalibration\nx: 3c010a14\nrelu_3:0: 3c010a14\n")
+    flags = ["--device=cpu", "--int8", "--calib=cache", "--shapes=x:8x32", "--rtol=0.03"]
+    run_command("verify", "m.onnx", *flags)
+    report = run_command("verify", "m.onnx", *flags, env=with_fault_in("down_2"), status=1).stdout
+    assert "First wrong node: 'down_2'" in report
+
+
 def test_a_fault_after_a_loop_and_a_sequence():
     graph = """g (float[4, 4] x) => (y) {
         parts = SplitToSequence(x)

@@ -117,6 +117,7 @@ def run_command(parser: Parser, words: Sequence[str], work: Callable[[Request], 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with tempfile.TemporaryDirectory(prefix="burnish-") as folder:
+            tempfile.tempdir = folder  # So that the parts of the model go with it.
             sys.exit(0 if work(_make_request(parser, words, Path(folder))) else 1)
     except (Error, OSError) as error:
         sys.exit(f"error: {error}")

@@ -77,6 +77,7 @@ class Difference:
     tensor: str
     #: The worst error, in units of what is allowed. For integers, it grows with how many differ.
     excess: float
+    mean_excess: float
     summary: str
     #: Whether it has an infinity or a NaN where a number is expected.
     is_lost: bool = False
@@ -98,10 +99,17 @@ class Tolerance:
 
     def compare(self, name: str, got: NDArray[Any], want: NDArray[Any]) -> Difference:
         if got.shape != want.shape:
-            return Difference(name, math.inf, f"its shape is {got.shape}, not {want.shape}")
+            return Difference(
+                name, math.inf, math.inf, f"its shape is {got.shape}, not {want.shape}"
+            )
         if not is_float(got.dtype):
             wrong = int(np.count_nonzero(got != want))
-            return Difference(name, 2.0 * wrong, f"{wrong} of {want.size} values differ")
+            return Difference(
+                name,
+                2.0 * wrong,
+                wrong / max(want.size, 1),
+                f"{wrong} of {want.size} values differ",
+            )
         atol = self.rtol * usual_size(want) if self.atol is None else self.atol
         ours, theirs = got.astype(np.float64).ravel(), want.astype(np.float64).ravel()
         same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
@@ -113,14 +121,14 @@ class Tolerance:
         worst = float(excess.max(initial=0))
         lost = int(np.count_nonzero(~np.isfinite(ours) & np.isfinite(theirs)))
         if lost:
-            return Difference(name, worst, f"{lost} of {want.size} values are inf or NaN", True)
-        if worst <= 1:
-            return Difference(name, worst, f"the largest error is {errors.max(initial=0):.3g}")
-        at = excess.argmax()
-        example = f"the worst is {ours[at]:.7g}, for {theirs[at]:.7g}"
-        return Difference(
-            name, worst, f"{np.count_nonzero(excess > 1)} of {want.size} values are off; {example}"
-        )
+            summary = f"{lost} of {want.size} values are inf or NaN"
+        elif worst <= 1:
+            summary = f"the largest error is {errors.max(initial=0):.3g}"
+        else:
+            at = excess.argmax()
+            summary = f"{np.count_nonzero(excess > 1)} of {want.size} values are off; "
+            summary += f"the worst is {ours[at]:.7g}, for {theirs[at]:.7g}"
+        return Difference(name, worst, float(np.sum(excess / want.size)), summary, lost > 0)
 
     def compare_all(self, got: Values, want: Values) -> list[Difference]:
         return [self.compare(name, got[name], want[name]) for name in got if name in want]
@@ -131,4 +139,6 @@ def tolerance_for(precision: Precision, rtol: float | None, atol: float | None) 
 
 
 def worst_of(differences: Iterable[Difference]) -> Difference:
-    return max(differences, key=lambda each: each.excess, default=Difference("", 0, "it is empty"))
+    return max(
+        differences, key=lambda each: each.excess, default=Difference("", 0, 0, "it is empty")
+    )

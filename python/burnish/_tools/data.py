@@ -166,6 +166,8 @@ class _InputReader:
         if (layout := declared_layout(self._graph.inputs[name])) is None:
             cause = f"input {name!r} is not declared as a tensor of some type and rank"
             raise Error(cause, "export the model with its inputs' shapes")
+        if layout[0].hasobject:
+            raise Error(f"input {name!r} holds strings", "export the model with numbers there")
         return layout
 
     def _note_sizes(self, name: str, shape: Sequence[int]) -> None:

@@ -164,7 +164,10 @@ class Diagnosis:
 
     def _cause(self, trial: _Trial) -> Cause:
         def explains(results: Values) -> bool:
-            return self._judge(results).excess * _ALIKE_WITHIN >= trial.difference.excess
+            # The mean, since one tie that falls the other way explains no more than one value.
+            name = trial.difference.tensor
+            theirs = self._judge({name: results[name]}).mean_excess
+            return theirs * _ALIKE_WITHIN >= trial.difference.mean_excess
 
         part, precision = trial.part, self._precision
         overflows = precision is not FP32 and (

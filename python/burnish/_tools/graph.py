@@ -227,7 +227,8 @@ class Graph:
         `weights` stand in for initializers. The file lasts as long as the result.
         """
         chosen = set(nodes)
-        chosen.update(self.needed_for((name for i in chosen for name in self.reads[i]), values))
+        needed = (*(name for i in chosen for name in self.reads[i]), *outputs)
+        chosen.update(self.needed_for(needed, values))
         order = sorted(chosen)
         written = {name for i in order for name in self.writes[i]}
         graph = helper.make_graph([self.nodes[i] for i in order], "part", [], [])
