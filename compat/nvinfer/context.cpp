@@ -1,6 +1,7 @@
 // Running an engine on the caller's pointers and stream.
 #include <algorithm>
 
+#include "burnish/interop.h"
 #include "common.h"
 
 namespace burnish::compat {
@@ -9,7 +10,6 @@ namespace {
 constexpr uint64_t kAlignment = 256;
 /// An address comes with no size, so the caller answers for it.
 constexpr size_t kAnySize = SIZE_MAX / 4;
-constexpr uintptr_t kDefaultStream = 1;
 
 struct Binding {
   const TensorInfo* info;
@@ -229,7 +229,7 @@ class ExecutionContext : public nv::IExecutionContext {
       }
       context_.set_output(output.info->name, data, kAnySize);
     }
-    context_.enqueue(stream != nullptr ? stream : reinterpret_cast<void*>(kDefaultStream));
+    enqueue_in_current_context(context_, stream);
     for (Binding& output : outputs()) output.shape = context_.output(output.info->name).shape;
     for (const Binding* output : late)
       context_.read_output(output->info->name, allocate(*output, shape_of(*output), stream));

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "bindings.h"
+#include "burnish/interop.h"
 #include "burnish/model.h"
 
 namespace burnish::python {
@@ -205,7 +206,9 @@ void define_context(nb::module_& module) {
                            size_t bytes) { context.set_arena(to_pointer(address), bytes); })
       .def(
           "enqueue",
-          [](Context& context, uintptr_t stream) { context.enqueue(to_pointer(stream)); },
+          [](Context& context, uintptr_t stream) {
+            enqueue_in_current_context(context, to_pointer(stream));
+          },
           Unlocked())
       .def("synchronize", &Context::synchronize, Unlocked())
       .def("expected_shape", &Context::output_shape)

@@ -1,25 +1,88 @@
 #include "burnish/interop.h"
 
 #include "plan/timing_cache.h"
+#include "support/format.h"
 #include "support/library.h"
 
 namespace burnish {
+namespace {
+
+using Handle = void*;
+
+/// Not cuda::driver(), which refuses old drivers: their GPU must get that refusal, not the CPU.
+const SharedLibrary& driver() {
+  static const SharedLibrary library({"libcuda.so.1"});
+  return library;
+}
+
+template <class... Arguments>
+bool succeeds(const char* function, Arguments... arguments) {
+  return driver().function<int(Arguments...)>(function)(arguments...) == 0;
+}
+
+template <class... Arguments>
+void call(const char* function, Arguments... arguments) {
+  if (succeeds(function, arguments...)) return;
+  throw Error(text("{} failed on a stream of another CUDA context", function),
+              "check the stream, or make the engine's GPU and its primary context current");
+}
+
+struct Queue {
+  Handle context;
+  Handle stream;
+
+  std::shared_ptr<void> enter() const {
+    call("cuCtxPushCurrent_v2", context);
+    return {nullptr, [](Handle popped) { succeeds("cuCtxPopCurrent_v2", &popped); }};
+  }
+};
+
+/// Later work of `second` waits for the work that `first` has now.
+void order(const Queue& first, const Queue& second) {
+  constexpr unsigned kNoTiming = 2;
+  Handle event = nullptr;
+  const auto in_first = first.enter();
+  call("cuEventCreate", &event, kNoTiming);
+  const std::shared_ptr<void> held(event, [](Handle done) { succeeds("cuEventDestroy_v2", done); });
+  call("cuEventRecord", event, first.stream);
+  const auto in_second = second.enter();
+  call("cuStreamWaitEvent", second.stream, event, 0U);
+}
+
+}  // namespace
 
 Device current_device() {
   try {
-    // Not cuda::driver(), which refuses old drivers: their GPU must get that refusal, not the CPU.
-    static const SharedLibrary driver({"libcuda.so.1"});
     int count = 0;
-    if (driver.function<int(unsigned)>("cuInit")(0) != 0 ||
-        driver.function<int(int*)>("cuDeviceGetCount")(&count) != 0 || count == 0) {
+    if (!succeeds("cuInit", 0U) || !succeeds("cuDeviceGetCount", &count) || count == 0)
       return {Device::Kind::cpu};
-    }
     int index = 0;
-    return {Device::Kind::gpu,
-            driver.function<int(int*)>("cuCtxGetDevice")(&index) == 0 ? index : 0};
+    return {Device::Kind::gpu, succeeds("cuCtxGetDevice", &index) ? index : 0};
   } catch (const Error&) {
     return {Device::Kind::cpu};
   }
+}
+
+void enqueue_in_current_context(Context& context, void* stream) {
+  auto* const default_stream = reinterpret_cast<Handle>(uintptr_t{1});
+  if (stream == nullptr) stream = default_stream;
+  if (context.stream() == nullptr) return context.enqueue(stream);
+
+  // Every run asks these, so they are looked up once.
+  static auto* const context_of = driver().function<int(Handle, Handle*)>("cuStreamGetCtx");
+  static auto* const current_context = driver().function<int(Handle*)>("cuCtxGetCurrent");
+  Queue ours{nullptr, default_stream};
+  Queue theirs{nullptr, stream};
+  context_of(context.stream(), &ours.context);
+  current_context(&theirs.context);
+  if (theirs.context != nullptr && theirs.context != ours.context)
+    context_of(stream, &theirs.context);
+  if (theirs.context == nullptr || theirs.context == ours.context) return context.enqueue(stream);
+
+  // Kernels cannot be launched on another context's stream, as PyCUDA's is, but events cross over.
+  order(theirs, ours);
+  context.enqueue(ours.stream);
+  order(ours, theirs);
 }
 
 std::string merge_timing_caches(std::string_view older, std::string_view newer) {

@@ -223,6 +223,33 @@ def test_contexts_share_the_callers_memory(rng):
         assert written == [used == 0, used == 1]
 
 
+@pytest.mark.parametrize("has_stream", [False, True])
+def test_a_run_keeps_its_place_in_a_stream_of_another_cuda_context(gpu, has_stream):
+    """PyCUDA makes such a context. Long fills keep the stream busy, so that disorder would show."""
+    driver, size = ctypes.CDLL("libcuda.so.1"), ctypes.c_size_t
+    own, stream, memory = (ctypes.c_void_p() for _ in range(3))
+    count = 1 << 26
+    assert driver.cuCtxCreate_v2(ctypes.byref(own), 0, gpu) == 0
+    try:
+        assert not has_stream or driver.cuStreamCreate(ctypes.byref(stream), 1) == 0
+        assert driver.cuMemAlloc_v2(ctypes.byref(memory), size(count * 8)) == 0
+        x, y = memory.value, memory.value + count * 4
+        model = model_from_text(f"g (int32[{count}] x) => (y) {{ y = Neg(x) }}")
+        context = Job(model).build().create_execution_context()
+        assert context.set_tensor_address("x", x) and context.set_tensor_address("y", y)
+        last = ctypes.c_int32()
+        for value in 100, 200, 300:
+            for filling in range(value - 50, value + 1):
+                assert driver.cuMemsetD32Async(memory, filling, size(count), stream) == 0
+            assert context.execute_async_v3(stream.value or 0)
+            end = ctypes.c_void_p(y + count * 4 - 4)
+            assert driver.cuMemcpyDtoHAsync_v2(ctypes.byref(last), end, size(4), stream) == 0
+            assert driver.cuStreamSynchronize(stream) == 0
+            assert last.value == -value
+    finally:
+        driver.cuCtxDestroy_v2(own)
+
+
 def test_a_calibrator_is_fed_from_one_buffer_and_then_from_its_cache():
     class Calibrator(trt.IInt8MinMaxCalibrator):
         buffer, limits, cache = Buffer(np.zeros((2, 4), "f")), [1, 127 / 16, 2], None

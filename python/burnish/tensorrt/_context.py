@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from burnish import _native
 from burnish._engine import fits
 from burnish._error import Error
-from burnish._tensors import DEFAULT_STREAM
 from burnish.tensorrt._basics import Dims, Scoped, may_be_on_host
 
 if TYPE_CHECKING:
@@ -235,7 +234,7 @@ class IExecutionContext(Scoped):
             self._check_inputs()
             self._bind_inputs()
             late = self._bind_outputs(stream)
-            self._native.enqueue(stream or DEFAULT_STREAM)
+            self._native.enqueue(stream)
             for name, info in self.engine._outputs.items():
                 if -1 in info.shape or name in self._allocators:
                     self._found_shapes[name] = self._native.output_shape(name)
