@@ -49,10 +49,17 @@ MILLISECONDS = {
         "diffusion_unet:8": 6.723,
     },
 }
-# The lowest peak of device memory among the modes, on an H200.
+# The lowest peak of device memory among the modes, on an H100.
 PEAK_MIB = {
+    "resnet50:1": 88,
+    "resnet50:8": 125,
+    "resnet50:128": 593,
+    "vit_b16:1": 209,
+    "vit_b16:32": 326,
+    "sam_xl1_encoder:1": 564,
+    "sam_xl1_encoder:4": 982,
     "yolo:1": 40,
-    "yolo:16": 320,
+    "yolo:16": 319,
     "detr_r50:1": 182,
     "detr_r50:8": 528,
     "convnext_t:1": 95,

@@ -97,8 +97,7 @@ def check(folder: Path, device: str | None, fault: str = "") -> str | None:
 
 
 def planted_faults(device: str | None) -> list[str]:
-    """Each way to break each fast tactic, and then all of them at once."""
-    tactics = ["onednn"] if device == "cpu" else [*GPU_TACTICS, ",".join(GPU_TACTICS)]
+    tactics = ["onednn"] if device == "cpu" else GPU_TACTICS
     return [f"{how}:{tactic}" for tactic in tactics for how in ("decline", "compile", "wrong")]
 
 

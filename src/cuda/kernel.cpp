@@ -47,22 +47,22 @@ void GeneratedKernel::load() {
 void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
                             std::initializer_list<const void*> more, size_t entry) const {
   if (geometry.blocks == 0) return;
-  if (geometry.blocks > INT32_MAX)
+  if (geometry.blocks + geometry.cluster > INT32_MAX)
     throw Error("a tensor is too large for one kernel", "use smaller shapes");
   auto& stream = static_cast<GpuStream&>(launch.stream);
-  constexpr int64_t kSecondWord = int64_t{1} << 32;
   thread_local std::vector<int64_t> arguments;
   arguments = {reinterpret_cast<intptr_t>(launch.fault), launch.fault_base,
                reinterpret_cast<intptr_t>(launch.scratch),
-               (stream.next_runs_backwards() ? 1 : 0) | (launch.side_by_side ? kSecondWord : 0)};
+               (stream.next_runs_backwards() ? 1 : 0) | (geometry.blocks << 32)};
   for (const void* operand : launch.operands)
     arguments.push_back(reinterpret_cast<intptr_t>(operand));
   for (const int symbol : symbols_) arguments.push_back(launch.symbols[symbol]);
   std::array<const void*, 4> parameters{arguments.data()};
   std::ranges::copy(more, parameters.begin() + 1);
 
+  const int spare = launch.side_by_side ? geometry.cluster : 0;
   std::array<CUlaunchAttribute, 2> attributes{};
-  CUlaunchConfig config{static_cast<unsigned>(geometry.blocks),
+  CUlaunchConfig config{static_cast<unsigned>(geometry.blocks + spare),
                         1,
                         1,
                         static_cast<unsigned>(geometry.threads),

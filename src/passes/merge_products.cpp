@@ -50,8 +50,7 @@ Value slice_of_merged(Value value, const std::vector<Linear>& siblings, Rewriter
     weights.push_back(b.copy_of(linear.product.operand(1)));
     Value bias = b.scalar(DataType::f32, 0);
     if (linear.bias) {
-      const Value source =
-          linear.bias->as<Broadcast>() != nullptr ? linear.bias->operand(0) : *linear.bias;
+      const Value source = before_broadcast(*linear.bias);
       bias = b.cast(b.reshape(b.copy_of(source), {source.dim(-1)}), DataType::f32);
     }
     biases.push_back(b.broadcast_to(bias, {columns}));

@@ -24,13 +24,17 @@ bool is_constant(Value value) {
   return is_constant_within(value, budget);
 }
 
+Value before_broadcast(Value value) {
+  return value.as<Broadcast>() != nullptr ? value.operand(0) : value;
+}
+
 bool is_pinned_wide(Value value) {
   const Origin& origin = value.instruction().origin;
   return origin && (origin->wide_operands || origin->wide_results);
 }
 
 std::optional<Value> constant_along(Value value, int64_t axis, Builder& b) {
-  const Value source = value.as<Broadcast>() != nullptr ? value.operand(0) : value;
+  const Value source = before_broadcast(value);
   const Size length = source.dim(axis);
   if (element_count(source.shape()) != length || !value.dim(axis).is_constant() ||
       !is_constant(source))

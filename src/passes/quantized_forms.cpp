@@ -77,8 +77,4 @@ std::optional<Value> before_quantization(Value value) {
   return scaled.operand(0);
 }
 
-Value before_broadcast(Value value) {
-  return value.as<Broadcast>() != nullptr ? value.operand(0) : value;
-}
-
 }  // namespace burnish

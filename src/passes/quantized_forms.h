@@ -29,7 +29,4 @@ std::optional<Value> widening_behind(Value value);
 /// x, if `value` is x quantized and dequantized again with one scale.
 std::optional<Value> before_quantization(Value value);
 
-/// What a Broadcast spreads; any other value itself.
-Value before_broadcast(Value value);
-
 }  // namespace burnish

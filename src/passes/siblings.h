@@ -13,7 +13,7 @@ namespace burnish {
 using Users = std::unordered_map<Value, std::vector<Value>>;
 
 inline bool is_constant_by_column(Value value) {
-  const Value source = value.as<Broadcast>() != nullptr ? value.operand(0) : value;
+  const Value source = before_broadcast(value);
   return element_count(source.shape()) == source.dim(-1) && is_constant(source);
 }
 

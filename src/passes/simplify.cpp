@@ -56,6 +56,26 @@ std::optional<Value> as_uniform(Value value, Rewriter& b) {
   return b.broadcast_to(b.constant(element), value.shape());
 }
 
+// Along an axis where no index changes, as with a batch of equal token types, one gather will do.
+std::optional<Value> gather_once(Value value, Rewriter& b) {
+  const auto* gather = value.as<Gather>();
+  if (gather == nullptr) return std::nullopt;
+  std::vector<Value> operands = value.instruction().operands;
+  const auto indices = std::span(operands).subspan(1);
+  Shape shape = value.shape();
+  for (int64_t axis = 0; axis < value.rank(); ++axis) {
+    const bool repeats = std::ranges::count(gather->from, axis) == 0 &&
+                         std::ranges::all_of(indices, [&](Value index) {
+                           return before_broadcast(index).dim(axis) == 1;
+                         });
+    // An empty result must not report a bad index.
+    if (repeats && shape[axis].range().min > 0) shape[axis] = 1;
+  }
+  if (indices.empty() || shape == value.shape()) return std::nullopt;
+  for (Value& index : indices) index = b.broadcast_to(before_broadcast(index), shape);
+  return b.broadcast_to(b.emit(*gather, std::move(operands)), value.shape());
+}
+
 // fn(x, amounts along `axis`), with the work moved into the filter and bias that x comes from.
 std::optional<Value> absorb(Fn fn, Value x, int64_t axis, Value amounts, Rewriter& b) {
   if (b.uses(x) != 1 || is_pinned_wide(x)) return std::nullopt;
@@ -99,7 +119,7 @@ void simplify(Module& module) {
   // A round also applies the facts that the one before it learnt.
   constexpr int kMostRounds = 8;
   const Rule rule = [](Value value, Rewriter& b) -> std::optional<Value> {
-    for (const auto attempt : {as_uniform, settle_comparison, fold_into_convolution}) {
+    for (const auto attempt : {as_uniform, settle_comparison, gather_once, fold_into_convolution}) {
       if (const auto simpler = attempt(value, b)) return simpler;
     }
     return std::nullopt;

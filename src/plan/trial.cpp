@@ -67,15 +67,21 @@ void compare(const Tensor& got, const Tensor& want) {
 
 }  // namespace
 
+std::vector<int64_t> usual_symbols(const Region& region) {
+  std::vector<int64_t> values;
+  for (const Size& symbol : region.symbols()) {
+    values.resize(symbol.as_atom()->id + 1);
+    values.back() = symbol.usual();
+  }
+  return values;
+}
+
 Trial::Trial(Backend& backend, Stream& stream, const Region& region)
     : backend_(backend),
       stream_(stream),
       region_(region),
+      symbols_(usual_symbols(region)),
       fault_(backend.allocate_pinned(sizeof(int64_t))) {
-  for (const Size& symbol : region.symbols()) {
-    symbols_.resize(symbol.as_atom()->id + 1);
-    symbols_.back() = symbol.usual();
-  }
   // In a real run each weight is met once, and comes from memory rather than from the cache.
   size_t weight_bytes = 1;
   for (const Operand& operand : region.operands) {

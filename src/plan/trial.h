@@ -5,6 +5,9 @@
 
 namespace burnish {
 
+/// By id, for `Launch::symbols`.
+std::vector<int64_t> usual_symbols(const Region& region);
+
 class Trial {
  public:
   /// Symbols take their usual values.

@@ -49,6 +49,23 @@ TEST(Simplify, SettlesAComparisonThatRangesDecide) {
   expect_unchanged(simplify, positions_below(8));
 }
 
+TEST(Simplify, GathersOnceAlongAxesWhereTheIndexRepeats) {
+  const auto graph = [](int least) {
+    return text(R"(
+      symbol s0 in {}..5, usually 2
+      graph(%table: f32[3,4], %x: f32[s0]) {{
+        %rows = constant value=i64[1,2,1]{{2,0}}
+        %indices = broadcast shape=[s0,2,4] %rows
+        %y = gather from=[-1,2] %table, %indices
+        return %y
+      }})",
+                least);
+  };
+  const Module module = rewritten(simplify, graph(1));
+  EXPECT_EQ(module.body.results[0].operand(0).shape(), (Shape{1, 2, 4}));
+  expect_unchanged(simplify, graph(0));
+}
+
 string scaled_convolution(std::string_view factors, std::string_view results) {
   return text(R"(
     symbol s0 in 1..3, usually 2

@@ -27,7 +27,9 @@ def assert_close(got, want, graph):
 def test_random_graph(seed, planned_device):
     graph = RandomGraph(seed)
     shapes = graph.profile()
-    engine = burnish.build(graph.model, device=planned_device, shapes=shapes, tf32=False)
+    # At level 0 the tuner checks nothing, so it cannot hide a wrong kernel by passing it over.
+    options = {"tf32": False, "optimization_level": 3 if seed % 4 == 0 else 0}
+    engine = burnish.build(graph.model, device=planned_device, shapes=shapes, **options)
     reference = burnish.build(graph.model, device="reference", shapes=shapes)
     for i, feed in enumerate(graph.feeds):
         want = reference.run(feed)

@@ -89,7 +89,7 @@ class LoopWriter {
     printer_.line(text("const int sharer = threadIdx.x {};",
                        adjacent ? text("/ {}", rows_per_block_) : text("% {}", sharers_)));
     printer_.line(
-        text("const Unsigned wanted = Unsigned(a.backwards ? gridDim.x - 1 - blockIdx.x : "
+        text("const Unsigned wanted = Unsigned(a.backwards ? a.blocks - 1 - blockIdx.x : "
              "blockIdx.x) * {} + threadIdx.x {};",
              rows_per_block_, adjacent ? text("% {}", rows_per_block_) : text("/ {}", sharers_)));
     printer_.line(

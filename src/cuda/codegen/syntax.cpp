@@ -148,7 +148,7 @@ std::string entry_point(std::string_view name, int threads, int blocks_per_sm,
   return text(
       "extern \"C\" __global__ __launch_bounds__({}{}) void {}(const __grid_constant__ Arguments "
       "a{}) {{\n"
-      "  extern __shared__ __align__(16) u8 shared[];\n{}\n  outlast_previous_kernel(a);\n}}\n",
+      "  extern __shared__ __align__(16) u8 shared[];\n  if (wait_if_spare(a)) return;\n{}\n}}\n",
       threads, blocks_per_sm > 0 ? text(", {}", blocks_per_sm) : "", name, more_parameters, body);
 }
 

@@ -25,7 +25,7 @@ class MmaGemm {
       : a(arguments), base_((shared_address(shared) + 127) & ~127u) {
     const u32 column_tiles = (P::group_columns(a) - 1) / P::kTileColumns + 1;
     const u32 row_tiles = (P::rows(a) - 1) / P::kTileRows + 1;
-    const u32 block = a.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    const u32 block = a.backwards ? a.blocks - 1 - blockIdx.x : blockIdx.x;
     const u32 across = block % (column_tiles * P::kGroups),
               down = block / (column_tiles * P::kGroups);
     group_ = across / column_tiles;

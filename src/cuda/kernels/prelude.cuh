@@ -22,7 +22,8 @@ struct ArgumentsOf {
   i64 fault_base;
   void* scratch;
   i32 backwards;
-  i32 side_by_side;
+  /// Without the spare ones.
+  u32 blocks;
   void* slot[kSlots];
 };
 
@@ -31,25 +32,32 @@ INLINE T* global(void* address) {
   return static_cast<T*>(address);
 }
 
+/// A kernel may run side by side with the previous one, and not wait for it. Since the next kernel
+/// waits for this one alone, it then has spare blocks that do nothing but outlast the previous one.
+/// A check at the end of every block would cost each kernel 0.15 us.
+template <class Arguments>
+INLINE bool wait_if_spare(const Arguments& a) {
+#if __CUDA_ARCH__ >= 900
+  if (blockIdx.x >= a.blocks) {
+    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+    return true;
+  }
+  // All that came before the kernels beside it has finished. No line in the L1 cache may be older.
+  if (gridDim.x > a.blocks) asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#endif
+  return false;
+}
+
 /// Until this returns, the previous kernel may still be running, and only constants may be read.
-/// It also lets the next kernel get that far. A kernel that runs side by side with the previous one
-/// need not wait: it only starts once that one has seen all that came before them finish.
+/// It also lets the next kernel get that far.
 template <class Arguments>
 INLINE void await_previous_kernel(const Arguments& a) {
 #if __CUDA_ARCH__ >= 900
-  if (!a.side_by_side) asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-  // No line in the L1 cache may be older than that.
-  if (a.side_by_side) asm volatile("fence.acq_rel.gpu;" ::: "memory");
-#endif
-}
-
-/// The next kernel waits for this one alone, so this one must not be the first to end.
-template <class Arguments>
-INLINE void outlast_previous_kernel(const Arguments& a) {
-#if __CUDA_ARCH__ >= 900
-  if (a.side_by_side && blockIdx.x == gridDim.x - 1 && threadIdx.x == 0)
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile(
+      "{.reg .pred alone; setp.eq.u32 alone, %0, %1; @alone griddepcontrol.wait;}"
+      " griddepcontrol.launch_dependents;" ::"r"(gridDim.x),
+      "r"(a.blocks)
+      : "memory");
 #endif
 }
 

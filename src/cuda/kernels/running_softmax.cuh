@@ -125,7 +125,7 @@ class RunningSoftmax {
 template <class P, class Arguments, class Index = typename P::Index>
 INLINE void locate_queries(const Arguments& a, Index& batch, Index& first_query) {
   const u32 tiles = (P::rows(a) - 1) / (16 * P::kWarps) + 1;
-  const u32 block = a.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const u32 block = a.backwards ? a.blocks - 1 - blockIdx.x : blockIdx.x;
   batch = block / tiles;
   first_query = block % tiles * 16 * P::kWarps;
 }

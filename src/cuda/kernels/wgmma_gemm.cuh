@@ -56,12 +56,9 @@ class WgmmaGemm {
     if (group == P::kGroups) {
       if constexpr (P::kWideRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (produces) produce(a_map, b_map);
-      // The other block of a pair signals this one's barriers until it is done too.
-      if constexpr (P::kPair > 1) cluster_sync();
     } else {
       if constexpr (P::kWideRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       consume(group);
-      if constexpr (P::kPair > 1) cluster_sync();
     }
   }
 
@@ -89,7 +86,7 @@ class WgmmaGemm {
   }
 
   INLINE u32 first_tile() const { return blockIdx.x / kCluster; }
-  INLINE u32 tile_stride() const { return gridDim.x / kCluster; }
+  INLINE u32 tile_stride() const { return a.blocks / kCluster; }
 
   INLINE Tile locate(u32 number) const {
     if (a.backwards) number = tiles_ - 1 - number;
@@ -121,6 +118,10 @@ class WgmmaGemm {
     }
   }
 
+  INLINE void await_empty(u32 position) const {
+    barrier_await(empty(position % P::kStages), (position / P::kStages & 1) ^ 1);
+  }
+
   INLINE void produce(const TensorMap& a_map, const TensorMap& b_map) const {
     // Weights do not depend on the previous kernel, so they travel while it still runs.
     const Tile first = locate(first_tile());
@@ -145,11 +146,14 @@ class WgmmaGemm {
 #pragma unroll 1
       for (; step < steps_; ++step, ++position) {
         const u32 slot = position % P::kStages;
-        barrier_await(empty(slot), (position / P::kStages & 1) ^ 1);
+        await_empty(position);
         load_b(b_map, tile, step, slot);
         load_a(a_map, tile, step, slot);
       }
     }
+    // The other block of a pair signals this one's barriers, so this one must outlive the last.
+#pragma unroll 1
+    for (int i = 0; P::kPair > 1 && i < P::kStages; ++i, ++position) await_empty(position);
   }
 
   INLINE void release(u32 position) const {

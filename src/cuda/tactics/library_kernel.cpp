@@ -1,6 +1,8 @@
 #include "cuda/tactics/library_kernel.h"
 
 #include "cuda/tactics/tactics.h"
+#include "plan/trial.h"
+#include "support/log.h"
 
 namespace burnish::cuda {
 namespace {
@@ -72,14 +74,48 @@ Size LibraryKernel::scratch_bytes() const {
          static_cast<int64_t>(workspace_bytes_);
 }
 
-// The libraries want the bias in the result's type.
 void LibraryKernel::pack(std::span<void* const> operands, Stream& stream) {
-  if (!fused_ || !fused_->bias) return;
-  const Operand& source = region_.operands[*fused_->bias];
-  Tensor given(source.type, {source.elements.constant_term()});
-  stream.copy(given.mutable_data(), operands[*fused_->bias], given.byte_count());
+  if (fused_ && fused_->bias) pack_bias(*fused_->bias, fused_->result, operands, stream);
+  try {
+    if (!region_.symbols().empty()) rehearse(stream);
+  } catch (const Error& error) {
+    log_at(Severity::verbose, "a library's kernel is left to its first run: {}", error.cause());
+  }
+}
+
+// A library loads each kernel on its first use, which would hold up the first run at a new shape.
+void LibraryKernel::rehearse(Stream& stream) const {
+  const int64_t elements = element_count(region_.outer).usual();
+  if (elements <= 0) return;
+  const std::shared_ptr<void> result = gpu_.allocate(elements * sizeof(float));
+  size_t bytes = elements * sizeof(float);
+  for (const View& view : anchor_of(region_).inputs) {
+    Index last = view.shape;
+    for (Size& position : last) position = position - 1;
+    const int64_t reach = std::max<int64_t>((view.at(last) - view.start()).usual(), 0) + 1;
+    bytes = std::max(bytes, reach * size_of(view.type));
+  }
+  const std::shared_ptr<void> source = gpu_.allocate(bytes);
+  const std::shared_ptr<void> workspace = gpu_.allocate(workspace_bytes_);
+  const std::vector<int64_t> symbols = usual_symbols(region_);
+  const auto scope = gpu_.enter();
+  call({stream, {}, symbols}, {.left = source.get(),
+                               .right = source.get(),
+                               .result = result.get(),
+                               .bias = bias_.get(),
+                               .residual = fused_ && fused_->residual ? source.get() : nullptr,
+                               .workspace = workspace.get()});
   stream.synchronize();
-  Tensor converted(region_.operands[fused_->result].type, given.dims());
+}
+
+// The libraries want the bias in the result's type.
+void LibraryKernel::pack_bias(int bias, int result, std::span<void* const> operands,
+                              Stream& stream) {
+  const Operand& source = region_.operands[bias];
+  Tensor given(source.type, {source.elements.constant_term()});
+  stream.copy(given.mutable_data(), operands[bias], given.byte_count());
+  stream.synchronize();
+  Tensor converted(region_.operands[result].type, given.dims());
   for (int64_t i = 0; i < given.count(); ++i) converted.set(i, given.get(i));
   bias_ = gpu_.allocate(converted.byte_count());
   stream.copy(bias_.get(), converted.data(), converted.byte_count());

@@ -42,6 +42,9 @@ class LibraryKernel : public Kernel {
   const Gpu& gpu() const { return gpu_; }
 
  private:
+  void pack_bias(int bias, int result, std::span<void* const> operands, Stream& stream);
+  void rehearse(Stream& stream) const;
+
   Gpu gpu_;
   Region region_;
   size_t workspace_bytes_;
