@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "support/error.h"
+#include "support/limits.h"
 
 namespace burnish {
 namespace {
@@ -124,6 +125,7 @@ Builder::Builder(Builder& parent, Block& block)
       origin_(parent.origin_) {}
 
 Instruction& Builder::append(Op op, std::vector<Value> operands, std::vector<Type> types) {
+  limits::kOperations.check(module_.instruction_count);
   auto instruction = std::make_unique<Instruction>();
   instruction->id = module_.instruction_count++;
   instruction->op = std::move(op);
@@ -144,6 +146,9 @@ std::optional<Value> Builder::find_shared(const std::string& key) const {
 }
 
 Value Builder::emit(Op op, std::vector<Value> operands) {
+  // Before the shape's sizes are multiplied. Formulas may use more axes than a model's tensors.
+  if (const auto* reshape = std::get_if<Reshape>(&op))
+    limits::kRank.check(reshape->shape.size() / 4);
   for_each_size(op, [&](Size& size) { size = canonical(size); });
   std::string key = sharing_key(op, operands);
   if (const auto shared = find_shared(key)) return *shared;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "support/error.h"
+#include "support/limits.h"
 
 namespace burnish {
 namespace {
@@ -57,6 +58,12 @@ std::strong_ordering compare_factors(const Term& a, const Term& b) {
     if (const auto order = compare(*a.factors[i], *b.factors[i]); order != 0) return order;
   }
   return std::strong_ordering::equal;
+}
+
+size_t factor_count(const Size& size) {
+  size_t count = 0;
+  for (const Term& term : size.terms()) count += term.factors.size();
+  return count;
 }
 
 template <class Leaf>
@@ -275,6 +282,8 @@ Size operator*(const Size& a, const Size& b) {
   if (a.is_constant() && b.is_constant()) return checked_multiply(a.constant_, b.constant_);
   if (a == 1) return b;
   if (b == 1) return a;
+  limits::kFactors.check((factor_count(a) * b.terms().size()) +
+                         (factor_count(b) * a.terms().size()));
   std::vector<Term> terms;
   const auto add_scaled = [&](const Size& size, int64_t scale) {
     if (scale == 0) return;

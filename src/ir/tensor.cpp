@@ -45,14 +45,18 @@ Tensor Tensor::aligned() const {
 
 int64_t count_of(std::span<const int64_t> dims) {
   constexpr int64_t kMostElements = int64_t{1} << 56;
+  // The other axes of an empty tensor count too, since its strides are made from them.
   int64_t count = 1;
+  bool is_empty = false;
   for (const int64_t dim : dims) {
+    is_empty = is_empty || dim == 0;
+    if (dim == 0) continue;
     if (dim < 0 || __builtin_mul_overflow(count, dim, &count) || count > kMostElements) {
       throw Error(text("a tensor cannot have the shape {}", format_dims(dims)),
                   "check the sizes that the model and its inputs give");
     }
   }
-  return count;
+  return is_empty ? 0 : count;
 }
 
 Dims strides_of(std::span<const int64_t> dims) {

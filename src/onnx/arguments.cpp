@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/limits.h"
+
 namespace burnish::onnx {
 
 Expr input(Node& node, Builder& b, size_t position) { return {b, node.input(position)}; }
@@ -46,6 +48,8 @@ int64_t structural_length(Node& node, Builder& b, Value value, std::string_view 
 
 Shape read_list(Node& node, Builder& b, Value value, Range range) {
   const int64_t length = structural_length(node, b, value, "a list of its sizes");
+  // A list has at most two sizes for each axis, or else one for each output.
+  if (length > static_cast<int64_t>(node.output_count())) limits::kRank.check(ceil_div(length, 2));
   Shape sizes = b.read_sizes(b.reshape(value, {length}), range);
   for (const Size& size : sizes) {
     if (range.min == -kUnbounded) break;
@@ -65,6 +69,7 @@ int64_t take_axis(Node& node, int64_t otherwise, int64_t rank) {
 }
 
 Axes normalize_axes(Axes axes, int64_t rank) {
+  limits::kRank.check(axes.size());
   for (int64_t& axis : axes) axis = normalize_axis(axis, rank);
   for (const int64_t axis : axes) {
     if (std::ranges::count(axes, axis) > 1) throw Error(text("it names axis {} twice", axis));

@@ -1,10 +1,10 @@
 #include "onnx/operators.h"
 
 #include <algorithm>
-#include <set>
 
 #include "onnx/plugins.h"
 #include "onnx/scope.h"
+#include "support/limits.h"
 
 namespace burnish::onnx {
 namespace {
@@ -21,16 +21,19 @@ class Survey {
   std::map<std::string, Sighting> unsupported;
 
  private:
-  void visit(const Graph& graph, const Opsets& opsets) {
+  /// Returns how many nodes the graph has once its functions are inlined.
+  int64_t visit(const Graph& graph, const Opsets& opsets) {
+    limits::kNesting.check(depth_++);
+    int64_t nodes = std::ssize(graph.nodes);
     for (const NodeProto& node : graph.nodes) {
       for (const Attribute& attribute : node.attributes) {
         if (const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute.value)) {
-          visit(**body, opsets);
+          nodes += visit(**body, opsets);
         }
       }
       if (find_operator(opsets, node) != nullptr) continue;
       if (const Function* function = find_function(model_, node)) {
-        visit(*function, node);
+        nodes += visit(*function, node);
         continue;
       }
       if (find_plugin_operator(node) != nullptr) continue;
@@ -39,17 +42,22 @@ class Survey {
                                    : text("{} (domain {})", node.op_type, node.domain);
       ++unsupported.try_emplace(name, Sighting{display_name(node)}).first->second.count;
     }
+    --depth_;
+    limits::kNodes.check(nodes);
+    return nodes;
   }
 
-  void visit(const Function& function, const NodeProto& call) {
-    if (!seen_.insert(&function).second) return;
-    require_shallow(++depth_, call);
-    visit(function.body, function.opsets);
-    --depth_;
+  int64_t visit(const Function& function, const NodeProto& call) {
+    const auto [seen, is_new] = nodes_of_.try_emplace(&function);
+    if (is_new) {
+      require_shallow(depth_, call);
+      seen->second = visit(function.body, function.opsets);
+    }
+    return seen->second;
   }
 
   const Model& model_;
-  std::set<const Function*> seen_;
+  std::map<const Function*, int64_t> nodes_of_;
   int depth_ = 0;
 };
 
@@ -88,10 +96,9 @@ const Function* find_function(const Model& model, const NodeProto& node) {
 }
 
 void require_shallow(int depth, const NodeProto& call) {
-  constexpr int kDeepest = 64;
-  if (depth <= kDeepest) return;
+  if (depth <= limits::kNesting.most) return;
   throw Error(text("the function '{}' calls itself, or lies more than {} calls deep", call.op_type,
-                   kDeepest),
+                   limits::kNesting.most),
               "export the model with its functions inlined");
 }
 

@@ -2,15 +2,26 @@
 #include "onnx/proto.h"
 
 #include "onnx/wire.h"
+#include "support/limits.h"
 
 namespace burnish::onnx {
 namespace {
 
-constexpr int kDeepestNesting = 64;
+/// Two bytes of a file can stand for a hundred in memory, so parts are counted as they are read.
+class Tally {
+ public:
+  void count_node() { limits::kNodes.check(++nodes_); }
 
-void check_depth(int depth) {
-  if (depth > kDeepestNesting) throw Error(text("it nests more than {} deep", kDeepestNesting));
-}
+  template <class T>
+  void add(std::vector<T>& list, std::type_identity_t<T> entry) {
+    limits::kEntries.check(++entries_);
+    list.push_back(std::move(entry));
+  }
+
+ private:
+  int64_t nodes_ = 0;
+  int64_t entries_ = 0;
+};
 
 std::string_view domain_name(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -30,11 +41,13 @@ TensorProto parse_sparse_tensor(std::string_view message) {
   return tensor;
 }
 
-std::vector<Dimension> parse_shape(std::string_view message) {
+std::vector<Dimension> parse_shape(std::string_view message, Tally& tally) {
   std::vector<Dimension> shape;
   for (Fields entry(message); entry.next();) {
     if (entry.tag() != 1) continue;
-    Dimension& dimension = shape.emplace_back();
+    tally.add(shape, {});
+    limits::kRank.check(shape.size());
+    Dimension& dimension = shape.back();
     for (Fields field(entry.bytes()); field.next();) {
       if (field.tag() == 1) {
         dimension.value = field.integer();
@@ -47,9 +60,9 @@ std::vector<Dimension> parse_shape(std::string_view message) {
   return shape;
 }
 
-void parse_type(std::string_view message, ValueInfo& info, int depth) {
+void parse_type(std::string_view message, ValueInfo& info, int depth, Tally& tally) {
   using enum ValueInfo::Kind;
-  check_depth(depth);
+  limits::kNesting.check(depth);
   for (Fields type(message); type.next();) {
     const uint32_t tag = type.tag();
     if (tag == 6) continue;
@@ -58,31 +71,31 @@ void parse_type(std::string_view message, ValueInfo& info, int depth) {
     if (tag != 1 && tag != 4 && tag != 9) continue;
     for (Fields field(type.bytes()); field.next();) {
       if (tag != 1 && field.tag() == 1) {
-        parse_type(field.bytes(), info, depth + 1);
+        parse_type(field.bytes(), info, depth + 1, tally);
       } else if (field.tag() == 1) {
         info.element_type = field.integer();
       } else if (field.tag() == 2) {
-        info.shape = parse_shape(field.bytes());
+        info.shape = parse_shape(field.bytes(), tally);
       }
     }
   }
 }
 
-ValueInfo parse_value_info(std::string_view message) {
+ValueInfo parse_value_info(std::string_view message, Tally& tally) {
   ValueInfo info;
   for (Fields field(message); field.next();) {
     if (field.tag() == 1) {
       info.name = field.bytes();
     } else if (field.tag() == 2) {
-      parse_type(field.bytes(), info, 0);
+      parse_type(field.bytes(), info, 0, tally);
     }
   }
   return info;
 }
 
-Graph parse_graph(std::string_view message, int depth);
+Graph parse_graph(std::string_view message, int depth, Tally& tally);
 
-Attribute parse_attribute(std::string_view message, int depth) {
+Attribute parse_attribute(std::string_view message, int depth, Tally& tally) {
   Attribute attribute;
   std::vector<float> floats;
   std::vector<int64_t> integers;
@@ -96,12 +109,13 @@ Attribute parse_attribute(std::string_view message, int depth) {
       case 4: attribute.value = field.bytes(); break;
       case 5: attribute.value = parse_tensor(field.bytes()); break;
       case 6:
-        attribute.value = std::make_shared<const Graph>(parse_graph(field.bytes(), depth + 1));
+        attribute.value =
+            std::make_shared<const Graph>(parse_graph(field.bytes(), depth + 1, tally));
         break;
       case 7: field.append(floats); break;
       case 8: field.append(integers); break;
-      case 9: strings.push_back(field.bytes()); break;
-      case 14: parse_type(field.bytes(), attribute.value.emplace<ValueInfo>(), 0); break;
+      case 9: tally.add(strings, field.bytes()); break;
+      case 14: parse_type(field.bytes(), attribute.value.emplace<ValueInfo>(), 0, tally); break;
       case 20: kind = field.integer(); break;
       case 21: attribute.reference = field.bytes(); break;
       case 22: attribute.value = parse_sparse_tensor(field.bytes()); break;
@@ -118,15 +132,16 @@ Attribute parse_attribute(std::string_view message, int depth) {
   return attribute;
 }
 
-NodeProto parse_node(std::string_view message, int depth) {
+NodeProto parse_node(std::string_view message, int depth, Tally& tally) {
+  tally.count_node();
   NodeProto node;
   for (Fields field(message); field.next();) {
     switch (field.tag()) {
-      case 1: node.inputs.push_back(field.bytes()); break;
-      case 2: node.outputs.push_back(field.bytes()); break;
+      case 1: tally.add(node.inputs, field.bytes()); break;
+      case 2: tally.add(node.outputs, field.bytes()); break;
       case 3: node.name = field.bytes(); break;
       case 4: node.op_type = field.bytes(); break;
-      case 5: node.attributes.push_back(parse_attribute(field.bytes(), depth)); break;
+      case 5: tally.add(node.attributes, parse_attribute(field.bytes(), depth, tally)); break;
       case 7: node.domain = domain_name(field.bytes()); break;
       case 8: node.overload = field.bytes(); break;
       default: break;
@@ -135,16 +150,16 @@ NodeProto parse_node(std::string_view message, int depth) {
   return node;
 }
 
-Graph parse_graph(std::string_view message, int depth) {
-  check_depth(depth);
+Graph parse_graph(std::string_view message, int depth, Tally& tally) {
+  limits::kNesting.check(depth);
   Graph graph;
   for (Fields field(message); field.next();) {
     switch (field.tag()) {
-      case 1: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;
-      case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
-      case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
-      case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
-      case 15: graph.initializers.push_back(parse_sparse_tensor(field.bytes())); break;
+      case 1: graph.nodes.push_back(parse_node(field.bytes(), depth, tally)); break;
+      case 5: tally.add(graph.initializers, parse_tensor(field.bytes())); break;
+      case 11: tally.add(graph.inputs, parse_value_info(field.bytes(), tally)); break;
+      case 12: tally.add(graph.outputs, parse_value_info(field.bytes(), tally)); break;
+      case 15: tally.add(graph.initializers, parse_sparse_tensor(field.bytes())); break;
       default: break;
     }
   }
@@ -163,19 +178,20 @@ std::pair<std::string_view, int64_t> parse_opset(std::string_view message) {
   return opset;
 }
 
-void add_function(std::string_view message, Model& model) {
+void add_function(std::string_view message, Model& model, Tally& tally) {
+  tally.count_node();
   std::array<std::string_view, 3> key;
   Function function;
   for (Fields field(message); field.next();) {
     switch (field.tag()) {
       case 1: key[1] = field.bytes(); break;
-      case 4: function.body.inputs.push_back({field.bytes()}); break;
-      case 5: function.body.outputs.push_back({field.bytes()}); break;
-      case 6: function.attributes.push_back({field.bytes()}); break;
-      case 7: function.body.nodes.push_back(parse_node(field.bytes(), 0)); break;
+      case 4: tally.add(function.body.inputs, {field.bytes()}); break;
+      case 5: tally.add(function.body.outputs, {field.bytes()}); break;
+      case 6: tally.add(function.attributes, {field.bytes()}); break;
+      case 7: function.body.nodes.push_back(parse_node(field.bytes(), 0, tally)); break;
       case 9: function.opsets.insert(parse_opset(field.bytes())); break;
       case 10: key[0] = domain_name(field.bytes()); break;
-      case 11: function.attributes.push_back(parse_attribute(field.bytes(), 0)); break;
+      case 11: tally.add(function.attributes, parse_attribute(field.bytes(), 0, tally)); break;
       case 13: key[2] = field.bytes(); break;
       default: break;
     }
@@ -190,13 +206,14 @@ Model parse_model(std::string_view bytes) {
   if (bytes.empty()) throw Error("the file is empty", kRemedy);
   return parse_checked([&] {
     Model model;
+    Tally tally;
     for (Fields field(bytes); field.next();) {
       if (field.tag() == 7) {
-        model.graph = parse_graph(field.bytes(), 0);
+        model.graph = parse_graph(field.bytes(), 0, tally);
       } else if (field.tag() == 8) {
         model.opsets.insert(parse_opset(field.bytes()));
       } else if (field.tag() == 25) {
-        add_function(field.bytes(), model);
+        add_function(field.bytes(), model, tally);
       }
     }
     if (model.graph.outputs.empty()) throw Error("it has no graph with outputs", kRemedy);

@@ -6,6 +6,7 @@
 #include "onnx/operators.h"
 #include "onnx/ops/sequence_forms.h"
 #include "onnx/plugins.h"
+#include "support/limits.h"
 
 namespace burnish::onnx {
 namespace {
@@ -42,8 +43,23 @@ Scope Scope::nested(const Shape& turns) const {
   inner.parent_ = this;
   inner.turns_ = joined(turns_, turns);
   inner.arguments_ = arguments_;
-  inner.call_depth_ = call_depth_;
+  inner.depth_ = depth_ + 1;
+  inner.nodes_converted_ = nodes_converted_;
+  limits::kNesting.check(inner.depth_);
+  limits::kLoopNesting.check(inner.turns_.size());
   return inner;
+}
+
+void Scope::bind(std::string_view name, Value value) {
+  if (value) {
+    limits::kRank.check(value.rank());
+    Dims fixed;
+    // A size may be negative in a branch that is never taken.
+    for (const Size& size : value.shape())
+      fixed.push_back(std::max<int64_t>(size.constant().value_or(1), 1));
+    limits::kElements.check(count_of(fixed));
+  }
+  values_[name] = value;
 }
 
 Tensor Scope::decode(const TensorProto& tensor) const {
@@ -73,10 +89,11 @@ std::vector<Value> Scope::import_graph(const Graph& graph, Builder& b) {
   }
   for (const NodeProto& node : graph.nodes) {
     try {
-      if (call_depth_ == 0) {
-        import_node(node, b);
-      } else {
+      limits::kOperations.check(++*nodes_converted_);
+      if (arguments_) {
         import_node(resolved(node), b);
+      } else {
+        import_node(node, b);
       }
     } catch (const Error& error) {
       throw blame(error, text("node '{}' ({}, opset {}) cannot be imported", display_name(node),
@@ -100,8 +117,8 @@ NodeProto Scope::resolved(NodeProto proto) const {
       attributes.push_back(attribute);
       continue;
     }
-    const auto given = std::ranges::find(arguments_, attribute.reference, &Attribute::name);
-    if (given != arguments_.end() && given->value.index() != 0) {
+    const auto given = std::ranges::find(*arguments_, attribute.reference, &Attribute::name);
+    if (given != arguments_->end() && given->value.index() != 0) {
       attributes.push_back({attribute.name, {}, given->value});
     }
   }
@@ -142,11 +159,11 @@ Outputs Scope::call(const Function& function, const NodeProto& proto, std::span<
     throw Error(
         text("it has {} inputs, but its function takes {}", inputs.size(), parameters.size()));
   }
+  require_shallow(depth_ + 1, proto);
   Scope inner = nested();
   inner.parent_ = nullptr;
   inner.opsets_ = &function.opsets;
   inner.arguments_ = arguments;
-  require_shallow(++inner.call_depth_, proto);
   for (size_t i = 0; i < parameters.size(); ++i) {
     inner.bind(parameters[i].name, i < inputs.size() ? inputs[i] : Value());
   }

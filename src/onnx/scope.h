@@ -20,7 +20,8 @@ class Scope {
   const Shape& turns() const { return turns_; }
   std::span<const Decision> decisions() const { return source_.decisions; }
 
-  void bind(std::string_view name, Value value) { values_[name] = value; }
+  /// Throws an Error if the tensor's rank or size is past the limits.
+  void bind(std::string_view name, Value value);
   /// Converts a graph whose inputs are bound, and returns its outputs. An input that is not bound
   /// takes its initializer.
   std::vector<Value> import_graph(const Graph& graph, Builder& b);
@@ -45,9 +46,12 @@ class Scope {
   const Opsets* opsets_;
   const Scope* parent_ = nullptr;
   Shape turns_;
-  /// Within a function: the attributes of its call, and how many calls lead to it.
-  std::span<const Attribute> arguments_;
-  int call_depth_ = 0;
+  /// Within a function: the attributes of its call.
+  std::optional<std::span<const Attribute>> arguments_;
+  /// How many subgraphs and calls lead here.
+  int depth_ = 0;
+  /// By all the scopes of one import.
+  std::shared_ptr<int64_t> nodes_converted_ = std::make_shared<int64_t>();
   std::unordered_map<std::string_view, Value> values_;
 };
 

@@ -1,6 +1,6 @@
 // Decodes a TensorProto from any of its encodings.
 #include <charconv>
-#include <cstring>
+#include <cstdlib>
 
 #include "onnx/proto.h"
 #include "onnx/wire.h"
@@ -23,7 +23,7 @@ Encoded parse(std::string_view message) {
   Encoded tensor;
   for (Fields field(message); field.next();) {
     switch (field.tag()) {
-      case 1: field.append(tensor.dims); break;
+      case 1: field.append_sizes(tensor.dims); break;
       case 2: tensor.type = field.integer(); break;
       case 4: field.append(tensor.floats); break;
       case 5:
@@ -95,6 +95,14 @@ Tensor unpack(DataType type, const Dims& dims, std::string_view packed) {
   return tensor;
 }
 
+// The pages of a large one take up no memory until they are written.
+Tensor zeros(DataType type, const Dims& dims) {
+  const size_t size = count_of(dims) * size_of(type);
+  const std::shared_ptr<char> memory(static_cast<char*>(std::calloc(size + 1, 1)), std::free);
+  if (!memory) throw std::bad_alloc();
+  return {type, dims, Bytes(memory, {memory.get(), size})};
+}
+
 Tensor decode_sparse(std::string_view message, const Bytes& model, const ExternalData& external) {
   std::array<TensorProto, 2> parts;
   const Dims dims = parse_checked([&] {
@@ -104,15 +112,15 @@ Tensor decode_sparse(std::string_view message, const Bytes& model, const Externa
         TensorProto& part = parts[field.tag() - 1];
         part.message = field.bytes();
       } else if (field.tag() == 3) {
-        field.append(found);
+        field.append_sizes(found);
       }
     }
     return found;
   });
   const Tensor values = decode_tensor(parts[0], model, external);
   const Tensor indices = decode_tensor(parts[1], model, external);
-  Tensor dense(values.type(), dims);
-  if (dense.count() > 0) std::memset(dense.mutable_data(), 0, dense.byte_count());
+  limits::kSparseElements.check(count_of(dims));
+  Tensor dense = zeros(values.type(), dims);
   const Dims extents = indices.dims().size() == 2 ? dims : Dims{dense.count()};
   const Dims coordinates = indices.integers();
   if (coordinates.size() != values.count() * extents.size()) {
@@ -146,6 +154,7 @@ Tensor decode_tensor(const TensorProto& tensor, const Bytes& model, const Extern
   if (tensor.sparse) return decode_sparse(tensor.message, model, external);
   const Encoded encoded = parse_checked([&] { return parse(tensor.message); });
   const DataType type = element_type(encoded.type);
+  limits::kElements.check(count_of(encoded.dims));
   const size_t expected = ceil_div(count_of(encoded.dims) * bit_width(type), 8);
   const Bytes bytes = encoded.is_external ? external_bytes(encoded, expected, external)
                       : encoded.raw       ? model.share(*encoded.raw)

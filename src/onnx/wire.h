@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "support/error.h"
+#include "support/limits.h"
 
 namespace burnish::onnx {
 
@@ -32,6 +33,16 @@ class Fields {
   void append(std::vector<int64_t>& to) {
     if (!packed()) return to.push_back(integer());
     for (const int64_t value : take(Wire::length_delimited).get_packed_int64()) to.push_back(value);
+  }
+  /// The same for a tensor's sizes, of which there can be few.
+  void append_sizes(std::vector<int64_t>& to) {
+    constexpr size_t kLongestVarint = 10;
+    if (packed()) {
+      protozero::pbf_reader ahead = reader_;
+      limits::kRank.check(ahead.get_view().size() / kLongestVarint);
+    }
+    append(to);
+    limits::kRank.check(to.size());
   }
   void append(std::vector<float>& to) {
     if (!packed()) return to.push_back(real());

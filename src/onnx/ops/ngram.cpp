@@ -3,6 +3,7 @@
 
 #include "onnx/arguments.h"
 #include "onnx/ops/shared.h"
+#include "support/limits.h"
 
 namespace burnish::onnx {
 namespace {
@@ -35,6 +36,7 @@ Outputs tf_idf(Node& node, Builder& b) {
     const Expr grams = pool.sliced(0, sections[n - 1], length).reshaped({length / n, n});
     Expr found = literal(b, DataType::f32, 0).spread({rows.dim(0), length / n});
     const int64_t skips = std::min(n == 1 ? 0 : most_skipped, rows.dim(1).range().max);
+    limits::kSkippedItems.check(skips);
     for (int64_t skip = 0; n >= shortest && n <= longest && skip <= skips; ++skip) {
       found = found + occurrences(rows, grams, skip);
     }

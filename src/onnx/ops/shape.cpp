@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "onnx/arguments.h"
+#include "support/limits.h"
 
 namespace burnish::onnx {
 namespace {
@@ -21,6 +22,7 @@ Outputs size(Node& node, Builder& b) { return b.size(element_count(node.input(0)
 Shape read_target(Node& node, const Expr& x, const Expr& target, bool copies_zeros) {
   Builder& b = x.builder();
   const int64_t rank = structural_length(node, b, target, "its shape");
+  limits::kRank.check(rank);
   const Expr list = target.to(DataType::i64).reshaped({rank});
   std::vector<Expr> entries;
   Expr product = literal(b, DataType::i64, 1);
