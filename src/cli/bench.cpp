@@ -89,9 +89,22 @@ Options options_of(const SuiteRow& row, Device device) {
                 "give --device to bench itself, and use the plain tool for engines and reports");
   }
   for (const std::string& warning : options.warnings) print_log(Severity::warning, warning);
+  if (!options.calibration_cache.empty())
+    options.build.scales = read_calibration_cache(options.calibration_cache);
+  for (const std::string& library : options.plugins) load_plugins(library);
   options.build.device = device;
   options.build.progress = progress_bar();
   return options;
+}
+
+// The CUDA libraries that a plugin brings with it have a say in the toolchain.
+void load_all_plugins(const std::vector<SuiteRow>& rows) {
+  for (const SuiteRow& row : rows) {
+    try {
+      for (const std::string& library : parse_options(row.flags).plugins) load_plugins(library);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the row fails when its turn comes
+    }
+  }
 }
 
 void measure_row(SuiteRow& row, Device device, Backend& backend) {
@@ -126,6 +139,7 @@ int bench(std::span<const std::string> arguments) {
   std::vector<SuiteRow> rows = read_suite(request.suite);
   check_writable(request.results);
   set_log_sink(print_log, Severity::info);
+  load_all_plugins(rows);
   const std::shared_ptr<Backend> backend = open_device(request.device, {});
   const ToolchainRecord toolchain = record_toolchain(request.device, *backend);
   const std::string lock = request.suite + ".lock";

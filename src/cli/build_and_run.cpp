@@ -81,7 +81,6 @@ std::vector<std::string> outputs_with(const std::vector<std::string>& extra,
 }
 
 Engine obtain_engine(const Options& options, Device device) {
-  for (const std::string& library : options.plugins) load_plugins(library);
   const Clock::time_point start = Clock::now();
   if (!options.load_engine.empty()) {
     Engine engine =
@@ -164,6 +163,8 @@ int build_and_run(const Options& options) {
   }
   check_destinations(options);
 
+  // The CUDA libraries that a plugin brings with it have a say in the toolchain.
+  for (const std::string& library : options.plugins) load_plugins(library);
   Device device = options.build.device;
   const std::shared_ptr<Backend> backend = open_and_announce(device);
   const Engine engine = obtain_engine(options, device);

@@ -140,7 +140,10 @@ Lines describe_source(const EngineSource& source) {
 
 Lines describe_plans(const EngineFile& file) {
   Lines lines;
-  for (const auto& entry : file.plans) lines.push_back("Plan for " + entry.first);
+  for (const auto& [target, plan] : file.plans) {
+    lines.push_back("Plan for " + target);
+    if (!plan.toolchain.empty()) lines.push_back("  made with " + plan.toolchain);
+  }
   if (lines.empty()) lines.emplace_back("It has no plan, so one is made when it is loaded");
   return lines;
 }

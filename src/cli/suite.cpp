@@ -5,6 +5,7 @@
 
 #include "support/error.h"
 #include "support/file.h"
+#include "support/limits.h"
 
 namespace burnish::cli {
 namespace {
@@ -23,7 +24,10 @@ auto read_json(const std::string& path, const char* role, Interpret interpret) {
   const Bytes file = map_file(path, role);
   const std::string subject = text("the {} '{}' cannot be read", role, path);
   try {
-    return interpret(Json::parse(file.view()));
+    return interpret(Json::parse(file.view(), [](int depth, auto /*event*/, auto& /*value*/) {
+      Limit{limits::kNesting.most, limits::kNesting.what, kLayout}.check(depth);
+      return true;
+    }));
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     throw Error(std::string(message.substr(message.find(' ') + 1)), kLayout, subject);

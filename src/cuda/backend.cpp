@@ -78,6 +78,11 @@ class CudaBackend : public Backend {
   std::string save_binaries() const override { return target_.compiler.save(); }
   void restore_binaries(std::string_view saved) override { target_.compiler.restore(saved); }
 
+  std::string toolchain() const {
+    return text("{}, driver for CUDA {}", target_.toolchain.installation().versions(),
+                format_version(target_.info().driver_version));
+  }
+
  private:
   Target target_;
   std::vector<std::unique_ptr<Tactic>> tactics_;
@@ -87,6 +92,11 @@ class CudaBackend : public Backend {
 
 std::shared_ptr<Backend> make_backend(int index, const TacticOptions& options) {
   return std::make_shared<CudaBackend>(Gpu(index), options);
+}
+
+std::string toolchain_of(const Backend& backend) {
+  const auto* ours = dynamic_cast<const CudaBackend*>(&backend);
+  return ours != nullptr ? ours->toolchain() : "";
 }
 
 std::shared_ptr<Backend> make_offline_backend(const DeviceInfo& info,

@@ -5,6 +5,8 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
+#include <cstdlib>
 #include <thread>
 
 #include "cuda/driver.h"
@@ -37,6 +39,48 @@ struct Nvrtc {
   BURNISH_FUNCTION(nvrtcGetProgramLog);
   BURNISH_FUNCTION(nvrtcGetCUBINSize);
   BURNISH_FUNCTION(nvrtcGetCUBIN);
+};
+
+/// Ends a compilation that takes too long, at the next point where NVRTC asks.
+class Deadline {
+ public:
+  Deadline() {
+    const char* const given = std::getenv("BURNISH_COMPILE_SECONDS");
+    if (given == nullptr || *given == '\0') return;
+    char* end = nullptr;
+    seconds_ = std::strtod(given, &end);
+    if (*end != '\0' || !(seconds_ > 0)) {
+      throw Error(text("BURNISH_COMPILE_SECONDS is '{}', which is not a positive number", given),
+                  "correct it, or unset it");
+    }
+  }
+
+  void watch(const SharedLibrary& nvrtc, nvrtcProgram program) {
+    using Callback = int(void*, void*);
+    Callback* const has_passed = [](void* deadline, void* /*reserved*/) {
+      return static_cast<const Deadline*>(deadline)->has_passed() ? 1 : 0;
+    };
+    try {
+      nvrtc.function<nvrtcResult(nvrtcProgram, Callback*, void*)>("nvrtcSetFlowCallback")(
+          program, has_passed, this);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): before 12.8 it cannot be stopped
+    }
+  }
+
+  bool has_passed() const {
+    return std::chrono::duration<double>(Clock::now() - start_).count() > seconds_;
+  }
+  Error error() const {
+    return Error(
+        text("NVRTC was stopped after {:g} s, the BURNISH_COMPILE_SECONDS that one kernel "
+             "may take",
+             seconds_));
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+  double seconds_ = 300;
 };
 
 size_t usable_cores() {
@@ -124,8 +168,11 @@ std::string Compiler::run_nvrtc(const std::string& source) const {
     throw Error("NVRTC cannot create a program");
   }
   const std::shared_ptr<nvrtcProgram> destroy(&program, nvrtc.nvrtcDestroyProgram);
+  Deadline deadline;
+  deadline.watch(toolchain_.nvrtc(), program);
   const nvrtcResult result =
       nvrtc.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
+  if (result != NVRTC_SUCCESS && deadline.has_passed()) throw deadline.error();
   const auto fetch = [&](auto get_size, auto get) {
     size_t size = 0;
     get_size(program, &size);

@@ -9,7 +9,6 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <set>
 #include <sstream>
 #include <tuple>
 
@@ -58,14 +57,19 @@ std::string variable(const char* name) {
 
 int last_number(const fs::path& library) { return std::atoi(library.extension().c_str() + 1); }
 
-std::set<fs::path> loaded_libraries() {
-  std::set<fs::path> loaded;
+/// The libraries in this process whose names give CUDA's major version, each with that version.
+using Loaded = std::map<fs::path, int>;
+
+Loaded loaded_libraries() {
+  Loaded loaded;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* into) {
         const fs::path path = info->dlpi_name;
         const std::string name = path.filename();
-        if (name.starts_with("libnvrtc.so") || name.starts_with("libcublasLt.so")) {
-          static_cast<std::set<fs::path>*>(into)->insert(real_path(path));
+        for (const std::string_view stem : {"libnvrtc.so", "libcublasLt.so", "libcudart.so"}) {
+          if (!name.starts_with(stem)) continue;
+          const int major = name == stem ? 0 : std::atoi(name.c_str() + stem.size() + 1);
+          static_cast<Loaded*>(into)->emplace(real_path(path), major);
         }
         return 0;
       },
@@ -126,6 +130,29 @@ Installation installation_of(const fs::path& nvrtc) {
   return found;
 }
 
+// Loading a library to ask it would take a good part of a second. A toolkit has the version in
+// the file's name, and a wheel in the name of its record.
+std::string installed_version(const fs::path& library, std::string_view wheel) {
+  const fs::path packages = real_path(library.parent_path() / "../../..");
+  if (const auto records = matches(packages, text("{}-*.dist-info", wheel));
+      records.size() == 1 && library.string().starts_with((packages / "nvidia").string())) {
+    const std::string name = records[0].stem();
+    return name.substr(name.find('-') + 1);
+  }
+  constexpr std::string_view kSuffix = ".so.";
+  std::string name = real_path(library).filename();
+  if (name.find(kSuffix) == std::string::npos) name = library.filename();
+  return name.substr(name.find(kSuffix) + kSuffix.size());
+}
+
+/// The path of the cuDNN that the process holds, if it has one.
+std::string loaded_cudnn() {
+  void* const handle = dlopen(kCudnn, RTLD_NOW | RTLD_NOLOAD);
+  const link_map* map = nullptr;
+  const bool found = handle != nullptr && dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0;
+  return found ? file_in(fs::path(map->l_name).parent_path(), kCudnn) : "";
+}
+
 std::pair<int, int> first_cuda_for(int sm) {
   if (sm == 110 || sm > 121) return {13, 0};
   if (sm == 103 || sm == 121) return {12, 9};
@@ -148,12 +175,15 @@ std::string unsuitability(const Installation& installation, const DeviceInfo& gp
 }
 
 auto merit(const Installation& one) {
-  return std::tuple(one.in_use, one.beside_burnish, !one.cublas_lt.empty(), one.major, one.minor,
-                    !one.cudnn.empty());
+  return std::tuple(one.in_use, one.major_in_use, one.beside_burnish, !one.cublas_lt.empty(),
+                    one.major, one.minor, !one.cudnn.empty());
 }
 
 std::string inferiority(const Installation& loser, const Installation& winner) {
   if (winner.in_use != loser.in_use) return "the process has already loaded the chosen one";
+  if (winner.major_in_use != loser.major_in_use) {
+    return text("the process has already loaded a library of CUDA {}", winner.major);
+  }
   if (winner.beside_burnish != loser.beside_burnish) {
     return "the chosen one was installed beside burnish";
   }
@@ -167,6 +197,18 @@ std::string inferiority(const Installation& loser, const Installation& winner) {
 
 std::string Installation::describe() const {
   return text("CUDA {}.{} in {}", major, minor, fs::path(nvrtc).parent_path().string());
+}
+
+std::string Installation::versions() const {
+  std::string all = text("NVRTC {}.{}", major, minor);
+  if (!cublas_lt.empty()) {
+    const char* const wheel = major == kOldestMajor ? "nvidia_cublas_cu12" : "nvidia_cublas";
+    all += ", cuBLASLt " + installed_version(cublas_lt, wheel);
+  }
+  const std::string loaded = loaded_cudnn();
+  if (const std::string& used = loaded.empty() ? cudnn : loaded; !used.empty())
+    all += ", cuDNN " + installed_version(used, text("nvidia_cudnn_cu{}", major));
+  return all;
 }
 
 BadPin::BadPin(std::string cause)
@@ -190,7 +232,7 @@ std::vector<Installation> find_installations() {
       entry->second.beside_burnish |= beside_burnish;
     }
   };
-  const std::set<fs::path> loaded = loaded_libraries();
+  const Loaded loaded = loaded_libraries();
   std::string system_cudnn;
   if (const std::string pin = pinned_folder(); !pin.empty()) {
     search(pin, false);
@@ -199,7 +241,7 @@ std::vector<Installation> find_installations() {
     for (const fs::path& root : own_roots()) search(root, !root.string().starts_with("/usr/lib"));
     for (const fs::path& root : matches("", "{usr/local,opt}/cuda*")) search(root, false);
     if (const std::string home = variable("CUDA_HOME"); !home.empty()) search(home, false);
-    for (const fs::path& library : loaded) {
+    for (const auto& [library, major] : loaded) {
       search(library.parent_path(), false);
       search(library.parent_path() / "../..", false);
     }
@@ -216,6 +258,8 @@ std::vector<Installation> find_installations() {
     installation.in_use =
         loaded.contains(real_path(file)) ||
         (!installation.cublas_lt.empty() && loaded.contains(real_path(installation.cublas_lt)));
+    for (const auto& [library, major] : loaded)
+      installation.major_in_use |= major == installation.major;
     if (installation.cudnn.empty()) installation.cudnn = system_cudnn;
     found.push_back(std::move(installation));
   }

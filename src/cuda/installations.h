@@ -20,9 +20,13 @@ struct Installation {
   bool beside_burnish = false;
   /// Whether the process has already loaded its NVRTC or its cuBLASLt.
   bool in_use = false;
+  /// Whether the process has loaded a CUDA library of its major version, as a plugin may.
+  bool major_in_use = false;
 
   /// "CUDA 13.0 in /usr/local/cuda-13.0/lib64"
   std::string describe() const;
+  /// "NVRTC 13.0, cuBLASLt 13.1.0.3, cuDNN 9.19.0". It loads no library.
+  std::string versions() const;
 };
 
 struct Verdict {

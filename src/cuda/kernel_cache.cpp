@@ -62,7 +62,10 @@ void KernelCache::trim() const {
        at.increment(error)) {
     std::error_code gone;
     const uintmax_t bytes = at->file_size(gone);
-    if (!gone && at->path().extension() == kExtension)
+    // A process that was killed may have left half an entry, under a longer name.
+    const std::string name = at->path().filename();
+    const bool is_half = name.ends_with(".partial") && name.find(kExtension) != std::string::npos;
+    if (!gone && (name.ends_with(kExtension) || is_half))
       entries.emplace_back(at->last_write_time(gone), bytes, at->path());
   }
   std::ranges::sort(entries, std::greater());

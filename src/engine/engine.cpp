@@ -91,8 +91,14 @@ void compile_decided(Engine::Impl& engine, const onnx::ModelSource& model, Tunin
   }
   engine.plan = make_plan(std::move(program), engine.backend, request, std::move(host));
   log_memory(*engine.plan);
-  engine.file.plans[plan_key(backend)] = {Bytes(engine.plan->tuning.choices.serialize()),
-                                          Bytes(backend.save_binaries())};
+  SavedPlan& saved = engine.file.plans[plan_key(backend)];
+  const std::string choices = engine.plan->tuning.choices.serialize();
+  // A plan that was only loaded keeps its record.
+  const bool is_new = choices != saved.choices.view();
+  saved = {Bytes(choices), Bytes(backend.save_binaries()),
+           is_new ? cuda::toolchain_of(backend) : saved.toolchain};
+  if (!saved.toolchain.empty())
+    log_at(Severity::info, "The plan was made with {}", saved.toolchain);
 }
 
 Variants::Variant compile_variant(const Engine::Impl& engine, bool may_compile,

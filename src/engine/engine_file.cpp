@@ -168,6 +168,7 @@ void lay_out(const EngineFile& engine,
   for (const auto& [target, plan] : engine.plans) {
     sections.push_back({"choices", target, plan.choices.view()});
     sections.push_back({"binaries", target, plan.binaries.view()});
+    if (!plan.toolchain.empty()) sections.push_back({"toolchain", target, plan.toolchain});
   }
   RecordWriter table;
   for (const Section& section : sections) {
@@ -227,6 +228,7 @@ EngineFile parse_engine_file(const Bytes& file) {
       if (section.kind == "plugin") engine.source.plugins.insert(name);
       if (section.kind == "choices") engine.plans[name].choices = contents;
       if (section.kind == "binaries") engine.plans[name].binaries = contents;
+      if (section.kind == "toolchain") engine.plans[name].toolchain = section.contents;
     }
     return engine;
   } catch (const Error& error) {

@@ -25,6 +25,8 @@ struct EngineSource {
 struct SavedPlan {
   Bytes choices;
   Bytes binaries;
+  /// For people: the versions of the CUDA libraries that it was made with. Empty for the CPU.
+  std::string toolchain;
 };
 
 struct EngineFile {

@@ -43,6 +43,8 @@ TEST(Installations, PreferencesComeInOrder) {
   all[0].in_use = true;
   EXPECT_EQ(choice(all, 13000), "old");
   EXPECT_EQ(choice(all, 13000, 120), "new");
+  all[0].major_in_use = all[1].major_in_use = true;
+  EXPECT_EQ(choice(all, 13000, 120), "middle");
 }
 
 TEST(Installations, SaysWhatIsNeeded) {

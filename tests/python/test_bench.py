@@ -1,7 +1,9 @@
 """burnish bench."""
 
 import json
+from pathlib import Path
 
+import onnx
 import pytest
 
 from support import run_tool
@@ -69,3 +71,30 @@ def test_a_changed_toolchain_is_named(suite, planned_device):
 )
 def test_bad_suites(suite, contents, message):
     assert message in run_tool("bench", suite(**contents), "--device=cpu", status=1).stderr
+
+
+def test_alexnet_googlenet_and_squeezenet_share_one_toolchain(suite, planned_device):
+    # The onnx package has these networks whole, with constants for their weights.
+    folder = Path(onnx.__file__).parent / "backend/test/data/light"
+    files = {"AlexNet": "bvlc_alexnet", "GoogLeNet": "inception_v1", "SqueezeNet": "squeezenet"}
+    if not folder.is_dir():
+        pytest.skip("this build of onnx has no test models")
+    models = [{"name": name, "onnx": str(folder / f"light_{f}.onnx")} for name, f in files.items()]
+    path = suite(models=models, flags=[*BRIEFLY, "--iterations=1", "--builderOptimizationLevel=0"])
+    run_tool("bench", path, f"--device={planned_device}")
+    report = json.loads(path.with_name("suite.results.json").read_text())
+    assert [row["model"] for row in report["results"] if row["median_ms"] > 0] == list(files)
+    assert report["toolchain"] == json.loads(path.with_name("suite.json.lock").read_text())
+
+
+def test_a_rows_calibration_cache_and_plugins_are_read(suite):
+    flags = ["--calib=absent.cache", "--plugins=./absent.so"]
+    path = suite(models=[{**MODEL, "flags": [flag]} for flag in flags], precisions=["int8"])
+    errors = run_tool("bench", path, "--device=cpu", status=1).stderr
+    assert "cannot read the calibration cache 'absent.cache'" in errors
+    assert "'./absent.so' cannot be loaded" in errors
+
+
+def test_a_suite_of_endless_brackets(tmp_path):
+    (tmp_path / "suite.json").write_text('{"models": ' + "[" * 10**5 + "]" * 10**5 + "}")
+    assert "levels of nesting" in run_tool("bench", tmp_path / "suite.json", status=1).stderr

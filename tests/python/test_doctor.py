@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import burnish
-from support import TOOL, run_tool
+from support import REPOSITORY, TOOL, run_tool
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="mocks need a C compiler")
 
@@ -176,3 +176,18 @@ def test_a_stale_tool_is_reported_with_both_versions(machine, doctor, lone_tool,
     ]
     both = f"{stale}/burnish, which is burnish 0.0.1, and this is burnish {burnish.__version__} at"
     assert any(f"{both} {lone_tool}" in remedy for remedy in report["remedies"])
+
+
+def test_a_plugins_cuda_runtime_decides_the_major_version(
+    install, machine, mocks, lone_tool, lookup_path, tmp_path
+):
+    old, new = install("old", 12), install("new", 13)
+    runtime = shutil.copy(mocks / "mock12", tmp_path / "libcudart.so.12")
+    source = [f"-I{REPOSITORY / 'include'}", REPOSITORY / "examples/repeat_plugin.c"]
+    linked = ["-Wl,--no-as-needed", runtime, "-o", tmp_path / "plugin.so"]
+    subprocess.run(["cc", "-shared", "-fPIC", *source, *linked], check=True)
+    for flags, chosen in (([], new), ([f"--plugins={tmp_path / 'plugin.so'}"], old)):
+        command = [lone_tool, f"--onnx={lookup_path}", "--verbose", "--skipInference", *flags]
+        # The mocks can be chosen, but not used, so what follows the choice does not matter.
+        done = subprocess.run(command, env=machine(old, new), capture_output=True, text=True)
+        assert re.findall("using CUDA .* in (.*)", done.stdout)[0] == str(chosen)

@@ -1,7 +1,9 @@
 """Saved engines and timing caches."""
 
+import json
 import logging
 import os
+import re
 
 import numpy as np
 import onnx
@@ -83,6 +85,16 @@ def test_gpu_engine_opens_where_there_is_no_gpu(gpu, tmp_path):
     done = run_tool(f"--loadEngine={tmp_path / 'm.engine'}", "--duration=0", env=hidden)
     assert "using the CPU" in done.stderr
     assert "replanned" in done.stderr
+
+
+def test_the_toolchain_is_recorded(gpu, tmp_path, caplog):
+    build(gpu).save(tmp_path / "m.engine")
+    with caplog.at_level(logging.INFO, "burnish"):
+        burnish.load(tmp_path / "m.engine", device=gpu, allow_replan=False)
+    (record,) = re.findall("made with (NVRTC .*, driver for CUDA .*)", caplog.text)
+    assert record.encode() in (tmp_path / "m.engine").read_bytes()
+    for name, found in json.loads(run_tool("doctor", "--json").stdout)["libraries"].items():
+        assert "fault" in found or f"{name} {found['version'].split('.')[0]}" in record
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):

@@ -1,0 +1,91 @@
+// NVRTC's time limit and the kernel cache. Neither needs a GPU.
+#include "cuda/compiler.h"
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+
+#include "support/file.h"
+
+namespace burnish::cuda {
+namespace {
+
+class Compiling : public testing::Test {
+ protected:
+  Compiling() {
+    std::string pattern = testing::TempDir() + "kernels XXXXXX";
+    folder = mkdtemp(pattern.data());
+    setenv("BURNISH_CACHE_DIR", folder.c_str(), 1);
+    set_log_sink([this](Severity, std::string_view message) { warnings += message; },
+                 Severity::warning);
+  }
+  ~Compiling() override {
+    set_log_sink({}, Severity::warning);
+    unsetenv("BURNISH_COMPILE_SECONDS");
+    old_cache ? setenv("BURNISH_CACHE_DIR", old_cache->c_str(), 1) : unsetenv("BURNISH_CACHE_DIR");
+    std::filesystem::remove_all(folder);
+  }
+
+  /// Returns the machine code, or throws an Error.
+  std::string compile() const {
+    Compiler compiler(gpu, toolchain);
+    const auto binary = compiler.request(R"(extern "C" __global__ void run(int* x) { *x = 1; })");
+    compiler.compile({});
+    binary->function("run", 0);
+    return compiler.save();
+  }
+
+  const char* const given = std::getenv("BURNISH_CACHE_DIR");
+  std::optional<std::string> old_cache = given ? std::optional<std::string>(given) : std::nullopt;
+  std::filesystem::path folder;
+  std::string warnings;
+  Gpu gpu{DeviceInfo{"A100", 80}};
+  Toolchain toolchain{gpu.info()};
+};
+
+TEST_F(Compiling, StopsAtItsTimeLimitUnlessTheKernelIsCached) {
+  const Installation& cuda = toolchain.installation();
+  if (std::pair(cuda.major, cuda.minor) < std::pair(12, 8)) GTEST_SKIP() << "NVRTC is too old";
+  setenv("BURNISH_COMPILE_SECONDS", "1e-9", 1);
+  try {
+    compile();
+    ADD_FAILURE() << "it compiled";
+  } catch (const Error& error) {
+    EXPECT_NE(error.cause().find("stopped after 1e-09 s"), std::string::npos) << error.cause();
+  }
+  unsetenv("BURNISH_COMPILE_SECONDS");
+  const std::string code = compile();
+  setenv("BURNISH_COMPILE_SECONDS", "1e-9", 1);
+  EXPECT_EQ(compile(), code);
+}
+
+TEST_F(Compiling, IgnoresADamagedEntryWithAWarningAndMendsIt) {
+  const std::string code = compile();
+  std::filesystem::resize_file(*std::filesystem::directory_iterator(folder), 100);
+  EXPECT_EQ(compile(), code);
+  EXPECT_TRUE(std::exchange(warnings, "").starts_with("ignoring the cached kernel"));
+  EXPECT_EQ(compile(), code);
+  EXPECT_EQ(warnings, "");
+}
+
+TEST_F(Compiling, NeedsNoFolderThatItCanWrite) {
+  write_file(folder / "file", "");
+  setenv("BURNISH_CACHE_DIR", (folder / "file/kernels").c_str(), 1);
+  EXPECT_NE(compile(), "");
+  EXPECT_EQ(warnings, "");
+}
+
+TEST_F(Compiling, TrimsTheCacheToItsBoundAndLeavesOtherFiles) {
+  for (const char* name : {"old.kernel", "notes.txt"}) {
+    write_file(folder / name, "");
+    std::filesystem::resize_file(folder / name, 512 << 20);
+    std::filesystem::last_write_time(folder / name,
+                                     std::chrono::file_clock::now() - std::chrono::hours(1));
+  }
+  compile();
+  EXPECT_FALSE(file_exists(folder / "old.kernel"));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 2);
+}
+
+}  // namespace
+}  // namespace burnish::cuda
