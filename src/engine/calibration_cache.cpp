@@ -1,4 +1,5 @@
 // TensorRT's calibration cache: a header, then a name and the bits of a float on each line.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
@@ -15,14 +16,20 @@ std::map<std::string, float> parse(std::string_view rest, const std::string& sub
   const auto damaged = [&](std::string cause) {
     return Error(std::move(cause), "calibrate again to write a new one", subject);
   };
-  if (!rest.starts_with("TRT-")) throw damaged("it does not start with 'TRT-'");
+  // An editor may have added a byte order mark, blank lines or spaces.
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  constexpr std::string_view kBlanks(" \t\r\n\0", 5);
+  if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
+  const size_t header = std::min(rest.find_first_not_of(kBlanks), rest.size());
+  const auto header_line = 1 + std::ranges::count(rest.substr(0, header), '\n');
+  if (!rest.substr(header).starts_with("TRT-")) throw damaged("it does not start with 'TRT-'");
   std::map<std::string, float> scales;
-  for (int number = 1; !rest.empty(); ++number) {
+  for (int64_t number = 1; !rest.empty(); ++number) {
     std::string_view line = rest.substr(0, rest.find('\n'));
     const bool ended = line.size() < rest.size();
     rest.remove_prefix(line.size() + (ended ? 1 : 0));
-    line = line.substr(0, line.find_last_not_of(std::string_view("\r \0", 3)) + 1);
-    if (number == 1 || line.empty()) continue;
+    line = line.substr(0, line.find_last_not_of(kBlanks) + 1);
+    if (number == header_line || line.empty()) continue;
     const size_t colon = line.rfind(": ");
     const std::string_view digits = line.substr(colon == line.npos ? line.size() : colon + 2);
     uint32_t bits = 0;

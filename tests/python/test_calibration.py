@@ -77,6 +77,14 @@ def test_the_cache_and_the_engine_keep_the_scales(model, feeds, tmp_path):
     assert_outputs_match(burnish.load(saved, device="cpu").run(feeds[0]), want)
 
 
+def test_a_cache_as_an_editor_saves_it(model, feeds, tmp_path):
+    cache = tmp_path / "échelles du modèle.cache"
+    options = {"device": "cpu", "int8": True, "calibration_cache": cache}
+    want = burnish.build(model, calibration=feeds, **options).run(feeds[0])
+    cache.write_text("\n" + cache.read_text().replace("\n", " \t\n\n"), "utf-8-sig", newline="\r\n")
+    assert_outputs_match(burnish.build(model, **options).run(feeds[0]), want, rtol=0, atol=0)
+
+
 def test_a_zero_in_a_cache_leaves_a_tensor_in_float(model, tmp_path, caplog):
     lines = [
         "TRT-8401-EntropyCalibration2",
