@@ -8,12 +8,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <filesystem>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <random>
 #include <set>
 #include <system_error>
 
@@ -50,7 +50,8 @@ PartialFiles& partial_files() {
   return *files;
 }
 
-/// A new file that is deleted again unless it takes the place of another.
+/// A new file that is deleted again unless it takes the place of another. Where the file system
+/// allows, it has no name until it is whole, so that not even `kill -9` leaves it behind.
 class PartialFile {
  public:
   explicit PartialFile(std::string path) : path_(std::move(path)), file_(create(path_)) {}
@@ -66,13 +67,21 @@ class PartialFile {
   bool replace(const std::filesystem::path& target) {
     if (fsync(file_.get()) != 0) return false;
     const std::lock_guard lock(partial_files().mutex);
-    return renamed_ = rename(path_.c_str(), target.c_str()) == 0;
+    const bool is_named =
+        file_exists(path_) || linkat(AT_FDCWD, text("/proc/self/fd/{}", file_.get()).c_str(),
+                                     AT_FDCWD, path_.c_str(), AT_SYMLINK_FOLLOW) == 0;
+    return renamed_ = is_named && rename(path_.c_str(), target.c_str()) == 0;
   }
 
  private:
   static int create(const std::string& path) {
     const std::lock_guard lock(partial_files().mutex);
     partial_files().paths.insert(path);
+    if (file_exists("/proc/self/fd")) {
+      const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
+      const int nameless = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+      if (nameless >= 0) return nameless;
+    }
     return open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   }
 
@@ -213,8 +222,9 @@ void write_file(const std::string& path, std::span<const std::string_view> parts
   const fs::path target = resolved.empty() ? fs::path(path) : resolved;
   fs::create_directories(target.parent_path(), ignored);
 
-  static std::atomic<int> serial = 0;
-  PartialFile file(text("{}.{}-{}.partial", target.string(), getpid(), serial++));
+  // Not the process's number, which is the same in containers that share a folder.
+  std::random_device random;
+  PartialFile file(text("{}.{:08x}{:08x}.partial", target.string(), random(), random()));
   if (!write_parts(file.descriptor(), parts) || !file.replace(target)) throw write_error(path);
 }
 
