@@ -4,6 +4,7 @@ target_include_directories(burnish_core SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
 
 # The inner loops are optimised in every preset: tests and tuning would crawl otherwise. Nothing
 # reads floating-point exception flags, and heeding them keeps loops with a choice in them scalar.
+# With a sanitizer's checks in them, unrolled loops would take many minutes to compile.
 set_source_files_properties(
   src/cpu/matrix/direct.cpp
   src/cpu/matrix/operands.cpp
@@ -15,4 +16,4 @@ set_source_files_properties(
   src/cpu/simd/winograd.cpp
   src/cpu/tile/machine.cpp
   src/cpu/tile/transfer.cpp
-  PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math;-fno-strict-aliasing")
+  PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<BOOL:${BURNISH_SANITIZED}>>:-O3>;-fno-trapping-math;-fno-strict-aliasing")

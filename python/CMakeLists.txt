@@ -12,6 +12,8 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/burnish)
 set_target_properties(burnish PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 set_target_properties(burnish_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+# An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH, where another release's library may be.
+target_link_options(burnish_python PRIVATE LINKER:--disable-new-dtags)
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/burnish
   burnish/*.py burnish/*.pyi burnish/py.typed)

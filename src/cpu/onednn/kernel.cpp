@@ -1,6 +1,8 @@
 // All that knows oneDNN. It serves versions 2 and 3, whose C interfaces differ.
 #include "cpu/onednn/kernel.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 
 #include "cpu/matrix/kernel.h"
@@ -27,7 +29,12 @@ namespace burnish::cpu {
 namespace {
 
 const SharedLibrary& library() {
-  static const SharedLibrary kLibrary({text("libdnnl.so.{}", DNNL_VERSION_MAJOR)});
+  static const SharedLibrary kLibrary = [] {
+    // Debian's build needs OpenCL's loader. A wheel holds both, but only our own requests look
+    // for them there.
+    dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
+    return SharedLibrary({text("libdnnl.so.{}", DNNL_VERSION_MAJOR)});
+  }();
   return kLibrary;
 }
 
