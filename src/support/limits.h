@@ -29,8 +29,8 @@ constexpr Limit kNesting{64, "levels of nesting",
                          "subgraphs"};
 /// A loop's body is converted several times, so the work multiplies with each level.
 constexpr Limit kLoopNesting{10, "loops within loops", "export the model with fewer levels"};
-constexpr Limit kNodes{1 << 20, "nodes, with functions inlined"};
-constexpr Limit kEntries{1 << 22, "inputs, outputs, attributes, initializers and sizes"};
+constexpr Limit kNodes{1 << 19, "nodes, with functions inlined"};
+constexpr Limit kEntries{1 << 21, "inputs, outputs, attributes, initializers and sizes"};
 constexpr Limit kRank{64, "axes in a tensor", "export the model with axes merged"};
 constexpr Limit kElements{int64_t{1} << 40, "elements in a tensor",
                           "check the sizes that the model and its inputs give"};

@@ -97,7 +97,7 @@ def ngrams(skip):
     return one_node("TfIdfVectorizer", ["n"], **pool, **lengths)
 
 
-NESTING, NODES, AXES = "64 levels of nesting", "1048576 nodes", "64 axes"
+NESTING, NODES, AXES = "64 levels of nesting", "524288 nodes", "64 axes"
 ELEMENTS = "1099511627776 elements"
 # By name: what makes the model, and part of its refusal.
 CASES = {
@@ -107,7 +107,7 @@ CASES = {
     "loops": (lambda: loops(20), "10 loops within loops"),
     "doubling calls": (lambda: functions(60, lambda f: f"t = {f}(x, c) r0 = {f}(t, c)"), NODES),
     "empty nodes": (lambda: with_graph(field(1, b"") * 10**7), NODES),
-    "empty attributes": (lambda: with_graph(field(1, field(5, b"") * 10**7)), "4194304 inputs"),
+    "empty attributes": (lambda: with_graph(field(1, field(5, b"") * 10**7)), "2097152 inputs"),
     "rank of an input": (lambda: one_node("Relu", [1] * 100_000), AXES),
     "rank of a weight": (lambda: with_initializer(*[1] * 100_000), AXES),
     "rank of a result": (lambda: one_node("Gather", [1] * 40, [1] * 40), AXES),
