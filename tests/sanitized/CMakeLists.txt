@@ -15,7 +15,7 @@ if(BURNISH_SANITIZED)
   # Optimising doubles the time to compile, and pays only in the readers and the CPU's kernels.
   file(GLOB_RECURSE plain_sources ${PROJECT_SOURCE_DIR}/src/*.cpp)
   list(FILTER plain_sources INCLUDE REGEX "/src/(cli|cuda|passes|plan)/")
-  set_property(SOURCE ${plain_sources} DIRECTORY ${PROJECT_SOURCE_DIR} .
+  set_property(SOURCE ${plain_sources} DIRECTORY ${PROJECT_SOURCE_DIR}
     APPEND PROPERTY COMPILE_OPTIONS -O0 -Xclang=-fno-validate-pch)
 
   # Parsing these for each file would be a third of the build.
