@@ -32,7 +32,7 @@ from serving import (  # noqa: E402
 )
 
 INFER = "/v2/models/lookup/infer"
-MAX_BODY = 100_000
+MAX_BODY = 5_000_000
 MAX_QUEUE = 8
 
 
@@ -149,8 +149,11 @@ def check_large_bodies(server, client, engine, rng):
     spaces = b" " * MAX_BODY
     assert server.ask(INFER, spaces)[0] == 400
     assert server.ask(INFER, iter([spaces, b" "]))[0] == 413
-    assert server.ask(INFER, spaces * 100)[0] == 413
-    assert server.ask(INFER, gzip.compress(spaces * 100), {"Content-Encoding": "gzip"})[0] == 413
+    assert server.ask(INFER, spaces * 2)[0] == 413
+    assert server.ask(INFER, gzip.compress(spaces * 2), {"Content-Encoding": "gzip"})[0] == 413
+    x = rng.integers(0, 256, MAX_BODY - 10_000, np.uint8)  # Over gRPC's own default limit.
+    outputs = infer(client, "every type", extremes() | {"uint8": x}, ["uint8_out"])
+    assert_same(outputs, {"uint8_out": x})
 
 
 def check_full_queue(server, client, engine, rng):
@@ -182,8 +185,8 @@ def check_sockets_are_on_loopback(server, client, engine, rng):
 
 def test_server(tmp_path, rng, subtests):
     """One test, so that one Ray serves all of it however the tests are dealt to workers."""
-    engine = lookup_engine()
-    engine.save(tmp_path / "lookup.engine")
+    lookup_engine("reference").save(tmp_path / "lookup.engine")
+    engine = burnish.load(tmp_path / "lookup.engine", device="cpu")
     echo_engine().save(tmp_path / "every type.engine")
     arguments = [*tmp_path.glob("*.engine"), "--device=cpu", "--batch-model=lookup"]
     arguments += [f"--max-body-bytes={MAX_BODY}", f"--max-queue={MAX_QUEUE}", "--timeout=600"]
@@ -205,6 +208,7 @@ def test_server(tmp_path, rng, subtests):
         ):
             with subtests.test(check.__name__):
                 check(server, client, engine, rng)
+        server.wait_for("lookup.engine' has no plan for the CPU")
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(PATIENCE) == 0
         wait_until(lambda: not server.members())

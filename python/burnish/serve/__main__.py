@@ -42,8 +42,8 @@ def _parser() -> argparse.ArgumentParser:
         help="the same, for this model alone; may be repeated")  # fmt: skip
     add("--plugins", action="append", default=[], type=Path, metavar="FILE",
         help="a library for each replica to load; may be repeated")  # fmt: skip
-    add("--max-body-bytes", **count, default=Limits.max_body_bytes,
-        help="a larger request gets 413 (%(default)s)")  # fmt: skip
+    add("--max-body-bytes", type=_number(int, 1, 2**31), metavar="N",
+        default=Limits.max_body_bytes, help="a larger request gets 413 (%(default)s)")  # fmt: skip
     add("--max-queue", **count, default=Limits.max_queue,
         help="with this many waiting or running, a request gets 503 (%(default)s)")  # fmt: skip
     add("--timeout", type=_number(float, 0.001), default=Limits.timeout, metavar="SECONDS",
@@ -84,6 +84,8 @@ def _stop(*_: object) -> NoReturn:
 def _on_signals(handler: Callable[..., None] | signal.Handlers) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, handler)
 
 
 def main() -> int:

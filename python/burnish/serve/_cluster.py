@@ -13,8 +13,18 @@ from urllib.parse import urlsplit
 
 from burnish import Error
 
-# For Serve's controller and the replicas. Their logs, tracebacks and all, still go to Ray's files.
-_QUIET_WORKERS = {"RAY_SERVE_LOG_TO_STDERR": "0", "PYTHONWARNINGS": "ignore::DeprecationWarning"}
+_LARGE_MESSAGES = {"RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1)}
+_WORKER_SETTINGS = _LARGE_MESSAGES | {
+    # Serve's logs, tracebacks and all, still go to Ray's files.
+    "RAY_SERVE_LOG_TO_STDERR": "0",
+    "PYTHONWARNINGS": "ignore::DeprecationWarning",
+}
+_OWN_SETTINGS = _LARGE_MESSAGES | {
+    "RAY_DEDUP_LOGS": "0",
+    "RAY_COLOR_PREFIX": "0",
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",  # Cheaper than an actor call for each request.
+    "grpc_proxy": "",  # Or gRPC would go to the replicas by way of $https_proxy.
+}
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -62,8 +72,7 @@ def connected(address: str | None) -> Iterator[None]:
             os.environ.update(private_environment(Path(home)))
         else:
             _require_reachable(address)
-        os.environ.setdefault("RAY_DEDUP_LOGS", "0")
-        os.environ.setdefault("RAY_COLOR_PREFIX", "0")
+        os.environ.update(_OWN_SETTINGS | dict(os.environ))
         import ray
 
         try:
@@ -72,7 +81,7 @@ def connected(address: str | None) -> Iterator[None]:
                     address or "local",
                     include_dashboard=False,
                     logging_level=logging.WARNING,
-                    runtime_env={"env_vars": _QUIET_WORKERS},
+                    runtime_env={"env_vars": _WORKER_SETTINGS},
                     # Ray looks for TPUs otherwise, and asks a metadata server about any it finds.
                     resources=None if address else {"TPU": 0},
                 )

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import os
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,7 +80,8 @@ class Replica:
         max_body_bytes: int = Limits.max_body_bytes,
     ) -> None:
         _keep_to_loopback()
-        logging.basicConfig(format="%(message)s")
+        # Serve may have pointed sys.stderr at a file that nobody is watching.
+        logging.basicConfig(format="%(message)s", stream=sys.__stderr__)
         if _LOGGER.level == logging.NOTSET:
             _LOGGER.setLevel(logging.INFO)
         models = name_models(paths)

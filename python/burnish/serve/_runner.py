@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import math
 import threading
+import time
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -66,7 +68,8 @@ class Runner:
         self._model = model
         self._batch = batch
         self._names = {info.name for info in engine.inputs}
-        self._last_good: Mapping[str, Any] | None = None
+        self._quickest_inputs: Mapping[str, Any] | None = None
+        self._quickest_seconds = math.inf
         self._waiting: list[_Request] = []
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1)
@@ -120,30 +123,34 @@ class Runner:
         try:
             names = requests[0].inputs
             inputs = {name: np.concatenate([r.inputs[name] for r in requests]) for name in names}
-            outputs = self.engine.run(inputs)
+            outputs = self._run(inputs)
         except Exception:
             return False
         if any(len(output) != starts[-1] for output in outputs.values()):
             return False
-        self._last_good = requests[0].inputs
         for request, (start, end) in zip(requests, itertools.pairwise(starts), strict=True):
             request.result.set_result({name: y[start:end] for name, y in outputs.items()})
         return True
 
     def _run_alone(self, inputs: Mapping[str, Any]) -> Tensors:
         try:
-            outputs = self.engine.run(inputs)
+            return self._run(inputs)
         except Error:
             self._check_engine()
             raise
-        self._last_good = inputs
+
+    def _run(self, inputs: Mapping[str, Any]) -> Tensors:
+        start = time.perf_counter()
+        outputs = self.engine.run(inputs)
+        if (seconds := time.perf_counter() - start) < self._quickest_seconds:
+            self._quickest_inputs, self._quickest_seconds = inputs, seconds
         return outputs
 
     def _check_engine(self) -> None:
         """A bad request and a lost GPU raise the same error. Inputs that once ran tell which."""
         try:
-            if self._last_good is not None:
-                self.engine.run(self._last_good)
+            if self._quickest_inputs is not None:
+                self.engine.run(self._quickest_inputs)
         except Error as error:
             self.failure = EngineFailure(error.cause, "", f"model {self._model!r} stopped working")
             raise self.failure from error

@@ -9,12 +9,15 @@ import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import grpc
 import numpy as np
 import ray
 import uvicorn
+import uvloop
 from ray import serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
@@ -29,6 +32,8 @@ from burnish.serve._protocol import Body
 from burnish.serve._replica import Engines, ShippedEngine
 
 _LOGGER = logging.getLogger("burnish")
+# Longer than load balancers keep theirs, so that none sends on a connection that is closing.
+_IDLE_CONNECTION_SECONDS = 650
 
 
 def _resources(flags: argparse.Namespace) -> dict[str, float]:
@@ -100,9 +105,52 @@ def _serve_is_running() -> bool:
     return any(actor["namespace"] == "serve" for actor in ray.util.list_named_actors(True))
 
 
-def _has_replica(name: str) -> bool:
-    status = _deployment_status(name)
+async def _is_ready(name: str, timeout: float) -> bool:
+    try:
+        status = await asyncio.wait_for(asyncio.to_thread(_deployment_status, name), timeout)
+    except (RayError, RayServeException, asyncio.TimeoutError):
+        return False
     return bool(status and status.replica_states.get("RUNNING"))
+
+
+async def _infer(replicas: DeploymentHandle[Any], model: str, body: Body) -> Reply:
+    response = replicas.remote(model, body)
+    try:
+        reply: Reply = await response
+    except asyncio.CancelledError:
+        response.cancel()
+        raise
+    except (RayError, RayServeException, grpc.RpcError) as error:
+        _LOGGER.warning("a request failed: %s", str(error).partition("\n")[0])
+        raise HTTPException(503, f"the replica failed: {type(error).__name__}") from None
+    return reply
+
+
+async def _listen(
+    listener: socket.socket, name: str, handle: DeploymentHandle[Any], flags: argparse.Namespace
+) -> None:
+    try:
+        models = await handle.options(method_name="_describe").remote()
+    except Error as error:
+        raise _unwrapped(str(error)) from None
+    limits = Limits(flags.max_body_bytes, flags.max_queue, flags.timeout)
+    infer = partial(_infer, handle.options(method_name="_infer"))
+    routes = Routes(models, infer, partial(_is_ready, name, flags.timeout), limits)
+    config = uvicorn.Config(
+        request_response(routes.respond),
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+    )
+    host, port = listener.getsockname()[:2]
+    try:
+        listener.listen(config.backlog)
+    except OSError as error:
+        raise Error(f"port {port} was taken during the start", "give another --port") from error
+    shown = f"[{host}]" if ":" in host else host
+    print(f"Serving {', '.join(models)} at http://{shown}:{port}", flush=True)
+    await uvicorn.Server(config).serve([listener])
 
 
 def run(listener: socket.socket, flags: argparse.Namespace) -> None:
@@ -112,41 +160,5 @@ def run(listener: socket.socket, flags: argparse.Namespace) -> None:
     name = f"burnish-{socket.gethostname()}-{host}-{port}"
     # Below this, it writes a line for each request while a node is down.
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
-
     with _deployed(name, flags) as handle:
-        try:
-            models = handle.options(method_name="_describe").remote().result()
-        except Error as error:
-            raise _unwrapped(str(error)) from None
-        replicas = handle.options(method_name="_infer")
-
-        async def infer(model: str, body: Body) -> Reply:
-            response = replicas.remote(model, body)
-            try:
-                reply: Reply = await response
-            except asyncio.CancelledError:
-                response.cancel()
-                raise
-            except (RayError, RayServeException) as error:
-                _LOGGER.warning("a request failed: %s", str(error).partition("\n")[0])
-                raise HTTPException(503, f"the replica failed: {type(error).__name__}") from None
-            return reply
-
-        async def is_ready() -> bool:
-            try:
-                return await asyncio.wait_for(asyncio.to_thread(_has_replica, name), flags.timeout)
-            except (RayError, RayServeException, asyncio.TimeoutError):
-                return False
-
-        limits = Limits(flags.max_body_bytes, flags.max_queue, flags.timeout)
-        config = uvicorn.Config(
-            request_response(Routes(models, infer, is_ready, limits).respond),
-            log_level="warning",
-            lifespan="off",
-            ws="none",
-            timeout_keep_alive=90,
-        )
-        listener.listen(config.backlog)
-        shown = f"[{host}]" if ":" in host else host
-        print(f"Serving {', '.join(models)} at http://{shown}:{port}", flush=True)
-        uvicorn.Server(config).run([listener])
+        uvloop.run(_listen(listener, name, handle, flags))
