@@ -10,6 +10,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -163,6 +164,16 @@ def test_a_damaged_engine_stops_the_command(path, tmp_path, environment):
         assert server.process.wait(PATIENCE) == 1
         assert "Traceback" not in server.output()
         wait_until(lambda: not server.members())
+
+
+def test_an_interrupt_while_ray_starts_leaves_nothing(path, tmp_path, environment):
+    with Server([path, "--device=cpu"], tmp_path / "log", environment) as server:
+        wait_until(lambda: any(raylet.children()[1:] for raylet in server.members("raylet")))
+        started = server.members()
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(PATIENCE) == 0
+        time.sleep(2)  # Enough to die of a signal, but not for an orphan to give up by itself.
+        assert not set(started) & set(server.members())
 
 
 OWN_APPLICATION = """

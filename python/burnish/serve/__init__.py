@@ -12,7 +12,7 @@ __all__ = ["Engines"]
 
 
 def _require_ray() -> None:
-    if not all(map(importlib.util.find_spec, ("ray", "starlette", "uvicorn", "uvloop"))):
+    if not all(map(importlib.util.find_spec, ("psutil", "ray", "starlette", "uvicorn", "uvloop"))):
         raise Error("Ray Serve is not installed", "pip install 'burnish[serve]'")
 
 

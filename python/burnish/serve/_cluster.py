@@ -7,7 +7,7 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -73,6 +73,7 @@ def connected(address: str | None) -> Iterator[None]:
         else:
             _require_reachable(address)
         os.environ.update(_OWN_SETTINGS | dict(os.environ))
+        import psutil
         import ray
 
         try:
@@ -90,4 +91,9 @@ def connected(address: str | None) -> Iterator[None]:
                 raise Error(str(error), subject=subject) from error
             yield
         finally:
+            # Ray forgets its processes if it is interrupted, or fails, while it starts them.
+            descendants = psutil.Process().children(recursive=True)
             ray.shutdown(wait_for_processes=True)
+            for process in descendants:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()

@@ -19,7 +19,7 @@ import ray
 import uvicorn
 import uvloop
 from ray import serve
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 from starlette.exceptions import HTTPException
@@ -43,16 +43,16 @@ def _resources(flags: argparse.Namespace) -> dict[str, float]:
     share = total.get("CPU", 0) / flags.replicas
     # Ray counts in steps of 1/10,000, and takes no fraction above 1.
     cpus = flags.cpus or (1 if flags.address else int(share) or int(share * 10_000) / 10_000)
-    for kind, each, free in (
+    for kind, each, remedy in (
         ("GPU", int(on_gpu), "ask for fewer replicas, or give --device=cpu"),
         ("CPU", cpus, "ask for fewer replicas, or fewer --cpus"),
     ):
         present = (ray.available_resources() if flags.address else total).get(kind, 0)
         if round(each * flags.replicas, 4) > present:
-            cause = f"the replicas need {each * flags.replicas:g} {kind}s, and Ray has {present:g}"
+            cause = f"too few {kind}s: {each * flags.replicas:g} needed, and {present:g} free"
             if not flags.address:
-                raise Error(cause, free)
-            _LOGGER.warning("%s free; waiting for more", cause)
+                raise Error(cause, remedy)
+            _LOGGER.warning("%s; waiting for more", cause)
     return {"num_cpus": cpus, "num_gpus": int(on_gpu)}
 
 
@@ -131,8 +131,8 @@ async def _listen(
 ) -> None:
     try:
         models = await handle.options(method_name="_describe").remote()
-    except Error as error:
-        raise _unwrapped(str(error)) from None
+    except RayTaskError as error:
+        raise error.cause from None
     limits = Limits(flags.max_body_bytes, flags.max_queue, flags.timeout)
     infer = partial(_infer, handle.options(method_name="_infer"))
     routes = Routes(models, infer, partial(_is_ready, name, flags.timeout), limits)
