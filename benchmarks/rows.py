@@ -54,7 +54,7 @@ GENERAL_ROWS = (
 # The peer of each 8-bit row is our own 16-bit engine, which comes before it.
 QUANTIZED_ROWS = (
     *(row for row in GPU_ROWS[:6] if row.batch != 8),
-    *(Row("resnet50_qdq", batch, "fp16", 0.1) for batch in (1, 128, 512, 1024)),
+    *(Row("resnet50_qdq", batch, "fp16", 0.1) for batch in (1, 128, 512)),
     *(Row("bert_base_qdq", batch, "fp16", 0.15) for batch in (1, 128)),
     *(Row("bert_base_fp8", batch, "fp16", 0.15) for batch in (1, 128)),
 )

@@ -54,7 +54,8 @@ bool breaks_tactic(std::string_view how, std::string_view tactic, std::string_vi
   return any_listed(setting.substr(colon + 1), [&](std::string_view item) {
     const size_t at = item.find('@');
     return tactic.starts_with(item.substr(0, at)) &&
-           (at == std::string_view::npos || step.find(item.substr(at + 1)) != std::string_view::npos);
+           (at == std::string_view::npos ||
+            step.find(item.substr(at + 1)) != std::string_view::npos);
   });
 }
 
