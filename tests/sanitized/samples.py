@@ -84,10 +84,10 @@ def command_lines():
 def threaded_models():
     """Matrix work that OpenMP shares out, control flow, and plans that are made on first use."""
     rng = np.random.default_rng(0)
-    shapes = {"wide": (32, 32, 3, 3), "point": (16, 32, 1, 1), "w": (24, 24)}
+    shapes = {"wide": (16, 16, 3, 3), "point": (16, 16, 1, 1), "w": (24, 24)}
     weights = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
     graphs = [
-        """g (float[n,32,24,24] x) => (y) {
+        """g (float[n,16,8,24] x) => (y) {
             a = Conv <pads = [1,1,1,1]> (x, wide) b = Relu(a) c = Conv(b, point)
             d = MatMul(c, w) y = Softmax(d) }""",
         """g (float[n,24] x, int64 trips) => (y, found) {
