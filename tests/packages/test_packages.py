@@ -101,7 +101,7 @@ def test_pip_install_from_git(environment, model_path, tmp_path):  # noqa: F811
 def test_cmake_install(outside, model_path, tmp_path):  # noqa: F811
     source = outside / "cmake-source"
     run("git", "clone", REPOSITORY, source)
-    options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", f"-D{WERROR}"]
+    options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_CXX_COMPILER=g++", f"-D{WERROR}"]
     run(
         "cmake",
         "-S",
