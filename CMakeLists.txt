@@ -4,6 +4,7 @@ project(burnish VERSION 0.1.0 LANGUAGES CXX)
 option(BURNISH_PYTHON "Build the Python package" OFF)
 option(BURNISH_TESTS "Build the C++ tests" OFF)
 option(BURNISH_SANITIZED "The flags name a sanitizer, so save what time can be saved" OFF)
+option(BURNISH_UNITY "Compile each folder as one file, which halves a full build" ON)
 option(BURNISH_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -27,6 +28,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
   "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>"
   $<$<BOOL:${BURNISH_WERROR}>:-Werror>)
 
+include(cmake/Unity.cmake)
+
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -35,11 +38,11 @@ list(FILTER core_sources EXCLUDE REGEX "/src/cli/")
 add_library(burnish_core STATIC ${core_sources})
 target_include_directories(burnish_core PUBLIC include src)
 target_link_libraries(burnish_core PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
-set_source_files_properties(src/engine/engine.cpp PROPERTIES
-  COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(burnish_core PRIVATE BURNISH_VERSION="${PROJECT_VERSION}")
 
 include(cmake/Cpu.cmake)
 include(cmake/Cuda.cmake)
+compile_by_folder(burnish_core)
 
 add_library(burnish SHARED)
 add_library(burnish::burnish ALIAS burnish)
@@ -56,8 +59,8 @@ add_executable(burnish_tool ${cli_sources})
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/cli/page.html)
 file(READ src/cli/page.html page)
 file(CONFIGURE OUTPUT generated/page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
-set_source_files_properties(src/cli/inspect.cpp PROPERTIES
-  INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(burnish_tool PRIVATE ${PROJECT_BINARY_DIR}/generated)
+compile_by_folder(burnish_tool)
 target_link_libraries(burnish_tool PRIVATE burnish_core Threads::Threads)
 set_target_properties(burnish_tool PROPERTIES
   OUTPUT_NAME burnish RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

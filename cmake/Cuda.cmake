@@ -34,8 +34,5 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(WRITE ${generated}/kernel_headers.new "${embedded}")
 file(COPY_FILE ${generated}/kernel_headers.new ${generated}/kernel_headers.inc ONLY_IF_DIFFERENT)
 
-file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp)
-list(TRANSFORM cuda_include_folders PREPEND -isystem OUTPUT_VARIABLE cuda_include_flags)
-list(REMOVE_ITEM cuda_include_flags -isystem/usr/include)
-set_source_files_properties(${cuda_sources} PROPERTIES
-  COMPILE_OPTIONS "${cuda_include_flags}" INCLUDE_DIRECTORIES ${generated})
+target_include_directories(burnish_core SYSTEM PRIVATE ${cuda_include_folders})
+target_include_directories(burnish_core PRIVATE ${generated})

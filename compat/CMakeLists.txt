@@ -15,6 +15,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS nvinfer/*.cpp)
 add_library(burnish_nvinfer SHARED ${sources})
+compile_by_folder(burnish_nvinfer)
 target_link_libraries(burnish_nvinfer PRIVATE burnish)
 target_include_directories(burnish_nvinfer PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${installed}/include>)

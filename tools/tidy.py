@@ -38,20 +38,18 @@ def own_files(source: Path, include_folders: list[Path]) -> list[Path]:
     return files
 
 
-def fingerprint(source: Path, command: str, version: bytes) -> str:
-    words = shlex.split(command)
-    folders = [Path(word[2:]) for word in words if word.startswith("-I")]
+def fingerprint(files: list[Path], words: list[str], version: bytes) -> str:
     digest = hashlib.sha256(version + (ROOT / ".clang-tidy").read_bytes())
     # No source tests NDEBUG, so leaving it out lets the presets share their clean runs.
     settings = [word for word in words if word.startswith(("-D", "-std")) and word != "-DNDEBUG"]
     digest.update(" ".join(settings).encode())
-    for file in own_files(source, folders):
+    for file in files:
         digest.update(file.read_bytes())
     return digest.hexdigest()
 
 
 def check(source: Path, build: Path, stamp: Path) -> bool:
-    command = [TIDY, "--quiet", "-p", str(build), str(source)]
+    command = [TIDY, "--quiet", f"--config-file={ROOT}/.clang-tidy", "-p", str(build), str(source)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         print(done.stdout or done.stderr, end="", flush=True)
@@ -67,9 +65,13 @@ def main() -> int:
     stamps = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
-        is_ours = not any(map(source.is_relative_to, (build, ROOT / ".venv")))
-        if is_ours and any(map(source.is_relative_to, chosen or [ROOT])):
-            stamps[source] = CLEAN_RUNS / fingerprint(source, entry["command"], version)
+        words = shlex.split(entry["command"])
+        files = own_files(source, [Path(word[2:]) for word in words if word.startswith("-I")])
+        # What the build writes names this checkout's paths, or repeats a source.
+        files = [f for f in files if not any(map(f.is_relative_to, (build, ROOT / ".venv")))]
+        sources = [file for file in files if file.suffix == ".cpp"]
+        if any(file.is_relative_to(path) for file in sources for path in chosen or [ROOT]):
+            stamps[source] = CLEAN_RUNS / fingerprint(files, words, version)
     stale = [source for source, stamp in stamps.items() if not stamp.exists()]
     print(f"clang-tidy: {len(stale)} of {len(stamps)} files to check", flush=True)
     jobs = int(os.environ.get("BURNISH_JOBS") or len(os.sched_getaffinity(0)))

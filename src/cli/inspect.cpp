@@ -16,14 +16,14 @@ constexpr const char* kPage =
 #include "page.inc"
     ;
 
-struct Request {
+struct Inspection {
   std::string path;
   std::string page_file;
   std::vector<std::string> flags;
 };
 
-Request parse_request(std::span<const std::string> arguments) {
-  Request request;
+Inspection parse_inspection(std::span<const std::string> arguments) {
+  Inspection request;
   bool wants_page = false;
   for (const std::string& word : arguments) {
     const std::string name = word.substr(0, word.find('='));
@@ -74,7 +74,7 @@ std::string page_html(const Engine& engine, std::string_view source, std::string
 }
 
 int inspect(std::span<const std::string> arguments) {
-  const Request request = parse_request(arguments);
+  const Inspection request = parse_inspection(arguments);
   const Bytes file = map_file(request.path, "file");
   const bool is_engine = is_burnish_engine(file.view());
   std::vector<std::string> flags{(is_engine ? "--loadEngine=" : "--onnx=") + request.path,

@@ -41,7 +41,7 @@ std::string show(const Tensor& value) {
   return result + "}";
 }
 
-class Printer : public FieldVisitor {
+class FieldPrinter : public FieldVisitor {
  public:
   void operator()(std::string_view name, Field field) override {
     result += text(" {}={}", name, std::visit([](auto* value) { return show(*value); }, field));
@@ -82,7 +82,7 @@ Shape bound_symbols(const Op& op) {
 }
 
 std::string format_op(const Op& op) {
-  Printer printer;
+  FieldPrinter printer;
   visit_fields(const_cast<Op&>(op), printer);
   return std::string(name_of(op)) + printer.result;
 }

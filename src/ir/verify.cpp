@@ -8,7 +8,7 @@
 namespace burnish {
 namespace {
 
-void expect(bool holds, std::string_view problem) {
+void insist(bool holds, std::string_view problem) {
   if (!holds) throw Error(std::string(problem));
 }
 
@@ -26,9 +26,9 @@ struct Scope {
 
   void bind_afresh(const Shape& fresh) {
     for (const Size& symbol : fresh) {
-      expect(symbol.as_atom() != nullptr && symbol.as_atom()->is_leaf(),
+      insist(symbol.as_atom() != nullptr && symbol.as_atom()->is_leaf(),
              "it binds what is not a symbol");
-      expect(symbols.insert(symbol.as_atom()->id).second,
+      insist(symbols.insert(symbol.as_atom()->id).second,
              "it binds a symbol that is already bound");
     }
   }
@@ -47,7 +47,7 @@ struct Scope {
 
   void use(std::span<const Value> used) const {
     // Not even a value's type may be looked at before this: its instruction may be gone.
-    for (const Value value : used) expect(values.contains(value), "a value is not defined there");
+    for (const Value value : used) insist(values.contains(value), "a value is not defined there");
   }
 
   // Equality may rest on checks at run time, so only sizes that can never be equal are wrong.
@@ -64,7 +64,7 @@ void expect_alike(const Type& a, const Type& b) {
 }
 
 void expect_types(std::span<const Value> values, std::span<const Type> types) {
-  expect(values.size() == types.size(), "it carries the wrong number of values");
+  insist(values.size() == types.size(), "it carries the wrong number of values");
   for (size_t i = 0; i < values.size(); ++i) expect_alike(values[i].type(), types[i]);
 }
 
@@ -74,9 +74,9 @@ class Verifier {
 
   void run() {
     const Block& body = module_.body;
-    expect(module_.inputs.size() == body.parameters.size(),
+    insist(module_.inputs.size() == body.parameters.size(),
            "inputs and parameters differ in number");
-    expect(module_.output_names.size() == body.results.size(),
+    insist(module_.output_names.size() == body.results.size(),
            "outputs and results differ in number");
     Scope scope;
     if (module_.is_random) scope.bind(module_.run_number);
@@ -96,7 +96,7 @@ class Verifier {
     for (const auto& each : block.instructions) {
       try {
         const bool listed = std::ranges::count(block.parameters, Value(each.get())) == 1;
-        expect(is_any<Parameter>(each->op) == listed, "the block's parameters are listed wrongly");
+        insist(is_any<Parameter>(each->op) == listed, "the block's parameters are listed wrongly");
         instruction(*each, scope);
       } catch (const Error& error) {
         if (!error.subject().empty()) throw;
@@ -111,11 +111,11 @@ class Verifier {
 
   void instruction(const Instruction& instruction, Scope& scope) {
     const Op& op = instruction.op;
-    expect(instruction.id < module_.instruction_count && ids_.insert(instruction.id).second,
+    insist(instruction.id < module_.instruction_count && ids_.insert(instruction.id).second,
            "its id is not its own");
-    expect(!is_any<Bundle>(op), "a bundle has outlasted the import");
-    expect(is_control_flow(op) || instruction.blocks.empty(), "only control flow has blocks");
-    expect(!instruction.storage ||
+    insist(!is_any<Bundle>(op), "a bundle has outlasted the import");
+    insist(is_control_flow(op) || instruction.blocks.empty(), "only control flow has blocks");
+    insist(!instruction.storage ||
                (instruction.types.size() == 1 && is_float(instruction.types[0].element)),
            "only a float may be stored narrower");
     scope.use(instruction.operands);
@@ -146,12 +146,12 @@ class Verifier {
   }
 
   void branches(const If& op, const Instruction& instruction, Scope& scope) {
-    expect(instruction.blocks.size() == 2 && instruction.operands.empty(),
+    insist(instruction.blocks.size() == 2 && instruction.operands.empty(),
            "it needs two blocks and no operands");
     scope.use(op.condition);
     for (const auto& body : instruction.blocks) {
-      expect(body->parameters.empty(), "a branch has parameters");
-      expect(body->sizes.size() == op.symbols.size(), "a branch gives the wrong number of sizes");
+      insist(body->parameters.empty(), "a branch has parameters");
+      insist(body->sizes.size() == op.symbols.size(), "a branch gives the wrong number of sizes");
       block(*body, scope);
       expect_types(body->results, instruction.types);
     }
@@ -159,10 +159,10 @@ class Verifier {
   }
 
   void loop(const Loop& op, const Instruction& instruction, Scope& scope) {
-    expect(instruction.blocks.size() == 1, "it needs one block");
+    insist(instruction.blocks.size() == 1, "it needs one block");
     const Block& body = *instruction.blocks[0];
     const size_t count = op.symbols.size();
-    expect(
+    insist(
         op.initial.size() == count && op.finals.size() == count && body.sizes.size() == count + 1,
         "it carries the wrong number of sizes");
     scope.use(op.enters);
@@ -195,7 +195,7 @@ std::pair<size_t, bool> operands_needed(const Op& op) {
 void check_operand_count(const Instruction& instruction) {
   const auto [least, takes_more] = operands_needed(instruction.op);
   const size_t count = instruction.operands.size();
-  expect(count == least || (takes_more && count > least), "it has the wrong number of operands");
+  insist(count == least || (takes_more && count > least), "it has the wrong number of operands");
 }
 
 void verify(const Module& module) { Verifier(module).run(); }

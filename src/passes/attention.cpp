@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kWidestHead = 256;
 constexpr int64_t kFewQueries = 8;
-constexpr int kLongestChain = 12;
+constexpr int kLongestScoreChain = 12;
 
 /// scale * product + bias. The bias is f32, and has the shape of the value that was matched.
 struct Scores {
@@ -68,7 +68,7 @@ std::optional<Scores> match_masked_fill(Value value, Builder& b, int depth) {
 
 std::optional<Scores> match_scores(Value value, Builder& b, int depth) {
   if (value.as<MatMul>() != nullptr) return Scores{value};
-  if (depth > kLongestChain) return std::nullopt;
+  if (depth > kLongestScoreChain) return std::nullopt;
   if (keeps_matrices(value)) {
     auto scores = match_scores(value.operand(0), b, depth + 1);
     if (scores && scores->bias) scores->bias = b.reshape(*scores->bias, value.shape());

@@ -13,7 +13,7 @@
 namespace burnish {
 namespace {
 
-constexpr int kLongestChain = 16;
+constexpr int kLongestFoldedChain = 16;
 
 bool is_fixed(Value value) { return is_constant(before_broadcast(value)); }
 
@@ -21,7 +21,7 @@ bool is_fixed(Value value) { return is_constant(before_broadcast(value)); }
 bool is_moderate(double factor) { return factor > 1e-12 && factor < 1e12; }
 
 /// value = factor * x, for a positive factor.
-std::optional<std::pair<Value, double>> as_scaled(Value value) {
+std::optional<std::pair<Value, double>> as_positively_scaled(Value value) {
   for (const Fn fn : {Fn::mul, Fn::div}) {
     for (const auto& [x, other] : operand_orders(value, fn)) {
       const double factor = splat_of(other).value_or(0);
@@ -34,7 +34,7 @@ std::optional<std::pair<Value, double>> as_scaled(Value value) {
 /// factor * x, if that takes no more work than x.
 std::optional<Value> absorbed(Value x, double factor, Rewriter& b, int depth = 0) {
   if (is_fixed(x)) return b.scale(x, factor);
-  if (depth > kLongestChain || (b.uses(x) > 1 && !widening_behind(x))) return std::nullopt;
+  if (depth > kLongestFoldedChain || (b.uses(x) > 1 && !widening_behind(x))) return std::nullopt;
   const auto inner = [&](Value operand) { return absorbed(operand, factor, b, depth + 1); };
   if (is_any<Reshape, Transpose>(x.op())) {
     const auto source = inner(x.operand(0));
@@ -63,8 +63,8 @@ std::optional<Value> unchanged_steps(Value x, const Rounding& rounding) {
 Value quantized(Value x, double factor, const Rounding& rounding, Rewriter& b, int depth = 0) {
   if (const auto steps = unchanged_steps(x, rounding); steps && std::abs(factor - 1) < 1e-6)
     return *steps;
-  if (depth < kLongestChain && (b.uses(x) <= 1 || widening_behind(x))) {
-    if (const auto scaled = as_scaled(x); scaled && is_moderate(factor * scaled->second))
+  if (depth < kLongestFoldedChain && (b.uses(x) <= 1 || widening_behind(x))) {
+    if (const auto scaled = as_positively_scaled(x); scaled && is_moderate(factor * scaled->second))
       return quantized(scaled->first, factor * scaled->second, rounding, b, depth + 1);
     const auto* reduce = x.as<Reduce>();
     const bool pools = reduce != nullptr && reduce->fn == Fn::max && is_integer(rounding.type) &&

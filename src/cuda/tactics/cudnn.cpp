@@ -13,7 +13,7 @@
 namespace burnish::cuda {
 namespace {
 
-constexpr size_t kMostWorkspace = size_t{64} << 20;
+constexpr size_t kMostCudnnWorkspace = size_t{64} << 20;
 
 enum TensorId : uint8_t { kInput = 1, kFilter, kResult, kBias, kResidual, kFirstVirtual };
 
@@ -351,7 +351,7 @@ class CudnnTactic : public Tactic {
          ++i) {
       try {
         if (!is_acceptable(suggested[i], anchor_of(region).inputs[0].type)) continue;
-        if (workspace_of(plan(suggested[i])) <= kMostWorkspace)
+        if (workspace_of(plan(suggested[i])) <= kMostCudnnWorkspace)
           offer.configs.push_back({version(), fuses ? 1 : 0, i});
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): cuDNN suggests plans that it then
                                 // refuses

@@ -8,7 +8,7 @@
 namespace burnish::cuda {
 namespace {
 
-struct Tiling {
+struct MmaTiling {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t warps_down = 0;
@@ -21,16 +21,16 @@ struct Tiling {
   }
 };
 
-constexpr auto kTilings = std::to_array<Tiling>({{128, 128, 2, 2, 64, 4},
-                                                 {128, 256, 2, 4, 64, 4},
-                                                 {128, 128, 2, 4, 128, 3},
-                                                 {256, 64, 4, 1, 64, 3},
-                                                 {128, 64, 4, 1, 64, 4},
-                                                 {64, 128, 2, 2, 128, 3},
-                                                 {128, 32, 4, 1, 64, 4},
-                                                 {64, 64, 2, 2, 128, 4},
-                                                 {64, 32, 4, 1, 128, 4},
-                                                 {32, 64, 2, 2, 128, 6}});
+constexpr auto kTilings = std::to_array<MmaTiling>({{128, 128, 2, 2, 64, 4},
+                                                    {128, 256, 2, 4, 64, 4},
+                                                    {128, 128, 2, 4, 128, 3},
+                                                    {256, 64, 4, 1, 64, 3},
+                                                    {128, 64, 4, 1, 64, 4},
+                                                    {64, 128, 2, 2, 128, 3},
+                                                    {128, 32, 4, 1, 64, 4},
+                                                    {64, 64, 2, 2, 128, 4},
+                                                    {64, 32, 4, 1, 128, 4},
+                                                    {32, 64, 2, 2, 128, 6}});
 
 int64_t groups_of(const Region& region) {
   const auto* conv = region.anchored_by<Conv>();
@@ -44,7 +44,7 @@ Shape depth_axes(const Region& region) {
   return {right.shape.begin() + 1, right.shape.end()};
 }
 
-Size block_count(const Region& region, const Tiling& tiling) {
+Size block_count(const Region& region, const MmaTiling& tiling) {
   const MatrixShape shape(region);
   const int64_t groups = groups_of(region);
   return shape.batches * ceil_div(shape.rows, tiling.rows) *
@@ -113,7 +113,7 @@ class MmaTactic : public Tactic {
       return Offer::decline("its groups are too narrow");
 
     std::vector<std::pair<double, Config>> ranked;
-    for (const Tiling& tiling : kTilings) {
+    for (const MmaTiling& tiling : kTilings) {
       if (tiling.shared_bytes() > target_.info().shared_bytes) continue;
       // Each wave takes as long as a tile's products and its loads.
       const int64_t waves =
@@ -133,8 +133,8 @@ class MmaTactic : public Tactic {
   }
 
   std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
-    const Tiling tiling{config.at(0), config.at(1), config.at(2),
-                        config.at(3), config.at(4), config.at(5)};
+    const MmaTiling tiling{config.at(0), config.at(1), config.at(2),
+                           config.at(3), config.at(4), config.at(5)};
     const Syntax syntax(region);
     ProblemWriter problem(syntax);
     problem.type("Operand", stored_type(anchor_of(region).inputs[0].type));

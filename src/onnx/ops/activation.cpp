@@ -95,7 +95,7 @@ Expr along_axis(Node& node, const Expr& x) {
   return kFormula(x.reshaped(joined(dims_between(x, 0, axis), {length})), axis).reshaped(x.shape());
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kActivationOperators = std::to_array<Operator>({
     {"Celu", 12, activation<celu>},
     {"Elu", 6, activation<elu>},
     {"Gelu", 20, activation<gelu>},
@@ -118,6 +118,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> activation_operators() { return kOperators; }
+std::span<const Operator> activation_operators() { return kActivationOperators; }
 
 }  // namespace burnish::onnx

@@ -118,13 +118,13 @@ Outputs rotary_embedding(Node& node, Builder& b) {
   return (node.input(0).rank() == 3 ? merge_heads(y) : y).to(node.input(0).element());
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kAttentionOperators = std::to_array<Operator>({
     {"Attention", 23, attention},
     {"RotaryEmbedding", 23, rotary_embedding},
 });
 
 }  // namespace
 
-std::span<const Operator> attention_operators() { return kOperators; }
+std::span<const Operator> attention_operators() { return kAttentionOperators; }
 
 }  // namespace burnish::onnx

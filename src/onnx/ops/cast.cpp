@@ -47,7 +47,7 @@ Outputs bit_cast(Node& node, Builder& b) {
 
 Outputs identity(Node& node, Builder& /*b*/) { return node.input(0); }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kCastOperators = std::to_array<Operator>({
     {"BitCast", 26, bit_cast},
     {"Cast", 6, cast},
     {"CastLike", 15, cast_like},
@@ -56,6 +56,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> cast_operators() { return kOperators; }
+std::span<const Operator> cast_operators() { return kCastOperators; }
 
 }  // namespace burnish::onnx

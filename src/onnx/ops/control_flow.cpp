@@ -186,7 +186,7 @@ Outputs sequence_map(Node& node, Builder& b) {
   return as_outputs(build_loop(b, {length}, Values(graph.outputs.size(), pack(b, {})), body));
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kControlFlowOperators = std::to_array<Operator>({
     {"If", 1, branch},
     {"Loop", 1, loop},
     {"Scan", 8, batched_scan},
@@ -196,6 +196,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> control_flow_operators() { return kOperators; }
+std::span<const Operator> control_flow_operators() { return kControlFlowOperators; }
 
 }  // namespace burnish::onnx

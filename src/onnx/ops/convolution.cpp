@@ -146,7 +146,7 @@ Outputs col2im(Node& node, Builder& b) {
   return y.to(columns.element());
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kConvolutionOperators = std::to_array<Operator>({
     {"Col2Im", 18, col2im},
     {"Conv", 1, conv},
     {"ConvTranspose", 1, conv_transpose},
@@ -154,6 +154,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> convolution_operators() { return kOperators; }
+std::span<const Operator> convolution_operators() { return kConvolutionOperators; }
 
 }  // namespace burnish::onnx

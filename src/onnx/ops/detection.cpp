@@ -187,7 +187,7 @@ Outputs non_max_suppression(Node& node, Builder& b) {
                   1);
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kDetectionOperators = std::to_array<Operator>({
     {"MaxRoiPool", 1, max_roi_pool},
     {"NonMaxSuppression", 10, non_max_suppression},
     {"RoiAlign", 10, roi_align},
@@ -195,6 +195,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> detection_operators() { return kOperators; }
+std::span<const Operator> detection_operators() { return kDetectionOperators; }
 
 }  // namespace burnish::onnx

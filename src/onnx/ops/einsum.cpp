@@ -169,10 +169,10 @@ Outputs einsum(Node& node, Builder& b) {
   return result.value.transposed(result.axes_of(output));
 }
 
-constexpr auto kOperators = std::to_array<Operator>({{"Einsum", 12, einsum}});
+constexpr auto kEinsumOperators = std::to_array<Operator>({{"Einsum", 12, einsum}});
 
 }  // namespace
 
-std::span<const Operator> einsum_operators() { return kOperators; }
+std::span<const Operator> einsum_operators() { return kEinsumOperators; }
 
 }  // namespace burnish::onnx

@@ -104,7 +104,7 @@ Outputs clip(Node& node, Builder& b) {
   return x;
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kElementwiseOperators = std::to_array<Operator>({
     {"Abs", 6, unary<Fn::abs>},
     {"Acos", 7, unary<Fn::acos>},
     {"Acosh", 9, unary<Fn::acosh>},
@@ -162,6 +162,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> elementwise_operators() { return kOperators; }
+std::span<const Operator> elementwise_operators() { return kElementwiseOperators; }
 
 }  // namespace burnish::onnx

@@ -58,7 +58,7 @@ Outputs eye_like(Node& node, Builder& b) {
   return diagonal.equals(node.take("k", int64_t{0})).to(take_type(node, "dtype", x.element()));
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kGeneratorOperators = std::to_array<Operator>({
     {"Constant", 1, constant},
     {"ConstantOfShape", 9, constant_of_shape},
     {"EyeLike", 9, eye_like},
@@ -67,6 +67,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> generator_operators() { return kOperators; }
+std::span<const Operator> generator_operators() { return kGeneratorOperators; }
 
 }  // namespace burnish::onnx

@@ -171,7 +171,7 @@ Outputs one_hot(Node& node, Builder& b) {
   return where(hot.equals(positions(b, depth, axis, rank)), values.at(0, 1), values.at(0, 0));
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kIndexingOperators = std::to_array<Operator>({
     {"Gather", 1, gather_slices},
     {"GatherElements", 11, gather_elements},
     {"GatherND", 11, gather_nd},
@@ -185,6 +185,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> indexing_operators() { return kOperators; }
+std::span<const Operator> indexing_operators() { return kIndexingOperators; }
 
 }  // namespace burnish::onnx

@@ -55,7 +55,7 @@ Outputs determinant(Node& node, Builder& b) {
   return product.reshaped(leading).to(node.input(0).element());
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kLinearOperators = std::to_array<Operator>({
     {"Det", 11, determinant},
     {"Gemm", 7, gemm},
     {"MatMul", 1, matmul},
@@ -63,6 +63,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> linear_operators() { return kOperators; }
+std::span<const Operator> linear_operators() { return kLinearOperators; }
 
 }  // namespace burnish::onnx

@@ -40,13 +40,13 @@ Outputs cross_entropy_loss(Node& node, Builder& b) {
           log_probabilities.to(x.element())};
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kLossOperators = std::to_array<Operator>({
     {"NegativeLogLikelihoodLoss", 12, likelihood_loss},
     {"SoftmaxCrossEntropyLoss", 12, cross_entropy_loss},
 });
 
 }  // namespace
 
-std::span<const Operator> loss_operators() { return kOperators; }
+std::span<const Operator> loss_operators() { return kLossOperators; }
 
 }  // namespace burnish::onnx

@@ -54,10 +54,10 @@ Outputs tf_idf(Node& node, Builder& b) {
   return x.rank() == 1 ? y.flattened() : y;
 }
 
-constexpr auto kOperators = std::to_array<Operator>({{"TfIdfVectorizer", 9, tf_idf}});
+constexpr auto kNgramOperators = std::to_array<Operator>({{"TfIdfVectorizer", 9, tf_idf}});
 
 }  // namespace
 
-std::span<const Operator> ngram_operators() { return kOperators; }
+std::span<const Operator> ngram_operators() { return kNgramOperators; }
 
 }  // namespace burnish::onnx

@@ -127,7 +127,7 @@ Outputs local_response_norm(Node& node, Builder& b) {
   return (x * compute(Fn::pow, {base, -node.take("beta", 0.75F)})).to(node.input(0).element());
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kNormalizationOperators = std::to_array<Operator>({
     {"BatchNormalization", 7, batch_norm},
     {"GroupNormalization", 18, group_norm},
     {"InstanceNormalization", 6, instance_norm},
@@ -140,6 +140,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> normalization_operators() { return kOperators; }
+std::span<const Operator> normalization_operators() { return kNormalizationOperators; }
 
 }  // namespace burnish::onnx

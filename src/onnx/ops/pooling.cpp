@@ -152,7 +152,7 @@ Outputs max_unpool(Node& node, Builder& b) {
   return y;
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kPoolingOperators = std::to_array<Operator>({
     {"AveragePool", 7, average_pool},
     {"GlobalAveragePool", 1, global_average_pool},
     {"GlobalLpPool", 2, global_lp_pool},
@@ -164,6 +164,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> pooling_operators() { return kOperators; }
+std::span<const Operator> pooling_operators() { return kPoolingOperators; }
 
 }  // namespace burnish::onnx

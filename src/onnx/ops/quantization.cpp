@@ -150,7 +150,7 @@ Outputs qlinear_conv(Node& node, Builder& b) {
   return requantize(node, sums, 0).moved(last, 1);
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kQuantizationOperators = std::to_array<Operator>({
     {"ConvInteger", 10, conv_integer},
     {"DequantizeLinear", 10, dequantize},
     {"DynamicQuantizeLinear", 11, dynamic_quantize},
@@ -162,6 +162,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> quantization_operators() { return kOperators; }
+std::span<const Operator> quantization_operators() { return kQuantizationOperators; }
 
 }  // namespace burnish::onnx

@@ -101,7 +101,7 @@ Outputs dropout(Node& node, Builder& b) {
   return {where(kept, wide * scale, 0).to(x.element()), kept};
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kRandomOperators = std::to_array<Operator>({
     {"Bernoulli", 15, bernoulli},
     {"Dropout", 7, dropout},
     {"Multinomial", 7, multinomial},
@@ -113,6 +113,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> random_operators() { return kOperators; }
+std::span<const Operator> random_operators() { return kRandomOperators; }
 
 }  // namespace burnish::onnx

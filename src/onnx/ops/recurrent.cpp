@@ -255,11 +255,11 @@ Outputs lstm(Node& node, Builder& b) {
   return recur(node, b, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, step});
 }
 
-constexpr auto kOperators =
+constexpr auto kRecurrentOperators =
     std::to_array<Operator>({{"GRU", 7, gru}, {"LSTM", 7, lstm}, {"RNN", 7, rnn}});
 
 }  // namespace
 
-std::span<const Operator> recurrent_operators() { return kOperators; }
+std::span<const Operator> recurrent_operators() { return kRecurrentOperators; }
 
 }  // namespace burnish::onnx

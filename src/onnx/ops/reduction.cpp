@@ -60,7 +60,7 @@ Outputs cumulative(Node& node, Builder& b) {
   return (reverse ? x.reversed(axis) : x).to(node.input(0).element());
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kReductionOperators = std::to_array<Operator>({
     {"ArgMax", 1, arg_extreme<Fn::max>},
     {"ArgMin", 1, arg_extreme<Fn::min>},
     {"CumProd", 26, cumulative<Fn::mul>},
@@ -79,6 +79,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> reduction_operators() { return kOperators; }
+std::span<const Operator> reduction_operators() { return kReductionOperators; }
 
 }  // namespace burnish::onnx

@@ -243,7 +243,7 @@ Outputs upsample(Node& node, Builder& b) {
   return resample(x, stretches, method);
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kResizeOperators = std::to_array<Operator>({
     {"Resize", 10, upsample},
     {"Resize", 11, resize},
     {"Upsample", 7, upsample},
@@ -251,6 +251,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> resize_operators() { return kOperators; }
+std::span<const Operator> resize_operators() { return kResizeOperators; }
 
 }  // namespace burnish::onnx

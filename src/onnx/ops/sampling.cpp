@@ -165,7 +165,7 @@ Outputs deform_conv(Node& node, Builder& b) {
   return y.to(x.element());
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kSamplingOperators = std::to_array<Operator>({
     {"AffineGrid", 20, affine_grid},
     {"DeformConv", 19, deform_conv},
     {"GridSample", 16, grid_sample},
@@ -173,6 +173,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> sampling_operators() { return kOperators; }
+std::span<const Operator> sampling_operators() { return kSamplingOperators; }
 
 }  // namespace burnish::onnx

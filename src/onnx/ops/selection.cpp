@@ -90,7 +90,7 @@ Outputs unique(Node& node, Builder& b) {
   return {x.taken(axis, first), first, group, counts};
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kSelectionOperators = std::to_array<Operator>({
     {"Compress", 9, compress},
     {"NonZero", 9, non_zero},
     {"TopK", 1, top_k},
@@ -99,6 +99,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> selection_operators() { return kOperators; }
+std::span<const Operator> selection_operators() { return kSelectionOperators; }
 
 }  // namespace burnish::onnx

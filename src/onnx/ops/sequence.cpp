@@ -113,7 +113,7 @@ Outputs optional_get_element(Node& node, Builder& b) {
   return pack(b, content);
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kSequenceOperators = std::to_array<Operator>({
     {"ConcatFromSequence", 11, concat_from_sequence},
     {"Optional", 15, optional},
     {"OptionalGetElement", 15, optional_get_element},
@@ -129,6 +129,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> sequence_operators() { return kOperators; }
+std::span<const Operator> sequence_operators() { return kSequenceOperators; }
 
 }  // namespace burnish::onnx

@@ -158,7 +158,7 @@ Outputs space_to_depth(Node& node, Builder& b) {
       .reshaped({x.dim(0), x.dim(1) * block * block, height, width});
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kShapeOperators = std::to_array<Operator>({
     {"DepthToSpace", 1, depth_to_space},
     {"Expand", 8, expand},
     {"Flatten", 1, flatten},
@@ -174,6 +174,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> shape_operators() { return kOperators; }
+std::span<const Operator> shape_operators() { return kShapeOperators; }
 
 }  // namespace burnish::onnx

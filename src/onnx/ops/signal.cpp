@@ -145,7 +145,7 @@ Outputs mel_weights(Node& node, Builder& b) {
       .to(take_type(node, "output_datatype", DataType::f32));
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kSignalOperators = std::to_array<Operator>({
     {"BlackmanWindow", 17, blackman},
     {"DFT", 17, dft},
     {"HammingWindow", 17, hamming},
@@ -156,6 +156,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> signal_operators() { return kOperators; }
+std::span<const Operator> signal_operators() { return kSignalOperators; }
 
 }  // namespace burnish::onnx

@@ -151,7 +151,7 @@ Outputs trilu(Node& node, Builder& b) {
   return where(node.take("upper", true) ? diagonal >= k : diagonal <= k, x, 0);
 }
 
-constexpr auto kOperators = std::to_array<Operator>({
+constexpr auto kSlicingOperators = std::to_array<Operator>({
     {"CenterCropPad", 18, center_crop_pad},
     {"Concat", 4, concat},
     {"Pad", 2, pad},
@@ -162,6 +162,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> slicing_operators() { return kOperators; }
+std::span<const Operator> slicing_operators() { return kSlicingOperators; }
 
 }  // namespace burnish::onnx

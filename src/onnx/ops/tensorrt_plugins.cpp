@@ -17,7 +17,7 @@ Value standard(Node& node, Builder& b, std::string_view op_type, std::vector<Val
   return find_operator({{"", kNewestOpset}}, proto)->convert(inner, b)[0];
 }
 
-Outputs layer_norm(Node& node, Builder& b) {
+Outputs layer_norm_plugin(Node& node, Builder& b) {
   const auto epsilon = b.known(scalar_input(node, b, 3));
   if (!epsilon) throw Error("its fourth input, the epsilon, is not a constant");
   return standard(node, b, "LayerNormalization", {node.input(0), node.input(1), node.input(2)},
@@ -30,13 +30,13 @@ std::vector<Attribute> take_granularity(Node& node) {
 }
 
 template <DataType kType>
-Outputs quantize(Node& node, Builder& b) {
+Outputs quantize_plugin(Node& node, Builder& b) {
   std::vector<Attribute> attributes = take_granularity(node);
   attributes.push_back({"output_dtype", {}, static_cast<int64_t>(kType)});
   return standard(node, b, "QuantizeLinear", {node.input(0), node.input(1)}, std::move(attributes));
 }
 
-Outputs dequantize(Node& node, Builder& b) {
+Outputs dequantize_plugin(Node& node, Builder& b) {
   return standard(node, b, "DequantizeLinear", {node.input(0), node.input(1)},
                   take_granularity(node));
 }
@@ -177,11 +177,11 @@ constexpr auto kPlugins = std::to_array<Operator>({
     {"EfficientNMS_TRT", 1, efficient_nms},
     {"ModulatedDeformConv2d", 1, modulated_deform_conv},
     {"MultiscaleDeformableAttnPlugin_TRT", 1, deformable_attention},
-    {"NvLayerNormPlugin", 1, layer_norm},
-    {"TRT_FP8DequantizeLinear", 1, dequantize},
-    {"TRT_FP8QuantizeLinear", 1, quantize<DataType::f8e4m3>},
-    {"TRT_INT4DequantizeLinear", 1, dequantize},
-    {"TRT_INT4QuantizeLinear", 1, quantize<DataType::i4>},
+    {"NvLayerNormPlugin", 1, layer_norm_plugin},
+    {"TRT_FP8DequantizeLinear", 1, dequantize_plugin},
+    {"TRT_FP8QuantizeLinear", 1, quantize_plugin<DataType::f8e4m3>},
+    {"TRT_INT4DequantizeLinear", 1, dequantize_plugin},
+    {"TRT_INT4QuantizeLinear", 1, quantize_plugin<DataType::i4>},
 });
 
 }  // namespace
