@@ -169,7 +169,8 @@ class BURNISH_API Context {
   void set_input(std::string_view name, const TensorView& tensor,
                  Location location = Location::device);
 
-  /// The output's shape for the inputs now bound; nothing if it depends on their values.
+  /// The output's shape for the inputs now bound; nothing if it depends on their values, except for
+  /// those of inputs in host memory that only decide sizes.
   std::optional<Dims> output_shape(std::string_view name);
 
   /// Has runs write an output to `data`, which holds `bytes`. With a null `data`, as at the start,
