@@ -30,6 +30,7 @@ foreach(name nvinfer nvinfer_plugin nvonnxparser)
 endforeach()
 
 file(GLOB headers CONFIGURE_DEPENDS include/*.h)
+file(MAKE_DIRECTORY ${built}/include)
 foreach(header IN LISTS headers)
   configure_file(${header} ${built}/include/ COPYONLY)
 endforeach()

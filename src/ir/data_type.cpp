@@ -112,13 +112,13 @@ uint32_t encode_small_float(DataType type, double value) {
 template <class T>
 T read(const void* data, int64_t index) {
   T value;
-  std::memcpy(&value, static_cast<const char*>(data) + (index * sizeof(T)), sizeof(T));
+  std::memcpy(&value, static_cast<const char*>(data) + (index * int64_t{sizeof(T)}), sizeof(T));
   return value;
 }
 
 template <class T>
 void write(void* data, int64_t index, T value) {
-  std::memcpy(static_cast<char*>(data) + (index * sizeof(T)), &value, sizeof(T));
+  std::memcpy(static_cast<char*>(data) + (index * int64_t{sizeof(T)}), &value, sizeof(T));
 }
 
 int64_t wrap(DataType type, uint64_t bits) {
