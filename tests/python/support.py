@@ -1,6 +1,7 @@
 """Writing small models, comparing with onnxruntime, and running the tool."""
 
 import os
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -112,6 +113,19 @@ def check_against_onnxruntime(model, device, *feeds, rtol=1e-4, atol=1e-5, rel_l
     for inputs in feeds:
         assert_outputs_match(engine.run(inputs), run_onnxruntime(model, inputs), rtol, atol, rel_l2)
     return engine
+
+
+def compile_library(path, source, *flags):
+    command = ["cc", "-shared", "-fPIC", f"-I{REPOSITORY / 'include'}", "-xc", "-", "-o", path]
+    subprocess.run([*command, *flags], input=source, text=True, check=True)
+    return path
+
+
+def compile_mock_driver(folder, source):
+    """Each function that the tool calls, and `source` lacks, succeeds and does nothing."""
+    names = set(re.findall(r"cu[A-Z]\w+(?=\0)", TOOL.read_text("latin-1")))
+    others = [f"int {name}(void) {{ return 0; }}" for name in names if f"{name}(" not in source]
+    compile_library(folder / "libcuda.so.1", source + "\n".join(others), "-w")
 
 
 def run_tool(*arguments, status=0, **options):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import burnish
-from support import REPOSITORY, TOOL, run_tool
+from support import REPOSITORY, TOOL, compile_library, compile_mock_driver, run_tool
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="mocks need a C compiler")
 
@@ -35,18 +35,9 @@ long cudnnGetCudartVersion(void) { return MAJOR * 1000; }
 @pytest.fixture(scope="module")
 def mocks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mocks")
-
-    def compile_library(name, source):
-        command = ["cc", "-w", "-shared", "-fPIC", "-xc", "-", "-o", folder / name]
-        subprocess.run(command, input=source, text=True, check=True)
-
-    names = set(re.findall(r"cu[A-Z]\w+(?=\0)", TOOL.read_text("latin-1")))
-    others = [
-        f"int {name}(void) {{ return 0; }}" for name in names if name + "(" not in MOCK_DRIVER
-    ]
-    compile_library("libcuda.so.1", MOCK_DRIVER + "\n".join(others))
+    compile_mock_driver(folder, MOCK_DRIVER)
     for major in (12, 13):
-        compile_library(f"mock{major}", MOCK_LIBRARY.replace("MAJOR", str(major)))
+        compile_library(folder / f"mock{major}", MOCK_LIBRARY.replace("MAJOR", str(major)), "-w")
     return folder
 
 

@@ -1,8 +1,6 @@
 """Builds for GPUs that lack a type, on a mock driver. Kernels are really compiled, but not run."""
 
 import os
-import re
-import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +8,7 @@ import onnx
 import pytest
 
 from graphs import Graph
-from support import TOOL, run_tool
+from support import compile_mock_driver, run_tool
 
 FP8 = ml_dtypes.float8_e4m3fn
 DRIVER = """
@@ -33,10 +31,7 @@ int cuMemHostAlloc(void** memory, size_t bytes) { *memory = calloc(bytes, 1); re
 @pytest.fixture(scope="module")
 def driver_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    names = set(re.findall(r"cu[A-Z]\w+(?=\0)", TOOL.read_text("latin-1")))
-    source = DRIVER + "".join(f"int {n}() {{ return 0; }}" for n in names if f"{n}(" not in DRIVER)
-    command = ["cc", "-w", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
-    subprocess.run(command, input=source, text=True, check=True)
+    compile_mock_driver(folder, DRIVER)
     return folder
 
 

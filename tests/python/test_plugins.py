@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +11,7 @@ from onnx import helper
 
 import burnish
 from graphs import Graph
-from support import REPOSITORY, assert_outputs_match, model_from_nodes, run_tool
+from support import REPOSITORY, assert_outputs_match, compile_library, model_from_nodes, run_tool
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
@@ -137,12 +136,6 @@ def test_efficient_nms(device, rng, centred, anchored, agnostic):
         want[: len(kept)] = [[*corners[pair], scores[pair], pair[1]] for pair in kept]
         got = np.column_stack([got_boxes[image], got_scores[image], labels[image]])
         np.testing.assert_allclose(got, want, atol=1e-5)
-
-
-def compile_library(path, source, *flags):
-    command = ["cc", "-shared", "-fPIC", f"-I{REPOSITORY / 'include'}", "-xc", "-", "-o", path]
-    subprocess.run([*command, *flags], input=source, text=True, check=True)
-    return path
 
 
 @pytest.fixture(scope="session")
