@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks import deployment, live_peer, recorded_peer
 from benchmarks.exports import prepare_all
+from benchmarks.gpu import gpu_name
 from benchmarks.measure import RowFailed, Setup, measure_burnish, time_onnxruntime
 from benchmarks.rows import CPU_ROWS, GENERAL_ROWS, GPU_ROWS, QUANTIZED_ROWS, Row
 
@@ -114,7 +115,7 @@ def main() -> int:
     work = args.work.resolve() / ("tiny" if args.tiny else "full")
     setup = Setup(
         tool=args.tool.resolve(),
-        device=args.device or ("0" if recorded_peer.gpu_name("0") else "cpu"),
+        device=args.device or ("0" if gpu_name("0") else "cpu"),
         work=work,
         logs=(args.logs or args.work / "logs").resolve(),
         threads=args.threads,
@@ -131,7 +132,7 @@ def main() -> int:
     results: dict[str, dict[str, Any]] = {k: v for k, v in earlier.items() if "failure" not in v}
     float_rows = [row for row in rows if row.network == row.model]
     new_rows = [row for row in rows if row.name not in results]
-    gpu = recorded_peer.gpu_name(setup.device) if on_gpu else ""
+    gpu = gpu_name(setup.device) if on_gpu else ""
     card = recorded_peer.choose_card(float_rows, gpu)
     modes = "graph,frozen,compile" if args.suite == "main" else "graph,compile"
     is_live = on_gpu and args.live_peer and not args.prepare_only

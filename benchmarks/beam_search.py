@@ -17,6 +17,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 import burnish
+from benchmarks.gpu import used_memory
 from workloads import rewrites
 
 Feed = dict[str, NDArray[np.int64]]
@@ -88,7 +89,10 @@ def watch_memory(engine: burnish.Engine, runs: int, max_length: int) -> None:
         tokens, beams, length = rng.integers((1, 1, 2), (LONGEST, 4, max_length), endpoint=True)
         engine.run(make_feed(tokens, beams, length, seed=run))
         if run % max(runs // 5, 1) == 0:
-            print(f"after {run} varied runs: {resident_mebibytes():.1f} MiB resident")
+            line = f"after {run} varied runs: {resident_mebibytes():.1f} MiB resident"
+            if isinstance(engine.device, int):
+                line += f", and {used_memory(engine.device)} in use on the GPU"
+            print(line)
 
 
 def print_profile(engine: burnish.Engine, feed: Feed, steps: int, details: bool) -> None:

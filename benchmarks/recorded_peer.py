@@ -1,7 +1,5 @@
 """PyTorch 2.11's figures from torch_peer.py, kept because compiling takes it minutes."""
 
-import shutil
-import subprocess
 from collections.abc import Sequence
 
 from benchmarks.rows import Row
@@ -70,15 +68,6 @@ PEAK_MIB = {
     "diffusion_unet:2": 346,
     "diffusion_unet:8": 600,
 }
-
-
-def gpu_name(device: str) -> str:
-    """Empty if there is no such GPU."""
-    if not (tool := shutil.which("nvidia-smi")):
-        return ""
-    command = [tool, f"--id={device}", "--query-gpu=name", "--format=csv,noheader"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    return "" if done.returncode else done.stdout.strip()
 
 
 def choose_card(rows: Sequence[Row], gpu: str) -> str:

@@ -66,7 +66,7 @@ DYNAMIC_RANGES: dict[str, tuple[tuple[int, ...], ...]] = {
     "resnet50": ((1,), (8,), (128,)),
     "bert_base": ((1, 1), (8, SEQUENCE_LENGTH), (128, 512)),
     "vit_b16": ((1,), (8,), (128,)),
-    "sam_xl1_encoder": ((1,), (2,), (4,)),
+    "sam_xl1_encoder": ((1,), (4,), (128,)),
     "yolo": ((1,), (4,), (16,)),
     "detr_r50": ((1,), (2,), (8,)),
     "convnext_t": ((1,), (8,), (128,)),
