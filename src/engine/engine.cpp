@@ -157,7 +157,9 @@ std::shared_ptr<Engine::Impl> build_from(EngineSource source, const onnx::Extern
     if (const auto* call = std::get_if<PluginCall>(&instruction.op))
       engine->file.source.plugins.insert(instance_of(*call).identity);
   });
-  if (engine->plan && !cache.empty()) engine->plan->tuning.choices.add_to_file(cache);
+  // Level 0's choices are unchecked, and a later build would take them on trust.
+  if (engine->plan && !cache.empty() && options.optimization_level > 0)
+    engine->plan->tuning.choices.add_to_file(cache);
   return engine;
 }
 

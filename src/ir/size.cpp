@@ -87,6 +87,32 @@ int64_t evaluate_with(const Size& size, const Leaf& leaf) {
   return total;
 }
 
+// An equal replacement still counts, since `==` ignores a leaf's range and usual value.
+Size substitute_counting(const Size& size,
+                         const std::function<std::optional<Size>(const Atom&)>& replacement,
+                         size_t& replaced) {
+  const auto replace = [&](const AtomPtr& atom) {
+    if (std::optional<Size> found = replacement(*atom)) {
+      ++replaced;
+      return *found;
+    }
+    if (atom->is_leaf()) return Size(atom);
+    const size_t before = replaced;
+    const Size a = substitute_counting(atom->lhs, replacement, replaced);
+    const Size b = substitute_counting(atom->rhs, replacement, replaced);
+    if (replaced == before) return Size(atom);
+    if (atom->kind == AtomKind::div) return floor_div(a, b);
+    return atom->kind == AtomKind::min ? minimum(a, b) : maximum(a, b);
+  };
+  Size total = size.constant_term();
+  for (const Term& term : size.terms()) {
+    Size product = term.coefficient;
+    for (const AtomPtr& atom : term.factors) product = product * replace(atom);
+    total = total + product;
+  }
+  return total;
+}
+
 std::string atom_text(const Atom& atom) {
   switch (atom.kind) {
     case AtomKind::symbol: return text("s{}", atom.id);
@@ -197,22 +223,8 @@ void Size::for_each_leaf(const std::function<void(const AtomPtr&)>& visit) const
 }
 
 Size Size::substitute(const std::function<std::optional<Size>(const Atom&)>& replacement) const {
-  const auto replace = [&](const AtomPtr& atom) {
-    if (std::optional<Size> found = replacement(*atom)) return *found;
-    if (atom->is_leaf()) return Size(atom);
-    const Size a = atom->lhs.substitute(replacement);
-    const Size b = atom->rhs.substitute(replacement);
-    if (a == atom->lhs && b == atom->rhs) return Size(atom);
-    if (atom->kind == AtomKind::div) return floor_div(a, b);
-    return atom->kind == AtomKind::min ? minimum(a, b) : maximum(a, b);
-  };
-  Size total = constant_;
-  for (const Term& term : terms()) {
-    Size product = term.coefficient;
-    for (const AtomPtr& atom : term.factors) product = product * replace(atom);
-    total = total + product;
-  }
-  return total;
+  size_t replaced = 0;
+  return substitute_counting(*this, replacement, replaced);
 }
 
 Size Size::substitute(AtomKind kind, std::span<const Size> values) const {

@@ -32,15 +32,10 @@ void tune_side(Plan& plan, bool on_host, const TuningRequest& request) {
   for (ComputeStep& step : plan.program.preparation) {
     if (!on_host) steps.push_back(&step);
   }
-  size_t timed_from = 0;
-  for (const bool timed : {false, true}) {
-    timed_from = steps.size();
-    for (Step& step : plan.program.steps) {
-      auto* compute = std::get_if<ComputeStep>(&step);
-      if (compute != nullptr && compute->on_host == on_host && compute->usual_sizes_hold == timed) {
-        steps.push_back(compute);
-      }
-    }
+  const size_t timed_from = steps.size();
+  for (Step& step : plan.program.steps) {
+    auto* compute = std::get_if<ComputeStep>(&step);
+    if (compute != nullptr && compute->on_host == on_host) steps.push_back(compute);
   }
   for (int i = 0; i < std::ssize(steps); ++i) steps[i]->id = i;
   Tuning tuning = tune(std::vector<const ComputeStep*>(steps.begin(), steps.end()), timed_from,

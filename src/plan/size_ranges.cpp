@@ -20,26 +20,6 @@ Size with_usual(const Size& size, const Probe& probe) {
   });
 }
 
-Region with_usual(Region region, const Probe& probe) {
-  const auto change = [&](Size& size) { size = with_usual(size, probe); };
-  std::ranges::for_each(region.outer, change);
-  std::ranges::for_each(region.reduced, change);
-  for (Operand& operand : region.operands) change(operand.elements);
-  for (Store& store : region.stores) change(store.offset);
-  for (Node& node : region.nodes) {
-    change(node.expression);
-    std::ranges::for_each(node.guards, change);
-  }
-  if (region.anchor) {
-    for_each_size(region.anchor->op, change);
-    for (View& view : region.anchor->inputs) {
-      change(view.offset);
-      std::ranges::for_each(view.shape, change);
-    }
-  }
-  return region;
-}
-
 // Between the ends, powers of two: they are what people run.
 int64_t on_the_way(const Atom& symbol, bool upwards, int step) {
   const int64_t usual = std::max<int64_t>(symbol.usual, 1);
@@ -99,6 +79,26 @@ class SizeSwitch : public Kernel {
 };
 
 }  // namespace
+
+Region with_usual(Region region, const Probe& probe) {
+  const auto change = [&](Size& size) { size = with_usual(size, probe); };
+  std::ranges::for_each(region.outer, change);
+  std::ranges::for_each(region.reduced, change);
+  for (Operand& operand : region.operands) change(operand.elements);
+  for (Store& store : region.stores) change(store.offset);
+  for (Node& node : region.nodes) {
+    change(node.expression);
+    std::ranges::for_each(node.guards, change);
+  }
+  if (region.anchor) {
+    for_each_size(region.anchor->op, change);
+    for (View& view : region.anchor->inputs) {
+      change(view.offset);
+      std::ranges::for_each(view.shape, change);
+    }
+  }
+  return region;
+}
 
 bool passes_checks(const Program& program, const Probe& probe) {
   return std::ranges::all_of(program.steps, [&](const Step& step) {

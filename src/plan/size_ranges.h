@@ -19,6 +19,8 @@ std::vector<Probe> find_probes(const Module& module, const Program& program);
 std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe> probes,
                                     int64_t spacing, std::span<const Probe> required = {});
 
+Region with_usual(Region region, const Probe& probe);
+
 bool passes_checks(const Program& program, const Probe& probe);
 
 /// The measure by which sizes are near each other.

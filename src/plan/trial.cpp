@@ -7,6 +7,8 @@
 #include <mutex>
 #include <random>
 
+#include "plan/arena.h"
+#include "plan/trial_sizes.h"
 #include "support/error.h"
 
 namespace burnish {
@@ -76,7 +78,7 @@ std::vector<int64_t> usual_symbols(const Region& region) {
   return values;
 }
 
-Trial::Trial(Backend& backend, Stream& stream, const Region& region)
+Trial::Trial(Backend& backend, Stream& stream, const Region& region, bool sizes_are_real)
     : backend_(backend),
       stream_(stream),
       region_(region),
@@ -93,12 +95,17 @@ Trial::Trial(Backend& backend, Stream& stream, const Region& region)
                             : std::clamp(rotates ? backend.cache_bytes() / weight_bytes : 0,
                                          kLeastRounds, kMostRounds);
   rounds_.resize(rounds);
-  for (const Operand& operand : region.operands) {
+  const std::vector<Range> reached =
+      sizes_are_real ? std::vector<Range>{} : offsets_reached(region);
+  for (size_t i = 0; i < region.operands.size(); ++i) {
+    const Operand& operand = region.operands[i];
+    const Range offsets = sizes_are_real ? Range{0, operand.elements.usual() - 1} : reached[i];
+    void* data = nullptr;
     for (size_t round = 0; round < rounds; ++round) {
       const bool own_copy =
           operand.constant && rotates && round * weight_bytes < backend.cache_bytes();
-      if (round == 0 || own_copy) memory_.push_back(made_up(operand));
-      rounds_[round].push_back(memory_.back().get());
+      if (round == 0 || own_copy) data = made_up(operand, offsets);
+      rounds_[round].push_back(data);
     }
   }
 }
@@ -128,17 +135,18 @@ Region Trial::baseline_of(const Region& region, const Backend& backend) {
   return sample;
 }
 
-std::shared_ptr<void> Trial::made_up(const Operand& operand) {
-  const size_t bytes = usual_bytes(operand);
-  std::shared_ptr<void> memory = backend_.allocate(bytes);
-  if (operand.written) return memory;
-  auto* const start = static_cast<char*>(memory.get());
+void* Trial::made_up(const Operand& operand, const Range& offsets) {
+  const size_t size = size_of(operand.type);
+  const size_t before = align_up(-offsets.min * size, kArenaAlignment);
+  const size_t bytes = before + ((offsets.max + 1) * size);
+  auto* const start = static_cast<char*>(memory_.emplace_back(backend_.allocate(bytes)).get());
+  if (operand.written) return start + before;
   const Tensor& seed = noise(operand.type);
   stream_.copy(start, seed.data(), std::min(bytes, seed.byte_count()));
   for (size_t filled = seed.byte_count(); filled < bytes; filled *= 2) {
     stream_.copy(start + filled, start, std::min(filled, bytes - filled));
   }
-  return memory;
+  return start + before;
 }
 
 void Trial::launch(const Kernel& kernel, size_t round) {

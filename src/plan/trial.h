@@ -10,8 +10,9 @@ std::vector<int64_t> usual_symbols(const Region& region);
 
 class Trial {
  public:
-  /// Symbols take their usual values.
-  Trial(Backend& backend, Stream& stream, const Region& region);
+  /// Symbols take their usual values. If no run has those, the region must suit a trial (see
+  /// trial_sizes.h), and its operands get margins.
+  Trial(Backend& backend, Stream& stream, const Region& region, bool sizes_are_real);
 
   /// `region`, or as much of it as the back end can afford to compute by its generic tactic.
   static Region baseline_of(const Region& region, const Backend& backend);
@@ -24,7 +25,7 @@ class Trial {
   double milliseconds(const Kernel& kernel);
 
  private:
-  std::shared_ptr<void> made_up(const Operand& operand);
+  void* made_up(const Operand& operand, const Range& offsets);
   std::vector<Tensor> results_of(Kernel& kernel);
   void launch(const Kernel& kernel, size_t round);
 

@@ -6,6 +6,7 @@
 #include "plan/planted_faults.h"
 #include "plan/size_ranges.h"
 #include "plan/trial.h"
+#include "plan/trial_sizes.h"
 #include "support/debug.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -30,8 +31,10 @@ struct Problem {
   Region region;
   std::vector<const ComputeStep*> steps;
   bool timed = false;
-  /// Whether a fast tactic must agree with the generic one, even if it is not timed.
-  bool checked = false;
+  /// Whether kernels can be run at its sizes, and have work to do there.
+  bool can_try = false;
+  /// Whether a run could have its sizes.
+  bool sizes_are_real = false;
   bool from_cache = false;
   /// Sizes other than the usual ones get fewer candidates, to keep the build short.
   bool usual = false;
@@ -50,7 +53,7 @@ struct Winner {
 TunedStep assemble(const ComputeStep& step, std::vector<Winner> winners) {
   if (winners.size() == 1) return {winners[0].choice, std::move(winners[0].kernel)};
   const Size work = work_of(step.region);
-  TunedStep tuned;
+  TunedStep tuned{winners[0].choice};
   std::vector<SizedKernel> kernels;
   for (Winner& winner : winners) {
     const std::shared_ptr<Kernel> kernel = std::move(winner.kernel);
@@ -134,16 +137,23 @@ class Tuner {
           std::span(request_.probes).first(timed && level > 1 ? request_.probes.size() : 0);
       const auto profiles =
           std::span(request_.profiles).first(timed ? request_.profiles.size() : 0);
+      const Region& own = steps[i]->region;
+      const bool real = steps[i]->usual_sizes_hold && has_work(own);
+      const std::optional<Region> sized = real ? std::nullopt : sized_for_trial(own);
       bool usual = true;
       for (Region& region :
-           regions_to_tune(steps[i]->region, probes, level > 3 ? 2 : 4, profiles)) {
+           regions_to_tune(sized ? *sized : own, probes, level > 3 ? 2 : 4, profiles)) {
+        const bool can_try = real ? has_work(region) : suits_trial(region);
+        if (!can_try && !usual) continue;
         const std::string key = digest(context + region.str());
         const auto [entry, fresh] = positions.try_emplace(key, problems.size());
         if (fresh) problems.push_back({key, std::move(region)});
-        problems[entry->second].steps.push_back(steps[i]);
-        problems[entry->second].timed |= timed;
-        problems[entry->second].checked |= level > 0 && steps[i]->usual_sizes_hold;
-        problems[entry->second].usual |= std::exchange(usual, false);
+        Problem& problem = problems[entry->second];
+        problem.steps.push_back(steps[i]);
+        problem.timed |= timed && can_try;
+        problem.can_try |= can_try;
+        problem.sizes_are_real |= real;
+        problem.usual |= std::exchange(usual, false);
       }
     }
     return problems;
@@ -207,8 +217,7 @@ class Tuner {
   void gather(Problem& problem) const {
     if (!request_.may_compile) throw missing_plan();
     const Region& region = problem.region;
-    problem.checked = problem.checked && element_count(region.outer).usual() > 0;
-    problem.timed = problem.timed && problem.checked;
+    const bool checks = request_.options.optimization_level > 0;
     for (const auto& tactic : backend_.tactics()) {
       const bool is_generic = tactic.get() == &generic();
       if (!is_generic && !debug::allows_tactic(tactic->name())) continue;
@@ -217,6 +226,8 @@ class Tuner {
       Offer offer = debug::breaks_tactic("decline", tactic->name(), problem.steps[0]->name())
                         ? Offer::decline("it was made to")
                         : tactic->offer(region);
+      if (checks && !problem.can_try && !is_generic && !offer.configs.empty())
+        offer = Offer::decline("no sizes were found at which to check it");
       if (!problem.usual) offer.configs.resize((offer.configs.size() * 2 + 1) / 3);
       if (!offer.declined.empty()) {
         log_at(Severity::verbose, "{} declines {}: {}", tactic->name(), problem.steps[0]->name(),
@@ -231,7 +242,7 @@ class Tuner {
     const bool has_choice =
         problem.candidates.size() > 1 ||
         (!problem.candidates.empty() && problem.candidates[0].choice.tactic != generic().name());
-    if (problem.checked && has_choice) {
+    if (checks && problem.can_try && has_choice) {
       const Region sample = Trial::baseline_of(region, backend_);
       problem.baseline = generic().make(sample, generic().offer(sample).configs.at(0));
     }
@@ -267,7 +278,7 @@ class Tuner {
 
   void keep_fastest(Problem& problem) {
     if (!stream_) stream_ = backend_.make_stream();
-    Trial trial(backend_, *stream_, problem.region);
+    Trial trial(backend_, *stream_, problem.region, problem.sizes_are_real);
     problem.baseline->load();
     trial.learn(*problem.baseline);
     std::vector<Candidate> fastest;

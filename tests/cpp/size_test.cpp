@@ -25,6 +25,13 @@ TEST(Size, LanesOfAVectorShareTheirQuotient) {
   EXPECT_EQ(floor_div(vector * 8 + index(1, 8), 64), floor_div(vector, 8));
 }
 
+TEST(Size, AnEqualReplacementBringsItsRangeAndUsualValue) {
+  const Size half = floor_div(Size::symbol(0, {0, 10}, 4), 2);
+  const Size changed = half.substitute(AtomKind::symbol, Shape{Size::symbol(0, {0, 100}, 60)});
+  EXPECT_EQ(changed.usual(), 30);
+  EXPECT_EQ(changed.range().max, 50);
+}
+
 TEST(Size, ExtremaFoldByRangeAndByCases) {
   const Size a = Size::symbol(0, {1, 32}, 1);
   const Size b = Size::symbol(1, {1, kUnbounded}, 1);

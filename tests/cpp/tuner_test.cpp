@@ -134,18 +134,32 @@ class FlawedBackend : public Backend {
   std::vector<std::unique_ptr<Tactic>> tactics_;
 };
 
+ComputeStep product(const Size& rows, const Size& depth = kDepth) {
+  ComputeStep step;
+  Region& region = step.region;
+  region.outer = {rows, kColumns};
+  Anchor anchor{MatMul{}};
+  for (const Shape& shape : {Shape{rows, depth}, Shape{depth, kColumns}}) {
+    const int operand = cpu::add_operand(region, DataType::f32, element_count(shape));
+    anchor.inputs.push_back({operand, DataType::f32, shape, row_major_offset(shape)});
+  }
+  region.anchor = anchor;
+  cpu::add_result(region, RegionBuilder(region).add({.kind = Node::Kind::anchor}), DataType::f32);
+  return step;
+}
+
+/// Of a fast tactic whose first config writes nothing, and whose second is right.
+std::string choice_for(const ComputeStep& step) {
+  FlawedBackend backend({Flaw::writes_nothing, Flaw::none});
+  const ComputeStep* const steps = &step;
+  return tune({&steps, 1}, 0, backend, {}).steps[0].choice.str();
+}
+
+Size size_usually(int64_t usual, int id = 0) { return Size::symbol(id, {0, kUnbounded}, usual); }
+
 class Tuner : public testing::Test {
  protected:
   Tuner() {
-    Region& region = step_.region;
-    region.outer = {kRows, kColumns};
-    Anchor anchor{MatMul{}};
-    for (const Shape& shape : {Shape{kRows, kDepth}, Shape{kDepth, kColumns}}) {
-      const int operand = cpu::add_operand(region, DataType::f32, element_count(shape));
-      anchor.inputs.push_back({operand, DataType::f32, shape, row_major_offset(shape)});
-    }
-    region.anchor = anchor;
-    cpu::add_result(region, RegionBuilder(region).add({.kind = Node::Kind::anchor}), DataType::f32);
     // That switch turns what is tested here into errors.
     unsetenv("BURNISH_STRICT");
   }
@@ -164,7 +178,7 @@ class Tuner : public testing::Test {
   TimingCache choices;
 
  private:
-  ComputeStep step_;
+  ComputeStep step_ = product(kRows);
 };
 
 const std::vector kFlaws = {Flaw::cannot_be_made, Flaw::cannot_load,   Flaw::cannot_pack,
@@ -191,6 +205,26 @@ TEST_F(Tuner, FallsBackOnTheGenericTactic) {
     EXPECT_EQ(choose({flaw}).tactic, "generic") << static_cast<int>(flaw);
     EXPECT_EQ(choose({flaw, flaw}).tactic, "generic") << static_cast<int>(flaw);
   }
+}
+
+TEST_F(Tuner, ChecksAStepThatIsUsuallyEmpty) {
+  EXPECT_EQ(choice_for(product(size_usually(0))), "fast[1]");
+  EXPECT_EQ(choice_for(product(kRows, size_usually(0))), "fast[1]");
+  EXPECT_EQ(choice_for(product(maximum(size_usually(1) - size_usually(1, 1) - 100, 0))), "fast[1]");
+}
+
+TEST_F(Tuner, ChecksAStepThatStraysFromItsOperandAtTheUsualSizes) {
+  for (const int64_t rows_away : {-100000, 100000}) {
+    ComputeStep step = product(kRows);
+    step.usual_sizes_hold = false;
+    View& left = step.region.anchor.value().inputs[0];
+    left.offset = left.offset + size_usually(1) * rows_away * kDepth;
+    EXPECT_EQ(choice_for(step), "fast[1]");
+  }
+}
+
+TEST_F(Tuner, TrustsNoFastTacticThatItCannotCheck) {
+  EXPECT_EQ(choice_for(product(maximum(size_usually(1) - 1000000, 0))), "generic[0]");
 }
 
 TEST_F(Tuner, KeepsToTheWorkspaceLimit) {

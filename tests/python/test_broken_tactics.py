@@ -55,3 +55,31 @@ def test_a_fault_that_tuning_misses_does_change_the_result(model, feed, monkeypa
     monkeypatch.setenv("BURNISH_BREAK_TACTICS", "unnoticed:generic,onednn")
     with pytest.raises(AssertionError):
         assert_outputs_match(burnish.build(model, device="cpu").run(feed), right, rel_l2=0.01)
+
+
+def test_level_0_leaves_no_unchecked_choice_in_a_timing_cache(
+    planned_device, model, feed, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("BURNISH_BREAK_TACTICS", f"wrong:{FAST_TACTICS}")
+    options = {"fp16": True, "timing_cache": tmp_path / "cache"}
+    burnish.build(model, device=planned_device, optimization_level=0, **options)
+    assert not options["timing_cache"].exists()
+    check_against_onnxruntime(model, planned_device, feed, rel_l2=0.01, **options)
+    assert options["timing_cache"].exists()
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        # Empty at the usual length, which is 1.
+        "rows = Slice(x, five, end, zero) y = MatMul(rows, w)",
+        # The usual length has no row 5.
+        "row = Gather(x, five) rows = Add(x, row) y = MatMul(rows, w)",
+    ],
+)
+def test_a_step_is_checked_whatever_its_usual_sizes(planned_device, rng, monkeypatch, nodes):
+    monkeypatch.setenv("BURNISH_BREAK_TACTICS", f"wrong:{FAST_TACTICS}")
+    weights = {"w": rng.standard_normal((64, 64), np.float32)}
+    weights |= {"zero": np.array([0]), "five": np.array([5]), "end": np.array([1 << 40])}
+    model = model_from_text(f"g (float[n,64] x) => (y) {{ {nodes} }}", weights)
+    check_against_onnxruntime(model, planned_device, {"x": rng.random((9, 64), np.float32)})

@@ -1,0 +1,23 @@
+// A kernel can be checked only at sizes that give it work. A step's usual sizes may give it none,
+// or be sizes that no run could have, at which its offsets stray from its operands.
+#pragma once
+
+#include "ir/region.h"
+
+namespace burnish {
+
+/// At the usual sizes: whether no loop is empty, nor any input of matrix work.
+bool has_work(const Region& region);
+
+/// For each operand, bounds on the offsets that are used at the usual sizes. They need not be
+/// tight.
+std::vector<Range> offsets_reached(const Region& region);
+
+/// Whether it can be tried at its usual sizes, however unlike a real run's they are, on operands
+/// that cover `offsets_reached`.
+bool suits_trial(const Region& region);
+
+/// `region` with usual sizes that suit a trial, and with few of them changed, if any are found.
+std::optional<Region> sized_for_trial(const Region& region);
+
+}  // namespace burnish
