@@ -30,6 +30,7 @@ void optimize(Module& module, const PassOptions& options) {
   optional("requantize", quantized, [&] { shorten_requantization(module); });
   optional("merge_quantized", quantized, [&] { merge_quantized_products(module); });
   optional("merge", options.tensor_cores, [&] { merge_products(module); });
+  optional("sums", options.tensor_cores, [&] { merge_sums(module); });
   optional("gates", options.tensor_cores, [&] { split_gates(module); });
   optional("statistics", options.tensor_cores, [&] { split_statistics(module); });
   run("decompose", true, [&] { decompose(module); });

@@ -37,6 +37,7 @@ void merge_quantized_products(Module& module);
 /// Has kernels load quantization scales, so that layers that differ only in those share a kernel.
 void store_scales(Module& module);
 void merge_products(Module& module);
+void merge_sums(Module& module);
 void split_statistics(Module& module);
 /// Makes two products of one whose columns gate each other.
 void split_gates(Module& module);

@@ -191,6 +191,38 @@ TEST(Merge, LeavesProductsThatHaveEpilogues) {
   expect_unchanged(merge_products, two_products("map fn=tanh"));
 }
 
+/// The sum of a projection with a bias and a strided one without, as an exporter writes it.
+string two_projections(int columns, std::string_view results) {
+  return text(R"(
+    symbol s0 in 1..3, usually 2
+    graph(%x: f32[s0,3,4,8], %z: f32[s0,5,8,16]) {{
+      %first = constant value=f32[{0},1,1,8]{{...}}
+      %second = constant value=f32[{0},1,1,16]{{...}}
+      %bias = constant value=f32[1,1,1,{0}]{{...}}
+      %biases = broadcast shape=[s0,3,4,{0}] %bias
+      %product = conv strides=[1,1] dilations=[1,1] pad_before=[0,0] pad_after=[0,0] groups=1 %x, %first
+      %a = map fn=add %product, %biases
+      %b = conv strides=[2,2] dilations=[1,1] pad_before=[0,0] pad_after=[0,0] groups=1 %z, %second
+      %left = transpose perm=[0,3,1,2] %a
+      %right = transpose perm=[0,3,1,2] %b
+      %y = map fn=add %left, %right
+      return {1}
+    }})",
+              columns, results);
+}
+
+TEST(Sums, JoinTwoProjections) {
+  const Module module = rewritten(merge_sums, two_projections(32, "%y"));
+  ASSERT_EQ(all_of_kind<Conv>(module).size(), 1U);
+  EXPECT_EQ(all_of_kind<Conv>(module)[0].operand(1).dim(-1), 24);
+}
+
+TEST(Sums, LeaveProjectionsThatAreUsedAgainOrNarrowTheirInputs) {
+  expect_unchanged(merge_sums, two_projections(32, "%y, %right"));
+  expect_unchanged(merge_sums, two_projections(32, "%y, %product"));
+  expect_unchanged(merge_sums, two_projections(16, "%y"));
+}
+
 void narrow(Module& module) { narrow_matrix_work(module, DataType::f16); }
 
 TEST(Narrow, RoundsOperandsAndKeepsSums) {

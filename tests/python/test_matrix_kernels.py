@@ -118,6 +118,41 @@ def test_convolution(device, rng, image, filters, attributes, epilogue, precisio
     check(body, {"x": normal(rng, *image)}, weights, device, precision)
 
 
+@pytest.mark.parametrize(
+    ("image", "filters", "attributes", "precision"),
+    [
+        ((9, 64, 61, 67), (192, 64, 3, 3), "pads=[1,1,1,1]", "fp16"),
+        ((5, 32, 90, 77), (40, 32, 2, 3), "pads=[0,3,2,1], dilations=[1,2], strides=[2,1]", "bf16"),
+        ((5, 16, 77, 90), (32, 16, 5, 2), "pads=[2,1,4,0], dilations=[3,1], strides=[1,2]", "fp16"),
+        ((7, 3, 150, 170), (64, 3, 7, 7), "pads=[3,3,3,3], strides=[2,2]", "fp16"),
+        ((3, 128, 100, 99), (128, 64, 3, 3), "group=2", "fp16"),
+        ((3, 40, 20001), (24, 40, 7), "pads=[9,9], dilations=[3]", "tf32"),
+    ],
+)
+def test_convolution_with_more_tiles_than_the_gpu_holds(
+    gpu, rng, image, filters, attributes, precision
+):
+    weights = {"w": normal(rng, *filters, scale=np.prod(filters[1:]) ** -0.5)}
+    body = f"p = Conv<{attributes}>(x, w) y = Relu(p)"
+    check(body, {"x": normal(rng, *image)}, weights, gpu, precision, level=5)
+
+
+def test_one_engine_serves_every_size_of_image(device, rng):
+    model = model_from_text(
+        """g (float[n,3,h,w] x) => (y) {
+            stem = Conv<pads=[1,1,1,1], strides=[2,2]>(x, a)
+            inner = Conv<pads=[1,1,1,1], strides=[2,2]>(stem, b)
+            same = Conv<pads=[1,1,1,1]>(inner, b)
+            wide = Conv(same, c) shortcut = Conv<strides=[2,2]>(stem, d) y = Add(wide, shortcut) }""",
+        {"a": normal(rng, 32, 3, 3, 3), "b": normal(rng, 32, 32, 3, 3, scale=0.1)}
+        | {name: normal(rng, 64, 32, 1, 1) for name in "cd"},
+    )
+    sizes = [(1, 1, 1), (2, 64, 64), (3, 150, 7), (4, 255, 256)]
+    feeds = [{"x": normal(rng, n, 3, h, w)} for n, h, w in sizes]
+    shapes = {"x": ((1, 3, 1, 1), (2, 3, 64, 64), (4, 3, 256, 256))}
+    check_against_onnxruntime(model, device, *feeds, rel_l2=3e-3, fp16=True, shapes=shapes)
+
+
 ATTENTION = """
     t = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, t) s = Mul(p, scale) {mask}
     w = Softmax(masked) y = MatMul(w, v)

@@ -148,7 +148,10 @@ class _Verification:
             say("It passes when it is built again, so the error is at the edge of the tolerance.")
         else:
             kept = len(added.layer_precisions)
-            say(f"It passes with {counted(kept, 'node')} of {len(names)} in fp32. Add these flags:")
+            cure = (
+                f"with {counted(kept, 'node')} of {len(names)} in fp32" if kept else "without TF32"
+            )
+            say(f"It passes {cure}. Add these flags:")
             say(f"  {shlex.join(added.flags())}")
 
 

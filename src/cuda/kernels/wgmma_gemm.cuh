@@ -6,6 +6,9 @@
 // take tiles in turns so that one's epilogue hides behind the other's products. A cluster either
 // splits one tile's depth, for small problems, or shares each tile of B between two tiles of A.
 //
+// Narrow layers are bound by the L2 cache, so a block may keep its weights, and load only A. The
+// taps along one axis of a filter can then share each tile of A, read a few rows further on.
+//
 // The copy engine usually permutes B's rows such that each thread ends up with 8 neighbouring
 // columns, so results go from registers to memory in 16-byte stores with no exchange.
 #pragma once
@@ -19,8 +22,10 @@ class WgmmaGemm {
   using Sum = typename P::Sum;
   static constexpr int kSharers = P::kTakeTurns ? 1 : P::kGroups;
   static constexpr int kTileRows = 64 * P::kRowBlocks * kSharers;
-  static constexpr int kABytes = kTileRows * P::kRowBytes;
+  static constexpr int kLoadedRows = kTileRows + (P::kSharedTaps - 1) * P::kTapRows;
+  static constexpr int kABytes = (kLoadedRows * P::kRowBytes + 1023) / 1024 * 1024;
   static constexpr int kBBytes = P::kTileColumns * P::kRowBytes;
+  static constexpr bool kKeepsB = P::kKeptTiles > 0;
   static constexpr int kCluster = P::kSplit * P::kPair;
   /// A thread holds `kRuns` runs of 8 columns in each of `kRows` rows.
   static constexpr int kRuns = P::kTileColumns / 32;
@@ -36,7 +41,7 @@ class WgmmaGemm {
         shared_(shared),
         base_((shared_address(shared) + 1023) & ~1023u),
         rank_(blockIdx.x % kCluster) {
-    row_tiles_ = (P::rows(a) - 1) / (kTileRows * P::kPair) + 1;
+    row_tiles_ = (P::tiled_rows(a) - 1) / (kTileRows * P::kPair) + 1;
     column_tiles_ = (P::columns(a) - 1) / P::kTileColumns + 1;
     tiles_ = P::batches(a) * row_tiles_ * column_tiles_;
     first_step_ = P::kSplit == 1 ? 0 : P::steps(a) * rank_ / P::kSplit;
@@ -64,12 +69,14 @@ class WgmmaGemm {
 
  private:
   static constexpr int kExchangeBytes = P::kSplit > 1 ? kTileRows* P::kTileColumns * 4 : 0;
-  INLINE u32 stage(u32 slot) const { return base_ + slot * (kABytes + kBBytes); }
-  INLINE u32 exchange() const { return stage(P::kStages); }
+  INLINE u32 stage(u32 slot) const { return base_ + slot * (kABytes + (kKeepsB ? 0 : kBBytes)); }
+  INLINE u32 kept(u32 number) const { return stage(P::kStages) + number * kBBytes; }
+  INLINE u32 exchange() const { return kept(P::kKeptTiles); }
   INLINE u32 full(u32 slot) const { return exchange() + kExchangeBytes + 8 * slot; }
   INLINE u32 empty(u32 slot) const { return full(P::kStages + slot); }
   INLINE u32 turn(int group) const { return empty(P::kStages + group); }
   INLINE u32 exchanged() const { return turn(2); }
+  INLINE u32 all_kept() const { return turn(3); }
 
   INLINE void init_barriers() const {
     for (int slot = 0; slot < P::kStages; ++slot) {
@@ -77,6 +84,7 @@ class WgmmaGemm {
       barrier_init(empty(slot), 4 * kSharers * P::kPair);
     }
     if constexpr (P::kTakeTurns) barrier_init(turn(0), 4), barrier_init(turn(1), 4);
+    if constexpr (kKeepsB) barrier_init(all_kept(), 1);
     if constexpr (P::kSplit > 1) {
       barrier_init(exchanged(), 1);
       barrier_expect_bytes(exchanged(), kExchangeBytes);
@@ -105,8 +113,20 @@ class WgmmaGemm {
     }
   }
 
+  /// The grid is such that all the tiles of a block have the same columns.
+  INLINE void load_kept(const TensorMap& map, const Tile& tile) const {
+    barrier_expect_bytes(all_kept(), steps_ * P::kSharedTaps * kBBytes);
+#pragma unroll 1
+    for (int i = 0; i < steps_ * P::kSharedTaps; ++i) {
+      load_tile<P::kRankB>(kept(i), map, all_kept(),
+                           P::locate_b(a, 0, tile.n, first_step_ * P::kSharedTaps + i));
+    }
+  }
+
+  /// Starts to fill a stage.
   INLINE void load_b(const TensorMap& map, const Tile& tile, int step, u32 slot) const {
-    barrier_expect_bytes(full(slot), kABytes + kBBytes);
+    barrier_expect_bytes(full(slot), kLoadedRows * P::kRowBytes + (kKeepsB ? 0 : kBBytes));
+    if constexpr (kKeepsB) return;
     const int half = P::kPair > 1 ? rank_ : 0;
     const Coordinates at =
         P::locate_b(a, tile.batch, tile.n + half * P::kTileColumns / 2, first_step_ + step);
@@ -128,7 +148,9 @@ class WgmmaGemm {
     const int early = P::kConstantB ? lesser(P::kStages, steps_) : 0;
 #pragma unroll 1
     for (int step = 0; step < early; ++step) load_b(b_map, first, step, step);
-    if (P::kConstantB && first.m == 0 && tiles_ <= tile_stride()) {
+    if constexpr (kKeepsB) {
+      load_kept(b_map, first);
+    } else if (P::kConstantB && first.m == 0 && tiles_ <= tile_stride()) {
 #pragma unroll 1
       for (int step = early; step < steps_; ++step) {
         prefetch_tile<P::kRankB>(b_map, P::locate_b(a, first.batch, first.n, first_step_ + step));
@@ -179,14 +201,21 @@ class WgmmaGemm {
     for (int step = 0; step < steps_; ++step, ++position) {
       const u32 slot = position % P::kStages;
       const u64 left = matrix_descriptor<P::kRowBytes>(stage(slot) + own_rows),
-                right = matrix_descriptor<P::kRowBytes>(stage(slot) + kABytes);
+                right = matrix_descriptor<P::kRowBytes>(kKeepsB ? kept(step * P::kSharedTaps)
+                                                                : stage(slot) + kABytes);
       barrier_await(full(slot), position / P::kStages & 1);
       wgmma_begin();
 #pragma unroll
-      for (int k = 0; k < P::kRowBytes / 32; ++k) {
+      for (int tap = 0; tap < P::kSharedTaps; ++tap) {
 #pragma unroll
-        for (int block = 0; block < P::kRowBlocks; ++block) {
-          P::wgmma(sums[block], left + block * 4 * P::kRowBytes + 2 * k, right + 2 * k);
+        for (int k = 0; k < P::kRowBytes / 32; ++k) {
+#pragma unroll
+          for (int block = 0; block < P::kRowBlocks; ++block) {
+            // The swizzle follows the address, so a matrix may start at any row.
+            const int row = 64 * block + tap * P::kTapRows;
+            P::wgmma(sums[block], left + row * P::kRowBytes / 16 + 2 * k,
+                     right + tap * kBBytes / 16 + 2 * k);
+          }
         }
       }
       wgmma_await<1>();
@@ -256,7 +285,7 @@ class WgmmaGemm {
       if (number >= tiles_ || (P::kSplit > 1 && taken > 0)) break;
       const Tile tile = locate(number);
       const auto m_of = [&](int row) {
-        return Index(tile.m + own_row + row / 2 * 64 + row % 2 * 8);
+        return P::result_row(a, tile.m + own_row + row / 2 * 64 + row % 2 * 8);
       };
       const auto n_of = [&](int run) { return Index(tile.n + run * 32 + lane % 4 * 8); };
       const auto fetch = [&](int row, int run) {
@@ -277,6 +306,7 @@ class WgmmaGemm {
       }
 
       Sum sums[P::kRowBlocks][P::kTileColumns / 2] = {};
+      if (kKeepsB && taken < kTakers) barrier_await(all_kept(), 0);
       if constexpr (P::kTakeTurns) barrier_await(turn(group), (taken / 2 & 1) ^ (1 - group));
       multiply(sums, group, taken * steps_);
       if constexpr (P::kSplit > 1) send_sums(sums);

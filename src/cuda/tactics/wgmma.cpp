@@ -21,6 +21,8 @@ struct ImageAxis {
   int64_t taps = 1;
   int64_t stride = 1;
   int64_t dilation = 1;
+
+  int64_t reach() const { return (taps - 1) * dilation; }
 };
 
 class Gemm {
@@ -30,7 +32,8 @@ class Gemm {
         shape_(region),
         left_(anchor_of(region).inputs[0]),
         right_(anchor_of(region).inputs[1]),
-        element_(static_cast<int64_t>(size_of(left_.type))) {
+        element_(static_cast<int64_t>(size_of(left_.type))),
+        constant_right_(region.operands[right_.operand].constant) {
     depth_ = (conv_ != nullptr ? right_ : left_).dim(-1).constant_term();
     row_bytes_ = depth_ * element_ > 64 ? 128 : depth_ * element_ > 32 ? 64 : 32;
     // A group's run of channels must not take in the next group's.
@@ -62,6 +65,8 @@ class Gemm {
   }
 
   GemmWork work(const Epilogue& epilogue) const {
+    const ImageAxis& line = image_.at(shared_axis());
+    const bool shares = can_share_taps(line);
     return {shape_.batches.usual(),
             shape_.rows.usual(),
             shape_.columns.usual(),
@@ -69,8 +74,30 @@ class Gemm {
             row_bytes_,
             groups() > 1 ? shape_.columns.constant_term() / groups() : 0,
             epilogue.row_registers,
-            epilogue.cost};
+            epilogue.cost,
+            constant_right_ && shape_.batches == 1 && shape_.columns.is_constant(),
+            shares ? SharedTaps{line.taps, line.reach(), element_count(lines(true)).usual()}
+                   : SharedTaps{}};
   }
+
+  /// With shared taps, tiles run along the shared axis, and each line ends in rows that are unused.
+  Size tiled_rows(const WgmmaTiling& tiling) const {
+    return tiling.shares_taps ? element_count(lines(true)) : shape_.rows;
+  }
+
+  /// Code for the result's row at tiled row i0. For an unused one, it is beyond the last.
+  std::string result_row(const WgmmaTiling& tiling, const Syntax& syntax) const {
+    if (!tiling.shares_taps) return "i0";
+    Index pixel = pixel_at(tile_variable(0), true);
+    const std::string is_used =
+        text("{} < {}", syntax.size(pixel[2]), syntax.size(image_.at(shared_axis()).outputs));
+    if (shared_axis() == 1) std::swap(pixel[1], pixel[2]);
+    return text("Index({} ? (({}) * ({}) + {}) * ({}) + {} : rows(a))", is_used,
+                syntax.size(pixel[0]), syntax.size(image_[1].outputs), syntax.size(pixel[1]),
+                syntax.size(image_[0].outputs), syntax.size(pixel[2]));
+  }
+
+  bool has_constant_right() const { return constant_right_; }
 
   bool permutes() const { return shape_.batches == 1 && shape_.columns.divisible_by(32); }
 
@@ -78,26 +105,15 @@ class Gemm {
     Feed feed(left_);
     const Size group =
         groups() > 1 ? floor_div(tile_variable(2), floor_div(shape_.columns, groups())) : 0;
-    feed.add_axis(left_.dim(-1), 1, run(), group * depth_ + chunk() * run());
+    const Size step = step_variable(tiling.shares_taps ? image_.at(shared_axis()).taps : 1);
+    feed.add_axis(left_.dim(-1), 1, run(), group * depth_ + floor_mod(step, chunks()) * run());
     if (conv_ == nullptr) {
       feed.add_axis(shape_.rows, stride_of(left_, -2), tiling.rows(), tile_variable(1));
       feed.add_batch_axes(left_, shape_);
     } else if (const auto pitch = pixel_pitch()) {
       feed.add_axis(shape_.rows, *pitch, tiling.rows(), tile_variable(1));
     } else {
-      const Index pixel =
-          delinearize(tile_variable(1), Shape{INT32_MAX, image_[1].outputs, image_[0].outputs});
-      for (size_t i = 0; i < 2; ++i) {
-        const ImageAxis& axis = image_.at(i);
-        feed.add_axis(axis.size, axis.pitch, axis.stride,
-                      pixel[2 - i] * axis.stride - axis.pad_before);
-        feed.map.lower.at(i) = -axis.pad_before;
-        feed.map.upper.at(i) = axis.pad_after - (axis.taps - 1) * axis.dilation;
-      }
-      feed.add_axis(left_.dim(0), stride_of(left_, 0), 1, pixel[0]);
-      feed.map.pixels = tiling.rows();
-      feed.tap = {floor_mod(tap(), image_[0].taps) * image_[0].dilation,
-                  floor_div(tap(), image_[0].taps) * image_[1].dilation};
+      add_patch_axes(feed, tiling, floor_div(step, chunks()));
     }
     return feed;
   }
@@ -106,7 +122,12 @@ class Gemm {
     Feed feed(right_);
     const Size pitch = stride_of(right_, conv_ != nullptr ? 0 : -1);
     const int64_t columns = tiling.columns / tiling.pair;
-    feed.add_axis(taps() * depth_, 1, run(), tap() * depth_ + chunk() * run());
+    // Tiles of the weights are numbered in the order of their use.
+    const int64_t shared = tiling.shares_taps ? image_.at(shared_axis()).taps : 1;
+    const Index use = delinearize(step_variable(1), Shape{taps() / shared, chunks(), shared});
+    const Size tap = shared_axis() == 0 || shared == 1 ? use[0] * shared + use[2]
+                                                       : use[2] * image_[0].taps + use[0];
+    feed.add_axis(taps() * depth_, 1, run(), tap * depth_ + use[1] * run());
     if (permutes()) {
       // Row 8 j + 2 q + e of each 32 in shared memory is column 8 q + 2 j + e.
       feed.add_axis(2, pitch, 2, 0);
@@ -126,9 +147,57 @@ class Gemm {
   int64_t taps() const { return image_[0].taps * image_[1].taps; }
   int64_t run() const { return row_bytes_ / element_; }
   int64_t chunks() const { return ceil_div(depth_, run()); }
-  Size step() const { return Size::variable(AtomKind::index, 3, taps() * chunks()); }
-  Size tap() const { return floor_div(step(), chunks()); }
-  Size chunk() const { return floor_mod(step(), chunks()); }
+  Size step_variable(int64_t shared_taps) const {
+    return Size::variable(AtomKind::index, 3, taps() / shared_taps * chunks());
+  }
+
+  static bool can_share_taps(const ImageAxis& axis) {
+    constexpr int64_t kMostTaps = 15;
+    return axis.stride == 1 && axis.taps > 1 && axis.taps <= kMostTaps;
+  }
+
+  size_t shared_axis() const {
+    return can_share_taps(image_[1]) &&
+                   (!can_share_taps(image_[0]) || image_[1].taps > image_[0].taps)
+               ? 1
+               : 0;
+  }
+
+  /// The images, the lines in each, and the rows in a line, in the order that tiles take them.
+  Shape lines(bool shares_taps) const {
+    const size_t fast = shares_taps ? shared_axis() : 0;
+    const ImageAxis& line = image_.at(fast);
+    return {left_.dim(0), image_.at(1 - fast).outputs,
+            line.outputs + (shares_taps ? line.reach() : 0)};
+  }
+
+  Index pixel_at(const Size& row, bool shares_taps) const {
+    Shape shape = lines(shares_taps);
+    shape[0] = INT32_MAX;  // A tile may run past the last image.
+    return delinearize(row, shape);
+  }
+
+  // Along a shared axis, the copy engine sees a filter of one tap.
+  void add_patch_axes(Feed& feed, const WgmmaTiling& tiling, const Size& tap) const {
+    std::array<ImageAxis, 2> axes = image_;
+    feed.map.pixels = tiling.rows();
+    if (tiling.shares_taps) {
+      std::swap(axes[0], axes.at(shared_axis()));
+      feed.map.pixels += axes[0].reach();
+      axes[0].taps = 1;
+    }
+    const Index pixel = pixel_at(tile_variable(1), tiling.shares_taps);
+    for (size_t i = 0; i < 2; ++i) {
+      const ImageAxis& axis = axes.at(i);
+      feed.add_axis(axis.size, axis.pitch, axis.stride,
+                    pixel[2 - i] * axis.stride - axis.pad_before);
+      feed.map.lower.at(i) = -axis.pad_before;
+      feed.map.upper.at(i) = axis.pad_after - axis.reach();
+    }
+    feed.add_axis(left_.dim(0), stride_of(left_, 0), 1, pixel[0]);
+    feed.tap = {floor_mod(tap, axes[0].taps) * axes[0].dilation,
+                floor_div(tap, axes[0].taps) * axes[1].dilation};
+  }
 
   std::string conv_obstacle() const {
     constexpr int64_t kLargestShift = 127;
@@ -139,7 +208,7 @@ class Gemm {
       return "its groups are too narrow";
     for (const ImageAxis& axis : image_) {
       const bool small =
-          axis.stride <= 8 && (axis.taps - 1) * axis.dilation <= kLargestShift &&
+          axis.stride <= 8 && axis.reach() <= kLargestShift &&
           std::ranges::all_of(std::array{axis.pad_before, axis.pad_after}, [&](const Size& pad) {
             return pad.range().min >= 0 && pad.range().max <= kLargestShift;
           });
@@ -164,6 +233,7 @@ class Gemm {
   const View& left_;
   const View& right_;
   int64_t element_;
+  bool constant_right_;
   /// For each tap and group.
   int64_t depth_ = 0;
   int64_t row_bytes_ = 0;
@@ -174,6 +244,8 @@ class WgmmaKernel : public GeneratedKernel {
  public:
   struct Grid {
     Size tiles;
+    /// Rounded up to whole tiles.
+    Size rows;
     int64_t most_clusters = 0;
     Geometry geometry;
   };
@@ -185,6 +257,8 @@ class WgmmaKernel : public GeneratedKernel {
         grid_(std::move(grid)) {}
 
   void launch(const Launch& launch) const override {
+    if (grid_.rows.evaluate(launch.symbols) > INT32_MAX)
+      throw Error("a tensor is too large for one kernel", "use smaller shapes");
     const auto scope = gpu().enter();
     const EncodedMap left = maps_[0].encode(launch);
     const EncodedMap right = maps_[1].encode(launch);
@@ -229,6 +303,7 @@ class WgmmaTactic : public Tactic {
     const MatrixShape shape(region);
     const Gemm gemm(region);
     const GemmWork work = gemm.work(epilogue);
+    const SharedTaps taps = tiling.taps(work);
     const Feed left = gemm.left_feed(tiling);
     const Feed right = gemm.right_feed(tiling);
 
@@ -241,16 +316,21 @@ class WgmmaTactic : public Tactic {
     problem.constant("kSplit", tiling.split);
     problem.constant("kPair", tiling.pair);
     problem.constant("kStages", tiling.stages);
+    problem.constant("kKeptTiles", tiling.kept_tiles(work));
+    problem.constant("kSharedTaps", taps.count);
+    problem.constant("kTapRows", taps.reach / std::max<int64_t>(taps.count - 1, 1));
     problem.constant("kRankA", std::ssize(left.at));
     problem.constant("kRankB", std::ssize(right.at));
     problem.flag("kTakeTurns", tiling.take_turns);
     problem.flag("kIm2col", left.map.pixels > 0);
     problem.flag("kPermutedB", gemm.permutes());
-    problem.flag("kConstantB", region.operands[anchor.inputs[1].operand].constant);
+    problem.flag("kConstantB", gemm.has_constant_right());
     problem.flag("kWideRegisters", tiling.wide_registers(work));
     problem.flag("kFetchEarly", tiling.fetches_early(work));
     problem.flag("kWholeColumns", shape.columns.divisible_by(tiling.columns));
-    problem.function("steps", 0, std::to_string(work.steps));
+    problem.function("steps", 0, std::to_string(work.steps / taps.count));
+    problem.size("tiled_rows", gemm.tiled_rows(tiling));
+    problem.function("result_row", 1, gemm.result_row(tiling, syntax));
     problem.add(left.locator(syntax, "locate_a", "Index i0, Index i1, Index i2, Index i3"));
     problem.add(right.locator(syntax, "locate_b", "Index i0, Index i2, Index i3"));
     problem.add(wgmma_function("wgmma", anchor.inputs[0].type, tiling.columns));
@@ -260,14 +340,15 @@ class WgmmaTactic : public Tactic {
         "WgmmaGemm<Problem, Arguments>(a, shared).run(left, right);",
         ", const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right");
 
+    const int64_t cluster_rows = tiling.rows() * tiling.pair;
+    const Size row_tiles = ceil_div(gemm.tiled_rows(tiling), cluster_rows);
     const WgmmaKernel::Grid grid{
-        shape.batches * ceil_div(shape.rows, tiling.rows() * tiling.pair) *
-            ceil_div(shape.columns, tiling.columns),
-        tiling.split > 1 ? INT32_MAX
-                         : target_.info().multiprocessors * tiling.blocks_per_sm / tiling.pair,
+        shape.batches * row_tiles * ceil_div(shape.columns, tiling.columns),
+        row_tiles * cluster_rows,
+        tiling.most_clusters(work, target_.info()),
         {0, tiling.threads(work), static_cast<int>(tiling.split * tiling.pair)}};
     return std::make_unique<WgmmaKernel>(target_, region, problem.source("wgmma_gemm.cuh", entry),
-                                         static_cast<int>(tiling.shared_bytes(work.row_bytes)),
+                                         static_cast<int>(tiling.shared_bytes(work)),
                                          std::array{left.map, right.map}, grid);
   }
 

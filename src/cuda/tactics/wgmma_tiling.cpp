@@ -24,8 +24,8 @@ int64_t register_limit(const WgmmaTiling& tiling, bool wide) {
 }
 
 int64_t tile_count(const WgmmaTiling& tiling, const GemmWork& work) {
-  return work.batches * ceil_div(work.rows, tiling.rows() * tiling.pair) * tiling.pair *
-         ceil_div(work.columns, tiling.columns);
+  return work.batches * ceil_div(tiling.taps(work).rows, tiling.rows() * tiling.pair) *
+         tiling.pair * ceil_div(work.columns, tiling.columns);
 }
 
 // In cycles. It only has to rank: what it puts first is then timed.
@@ -36,14 +36,18 @@ double estimate(const WgmmaTiling& tiling, const GemmWork& work, const DeviceInf
   const int64_t usable =
       tiling.split > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
   const double rounds = number(ceil_div(blocks, usable));
-  const double steps = number(ceil_div(work.steps, tiling.split));
+  const double steps = number(tiling.steps(work));
+  const SharedTaps taps = tiling.taps(work);
   const double rows = number(tiling.rows());
   const double columns = number(tiling.columns);
   const double bytes = number(work.row_bytes);
 
   // An instruction is bound by the tensor cores, or by reading its operands from shared memory.
-  const double multiply = rows / 64 * bytes / 32 * std::max(columns / 2, (64 + columns) / 3.5);
-  const double load = (rows + (columns / number(tiling.pair))) * bytes / 52;
+  const double multiply =
+      number(taps.count) * rows / 64 * bytes / 32 * std::max(columns / 2, (64 + columns) / 3.5);
+  const double loaded_columns = tiling.keeps_weights ? 0 : columns / number(tiling.pair);
+  const double load = (rows + number(taps.reach) + loaded_columns) * bytes / 52;
+  const double keeping = number(tiling.kept_tiles(work)) * columns * bytes / 52;
   const double in_flight = number(tiling.stages) * std::min(rounds, number(tiling.blocks_per_sm));
   const double step =
       std::max({multiply, load, 900 / in_flight, 100.0}) + (0.15 * std::min(multiply, load));
@@ -55,7 +59,7 @@ double estimate(const WgmmaTiling& tiling, const GemmWork& work, const DeviceInf
   // A block that leaves room for the next kernel's lets it start early.
   const double start = tiling.blocks_per_sm > 1 && rounds <= 1 ? 1500 : 2200;
   const double stalls = tiling.fetches_early(work) ? 0 : columns * 8;
-  return start + (rounds * (tile + exchange + stalls)) + (overlaps ? epilogue : 0);
+  return start + keeping + (rounds * (tile + exchange + stalls)) + (overlaps ? epilogue : 0);
 }
 
 // Gives the tiling as many stages as are of use, or returns false if it is not worth having.
@@ -66,22 +70,27 @@ bool complete(WgmmaTiling& tiling, const GemmWork& work, const DeviceInfo& devic
   if (work.column_group % tiling.columns != 0 || tiling.columns >= work.columns + 32) return false;
   if (tiling.rows() * tiling.pair >= 2 * work.rows && tiling.rows() * tiling.pair > 64)
     return false;
-  if (tiling.split > 1 &&
-      (2 * tiling.split > work.steps || tiles * tiling.split > 2 * int64_t{device.multiprocessors}))
+  if (tiling.split > 1 && (2 * tiling.split * tiling.taps(work).count > work.steps ||
+                           tiles * tiling.split > 2 * int64_t{device.multiprocessors}))
     return false;
   if (tiling.pair > 1 && (tiling.columns % 64 != 0 || tiling.rows() < 128 ||
                           tiles < device.multiprocessors / 2 || work.steps < 6))
     return false;
   if (tiling.take_turns && !persistent) return false;
+  if (tiling.shares_taps && work.taps.count == 1) return false;
+  // Keeping the weights gains nothing for a single tile, unless taps are shared.
+  if (tiling.keeps_weights && (!work.has_weights || !(persistent || tiling.shares_taps) ||
+                               tiling.most_clusters(work, device) == 0))
+    return false;
   if (sum_registers(tiling) + kBookkeepingRegisters >
       register_limit(tiling, tiling.wide_registers(work)))
     return false;
 
   const int64_t room =
       ((device.shared_bytes + kReservedSharedBytes) / tiling.blocks_per_sm) - kReservedSharedBytes;
-  const int64_t steps = ceil_div(work.steps, tiling.split);
+  const int64_t steps = tiling.steps(work);
   tiling.stages = persistent ? kMostStages : std::clamp<int64_t>(steps, 2, kMostStages);
-  while (tiling.stages > 0 && tiling.shared_bytes(work.row_bytes) > room) --tiling.stages;
+  while (tiling.stages > 0 && tiling.shared_bytes(work) > room) --tiling.stages;
   return tiling.stages >= std::clamp<int64_t>(steps, 2, 3);
 }
 
@@ -103,24 +112,56 @@ std::vector<WgmmaTiling> all_tilings() {
       if (split < 8) tilings.push_back({1, columns, 2, false, split, 1, 0, 1});
     }
   }
+  for (WgmmaTiling tiling : std::vector(tilings)) {
+    tiling.keeps_weights = true;
+    for (const bool shares_taps : {false, true}) {
+      tiling.shares_taps = shares_taps;
+      if (tiling.pair == 1) tilings.push_back(tiling);
+    }
+  }
   return tilings;
 }
 
 }  // namespace
 
 Config WgmmaTiling::encode() const {
-  return {row_blocks, columns, groups, take_turns ? 1 : 0, split, pair, stages, blocks_per_sm};
+  Config config{row_blocks, columns, groups, take_turns ? 1 : 0,
+                split,      pair,    stages, blocks_per_sm};
+  if (keeps_weights) config.push_back(shares_taps ? 1 : 0);
+  return config;
 }
 
 WgmmaTiling WgmmaTiling::decode(const Config& config) {
-  return {config.at(0), config.at(1), config.at(2), config.at(3) != 0,
-          config.at(4), config.at(5), config.at(6), config.at(7)};
+  return {config.at(0),      config.at(1),
+          config.at(2),      config.at(3) != 0,
+          config.at(4),      config.at(5),
+          config.at(6),      config.at(7),
+          config.size() > 8, config.size() > 8 && config[8] != 0};
 }
 
-int64_t WgmmaTiling::shared_bytes(int64_t row_bytes) const {
-  constexpr int64_t kAlignmentAndBarriers = 1024 + 256;
-  return (stages * (rows() + columns) * row_bytes) + (split > 1 ? rows() * columns * 4 : 0) +
-         kAlignmentAndBarriers;
+int64_t WgmmaTiling::steps(const GemmWork& work) const {
+  return ceil_div(work.steps / taps(work).count, split);
+}
+
+int64_t WgmmaTiling::kept_tiles(const GemmWork& work) const {
+  return keeps_weights ? steps(work) * taps(work).count : 0;
+}
+
+int64_t WgmmaTiling::shared_bytes(const GemmWork& work) const {
+  constexpr int64_t kAlignment = 1024;
+  constexpr int64_t kBarrierBytes = 256;
+  const int64_t left =
+      ceil_div((rows() + taps(work).reach) * work.row_bytes, kAlignment) * kAlignment;
+  const int64_t right_tiles = keeps_weights ? kept_tiles(work) : stages;
+  return (stages * left) + (right_tiles * columns * work.row_bytes) +
+         (split > 1 ? rows() * columns * 4 : 0) + kAlignment + kBarrierBytes;
+}
+
+int64_t WgmmaTiling::most_clusters(const GemmWork& work, const DeviceInfo& device) const {
+  if (split > 1) return INT32_MAX;
+  const int64_t clusters = device.multiprocessors * blocks_per_sm / pair;
+  // A block that keeps its weights must meet the same columns in each of its tiles.
+  return keeps_weights ? clusters - (clusters % ceil_div(work.columns, columns)) : clusters;
 }
 
 bool WgmmaTiling::wide_registers(const GemmWork& work) const {
@@ -149,10 +190,10 @@ std::vector<WgmmaTiling> shortlist_tilings(const GemmWork& work, const DeviceInf
   };
   sort();
   // The model errs alike on tilings of one kind, so each one taken makes its kin look worse.
-  std::map<std::tuple<int64_t, bool, bool, int64_t, int64_t>, double> handicaps;
+  std::map<std::tuple<int64_t, bool, bool, int64_t, int64_t, bool>, double> handicaps;
   for (auto& [cycles, tiling] : ranked) {
     double& handicap = handicaps[{tiling.groups, tiling.take_turns, tiling.split > 1, tiling.pair,
-                                  tiling.blocks_per_sm}];
+                                  tiling.blocks_per_sm, tiling.keeps_weights}];
     cycles *= 1 + handicap;
     handicap += 0.06;
   }

@@ -6,6 +6,15 @@
 
 namespace burnish::cuda {
 
+/// The taps of a filter that could share each tile of the image.
+struct SharedTaps {
+  int64_t count = 1;
+  /// How far the last lies beyond the first. Each line of results then gains as many unused rows.
+  int64_t reach = 0;
+  /// With those.
+  int64_t rows = 0;
+};
+
 /// A problem as the model sees it, at its usual sizes.
 struct GemmWork {
   int64_t batches = 1;
@@ -19,6 +28,9 @@ struct GemmWork {
   int64_t column_group = 0;
   int64_t row_registers = 0;
   int64_t epilogue_cost = 0;
+  /// Whether B is one constant matrix of a fixed width.
+  bool has_weights = false;
+  SharedTaps taps;
 };
 
 struct WgmmaTiling {
@@ -31,12 +43,23 @@ struct WgmmaTiling {
   int64_t pair = 1;
   int64_t stages = 0;
   int64_t blocks_per_sm = 1;
+  bool keeps_weights = false;
+  /// Only if it keeps its weights.
+  bool shares_taps = false;
 
   Config encode() const;
   static WgmmaTiling decode(const Config& config);
 
   int64_t rows() const { return 64 * row_blocks * (take_turns ? 1 : groups); }
-  int64_t shared_bytes(int64_t row_bytes) const;
+  SharedTaps taps(const GemmWork& work) const {
+    return shares_taps ? work.taps : SharedTaps{1, 0, work.rows};
+  }
+  /// The tiles of A that one block loads for one tile of the result.
+  int64_t steps(const GemmWork& work) const;
+  int64_t kept_tiles(const GemmWork& work) const;
+  int64_t shared_bytes(const GemmWork& work) const;
+  /// The most clusters to launch. Each then takes several tiles.
+  int64_t most_clusters(const GemmWork& work, const DeviceInfo& device) const;
   /// Whether the producer hands its registers to the consumers, which needs a whole warpgroup of
   /// it.
   bool wide_registers(const GemmWork& work) const;
