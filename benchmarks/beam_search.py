@@ -39,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--sentences", type=int, default=6, help="each is a run of its own")
     add("--repeats", type=int, default=5)
     add("--tune-for-beams", action="store_true", help="give the build the usual number of beams")
-    add("--varied-runs", type=int, default=0, help="also watch memory over this many random runs")
+    add("--varied-runs", type=int, default=0, help="watch memory over so many random runs, twice")
     add("--profile", action="store_true", help="list the slowest layers")
     return parser.parse_args()
 
@@ -84,11 +84,13 @@ def resident_mebibytes() -> float:
 
 
 def watch_memory(engine: burnish.Engine, runs: int, max_length: int) -> None:
+    """Goes through the same runs twice, to tell pools that are filling from a leak."""
     rng = np.random.default_rng(0)
-    for run in range(1, runs + 1):
-        tokens, beams, length = rng.integers((1, 1, 2), (LONGEST, 4, max_length), endpoint=True)
-        engine.run(make_feed(tokens, beams, length, seed=run))
-        if run % max(runs // 5, 1) == 0:
+    sizes = rng.integers((1, 1, 2), (LONGEST, 4, max_length), (runs, 3), endpoint=True)
+    for run in range(1, 2 * runs + 1):
+        tokens, beams, length = sizes[run % runs]
+        engine.run(make_feed(tokens, beams, length, seed=run % runs))
+        if run % max(runs // 4, 1) == 0:
             line = f"after {run} varied runs: {resident_mebibytes():.1f} MiB resident"
             if isinstance(engine.device, int):
                 line += f", and {used_memory(engine.device)} in use on the GPU"

@@ -52,7 +52,7 @@ def _run_tool(flags: list[str], row: Row, setup: Setup, scratch: Path) -> str:
     """Adds the tool's output to the row's log, and returns it. Every run has empty caches."""
     caches = tempfile.mkdtemp(dir=scratch)
     environment = os.environ | {
-        "XDG_CACHE_HOME": caches,
+        "BURNISH_CACHE_DIR": caches,
         "CUDA_CACHE_PATH": caches,
         "OMP_NUM_THREADS": str(setup.threads),
     }

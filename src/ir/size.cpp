@@ -267,6 +267,13 @@ int64_t Size::usual() const {
   return evaluate_with(*this, [](const Atom& atom) { return atom.usual; });
 }
 
+int64_t Size::usual_stride(int id) const {
+  const auto stepped = [&](const Atom& atom) {
+    return atom.is(AtomKind::index, id) ? 1 : atom.usual;
+  };
+  return evaluate_with(*this, stepped) - usual();
+}
+
 std::string Size::str() const {
   std::string result;
   for (const Term& term : terms()) {

@@ -84,6 +84,8 @@ class Size {
                    std::span<const int64_t> subscripts = {}) const;
   /// The value with each symbol at its usual value and each variable at 0.
   int64_t usual() const;
+  /// How much the usual value changes as the index variable `id` goes from 0 to 1.
+  int64_t usual_stride(int id) const;
 
   std::string str() const;
 

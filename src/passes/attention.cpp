@@ -36,17 +36,7 @@ Value through_regrouping(Value value) {
   return value;
 }
 
-/// value = factor * x, for a finite factor that is not 0.
-std::optional<std::pair<Value, double>> as_scaled(Value value) {
-  for (const Fn fn : {Fn::mul, Fn::div}) {
-    for (const auto& [x, other] : operand_orders(value, fn)) {
-      const double factor = splat_of(other).value_or(0);
-      if (std::abs(factor) > 1e-6 && std::abs(factor) < 1e6)
-        return std::pair(x, fn == Fn::mul ? factor : 1 / factor);
-    }
-  }
-  return std::nullopt;
-}
+bool is_usable_scale(double factor) { return std::abs(factor) > 1e-6 && std::abs(factor) < 1e6; }
 
 std::optional<Scores> match_scores(Value value, Builder& b, int depth = 0);
 
@@ -74,7 +64,7 @@ std::optional<Scores> match_scores(Value value, Builder& b, int depth) {
     if (scores && scores->bias) scores->bias = b.reshape(*scores->bias, value.shape());
     return scores;
   }
-  if (const auto scaled = as_scaled(value)) {
+  if (const auto scaled = as_scaled(value, is_usable_scale)) {
     auto scores = match_scores(scaled->first, b, depth + 1);
     if (scores) scores->scale *= scaled->second;
     if (scores && scores->bias) scores->bias = b.scale(*scores->bias, scaled->second);
@@ -105,7 +95,7 @@ std::optional<Value> before_nan_to_zero(Value value) {
 
 /// The value without the constant factors that lie under its views, which multiply `scale`.
 Value unscaled(Value value, double& scale, Builder& b) {
-  if (const auto scaled = as_scaled(value)) {
+  if (const auto scaled = as_scaled(value, is_usable_scale)) {
     scale *= scaled->second;
     return unscaled(scaled->first, scale, b);
   }

@@ -27,15 +27,6 @@ Size wished_layout(Value value, Value wish) {
   return layout;
 }
 
-int64_t usual_stride(const Size& offset, int variable) {
-  const auto at = [&](int64_t position) {
-    return offset.substitute([&](const Atom& atom) {
-      return atom.is(AtomKind::index, variable) ? std::optional<Size>(position) : std::nullopt;
-    });
-  };
-  return std::abs(at(1).usual() - at(0).usual());
-}
-
 class Fuser {
  public:
   Fuser(const Module& module, const ViewFilter& accepts)
@@ -139,7 +130,7 @@ class Fuser {
     if (largest == nullptr) return order;
     Dims strides;
     for (int axis = 0; axis < value.rank(); ++axis) {
-      strides.push_back(usual_stride(largest->expression, axis));
+      strides.push_back(std::abs(largest->expression.usual_stride(axis)));
     }
     Axes moving = order;
     std::erase_if(moving, [&](int64_t axis) { return strides[axis] == 0; });
@@ -378,8 +369,8 @@ class Fuser {
     if (!is_matrix_work(group.head->op) && !is_any<Reduce>(group.head->op)) return false;
     bool contiguous = true;
     own.for_each_leaf([&](const AtomPtr& atom) {
-      if (atom->kind == AtomKind::index && usual_stride(own, atom->id) == 1) {
-        contiguous = contiguous && usual_stride(wished, atom->id) == 1;
+      if (atom->kind == AtomKind::index && std::abs(own.usual_stride(atom->id)) == 1) {
+        contiguous = contiguous && std::abs(wished.usual_stride(atom->id)) == 1;
       }
     });
     return contiguous || becomes_result(member);

@@ -50,4 +50,14 @@ std::vector<std::pair<Value, Value>> operand_orders(Value value, Fn fn) {
   return {{a, b}};
 }
 
+std::optional<std::pair<Value, double>> as_scaled(Value value, bool (*is_usable)(double factor)) {
+  for (const Fn fn : {Fn::mul, Fn::div}) {
+    for (const auto& [x, other] : operand_orders(value, fn)) {
+      const double factor = splat_of(other).value_or(0);
+      if (is_usable(factor)) return std::pair(x, fn == Fn::mul ? factor : 1 / factor);
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace burnish

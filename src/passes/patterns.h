@@ -21,4 +21,7 @@ std::optional<Value> constant_along(Value value, int64_t axis, Builder& b);
 /// value is something else.
 std::vector<std::pair<Value, Value>> operand_orders(Value value, Fn fn);
 
+/// x and the factor, if `value` is x times or over a usable constant. 0 must not be usable.
+std::optional<std::pair<Value, double>> as_scaled(Value value, bool (*is_usable)(double factor));
+
 }  // namespace burnish

@@ -20,17 +20,6 @@ bool is_fixed(Value value) { return is_constant(before_broadcast(value)); }
 // Far from the ends of f32's range, so that folding it into a constant is safe.
 bool is_moderate(double factor) { return factor > 1e-12 && factor < 1e12; }
 
-/// value = factor * x, for a positive factor.
-std::optional<std::pair<Value, double>> as_positively_scaled(Value value) {
-  for (const Fn fn : {Fn::mul, Fn::div}) {
-    for (const auto& [x, other] : operand_orders(value, fn)) {
-      const double factor = splat_of(other).value_or(0);
-      if (is_moderate(factor)) return std::pair(x, fn == Fn::mul ? factor : 1 / factor);
-    }
-  }
-  return std::nullopt;
-}
-
 /// factor * x, if that takes no more work than x.
 std::optional<Value> absorbed(Value x, double factor, Rewriter& b, int depth = 0) {
   if (is_fixed(x)) return b.scale(x, factor);
@@ -64,7 +53,8 @@ Value quantized(Value x, double factor, const Rounding& rounding, Rewriter& b, i
   if (const auto steps = unchanged_steps(x, rounding); steps && std::abs(factor - 1) < 1e-6)
     return *steps;
   if (depth < kLongestFoldedChain && (b.uses(x) <= 1 || widening_behind(x))) {
-    if (const auto scaled = as_positively_scaled(x); scaled && is_moderate(factor * scaled->second))
+    if (const auto scaled = as_scaled(x, is_moderate);
+        scaled && is_moderate(factor * scaled->second))
       return quantized(scaled->first, factor * scaled->second, rounding, b, depth + 1);
     const auto* reduce = x.as<Reduce>();
     const bool pools = reduce != nullptr && reduce->fn == Fn::max && is_integer(rounding.type) &&

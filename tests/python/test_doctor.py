@@ -174,9 +174,8 @@ def test_a_plugins_cuda_runtime_decides_the_major_version(
 ):
     old, new = install("old", 12), install("new", 13)
     runtime = shutil.copy(mocks / "mock12", tmp_path / "libcudart.so.12")
-    source = [f"-I{REPOSITORY / 'include'}", REPOSITORY / "examples/repeat_plugin.c"]
-    linked = ["-Wl,--no-as-needed", runtime, "-o", tmp_path / "plugin.so"]
-    subprocess.run(["cc", "-shared", "-fPIC", *source, *linked], check=True)
+    source = (REPOSITORY / "examples/repeat_plugin.c").read_text()
+    compile_library(tmp_path / "plugin.so", source, "-xnone", "-Wl,--no-as-needed", runtime)
     for flags, chosen in (([], new), ([f"--plugins={tmp_path / 'plugin.so'}"], old)):
         command = [lone_tool, f"--onnx={lookup_path}", "--verbose", "--skipInference", *flags]
         # The mocks can be chosen, but not used, so what follows the choice does not matter.

@@ -10,7 +10,7 @@ import pytest
 
 import burnish
 import lookup_model
-from support import assert_outputs_match, run_tool
+from support import assert_outputs_match, compile_library, run_tool
 
 
 def resident_bytes():
@@ -41,8 +41,7 @@ int fsync(int file) { return raise(SIGKILL); }
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 def test_kill_9_during_a_save_leaves_the_old_engine(lookup_path, tmp_path):
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "kill.so"]
-    subprocess.run(command, input=KILLED_IN_WRITING, text=True, check=True)
+    compile_library(tmp_path / "kill.so", KILLED_IN_WRITING)
     (tmp_path / "m.engine").write_bytes(b"the old engine")
     flags = [f"--onnx={lookup_path}", "--device=cpu", f"--saveEngine={tmp_path / 'm.engine'}"]
     run_tool(*flags, status=-9, env=os.environ | {"LD_PRELOAD": str(tmp_path / "kill.so")})
@@ -51,8 +50,7 @@ def test_kill_9_during_a_save_leaves_the_old_engine(lookup_path, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 def test_another_releases_library_on_the_path_is_not_taken(tmp_path):
-    command = ["cc", "-shared", "-xc", os.devnull, "-o", tmp_path / "libburnish.so"]
-    subprocess.run(command, check=True)
+    compile_library(tmp_path / "libburnish.so", "")
     printed = subprocess.check_output(
         [sys.executable, "-c", "import burnish; print(burnish.__version__)"],
         env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)},

@@ -54,15 +54,8 @@ class Scheduler {
     for (const Node& node : nest_.nodes) {
       if (node.kind != Node::Kind::load) continue;
       for (int loop = 0; loop < std::ssize(extents_); ++loop) {
-        const auto at = [&](int64_t position) {
-          return node.expression
-              .substitute([&](const Atom& atom) {
-                return atom.is(AtomKind::index, loop) ? std::optional<Size>(position)
-                                                      : std::nullopt;
-              })
-              .usual();
-        };
-        if (at(1) - at(0) == 1) votes[loop] += nest_.operands[node.operand].elements.usual() + 1;
+        if (node.expression.usual_stride(loop) == 1)
+          votes[loop] += nest_.operands[node.operand].elements.usual() + 1;
       }
     }
     const auto best = std::ranges::max_element(votes.rbegin(), votes.rend());

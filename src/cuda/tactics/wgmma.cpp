@@ -1,244 +1,12 @@
 // Matrix products and convolutions through kernels/wgmma_gemm.cuh.
 #include <algorithm>
 
-#include "cuda/tactics/hopper.h"
 #include "cuda/tactics/tactics.h"
-#include "cuda/tactics/wgmma_tiling.h"
+#include "cuda/tactics/wgmma_operands.h"
 #include "support/error.h"
 
 namespace burnish::cuda {
 namespace {
-
-// The variables of the locators are the batch, the first row and column of a tile, and the step.
-
-/// A convolution's geometry along the image's width (0) and height (1). A 1-D image has one row.
-struct ImageAxis {
-  Size size = 1;
-  Size pitch = 0;
-  Size outputs = 1;
-  Size pad_before = 0;
-  Size pad_after = 0;
-  int64_t taps = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-
-  int64_t reach() const { return (taps - 1) * dilation; }
-};
-
-class Gemm {
- public:
-  explicit Gemm(const Region& region)
-      : conv_(region.anchored_by<Conv>()),
-        shape_(region),
-        left_(anchor_of(region).inputs[0]),
-        right_(anchor_of(region).inputs[1]),
-        element_(static_cast<int64_t>(size_of(left_.type))),
-        constant_right_(region.operands[right_.operand].constant) {
-    depth_ = (conv_ != nullptr ? right_ : left_).dim(-1).constant_term();
-    row_bytes_ = depth_ * element_ > 64 ? 128 : depth_ * element_ > 32 ? 64 : 32;
-    // A group's run of channels must not take in the next group's.
-    while (groups() > 1 && row_bytes_ > 32 && depth_ * element_ % row_bytes_ != 0) row_bytes_ /= 2;
-    for (int64_t i = 0; conv_ != nullptr && i < std::min<int64_t>(left_.rank() - 2, 2); ++i) {
-      const int64_t axis = left_.rank() - 2 - i;
-      image_.at(i) = {left_.dim(axis),
-                      stride_of(left_, axis),
-                      region.outer[axis],
-                      conv_->pad_before[axis - 1],
-                      conv_->pad_after[axis - 1],
-                      right_.dim(axis).constant_term(),
-                      conv_->strides[axis - 1],
-                      conv_->dilations[axis - 1]};
-    }
-  }
-
-  /// Empty if the kernel can do it.
-  std::string obstacle() const {
-    const bool fixed =
-        conv_ != nullptr ? static_dims(right_.shape).has_value() : left_.dim(-1).is_constant();
-    if (!fixed || depth_ == 0) return "its depth is not fixed";
-    if (!has_aligned_rows(left_, -1) || !has_aligned_rows(right_, conv_ != nullptr ? -1 : -2))
-      return "its rows do not start on 16-byte boundaries";
-    const auto batch_axes = std::ssize(shape_.batch_dims);
-    if (!suits_copy_engine(left_, batch_axes) || !suits_copy_engine(right_, batch_axes))
-      return "the copy engine cannot follow its strides";
-    return conv_ != nullptr ? conv_obstacle() : "";
-  }
-
-  GemmWork work(const Epilogue& epilogue) const {
-    const ImageAxis& line = image_.at(shared_axis());
-    const bool shares = can_share_taps(line);
-    return {shape_.batches.usual(),
-            shape_.rows.usual(),
-            shape_.columns.usual(),
-            taps() * chunks(),
-            row_bytes_,
-            groups() > 1 ? shape_.columns.constant_term() / groups() : 0,
-            epilogue.row_registers,
-            epilogue.cost,
-            constant_right_ && shape_.batches == 1 && shape_.columns.is_constant(),
-            shares ? SharedTaps{line.taps, line.reach(), element_count(lines(true)).usual()}
-                   : SharedTaps{}};
-  }
-
-  /// With shared taps, tiles run along the shared axis, and each line ends in rows that are unused.
-  Size tiled_rows(const WgmmaTiling& tiling) const {
-    return tiling.shares_taps ? element_count(lines(true)) : shape_.rows;
-  }
-
-  /// Code for the result's row at tiled row i0. For an unused one, it is beyond the last.
-  std::string result_row(const WgmmaTiling& tiling, const Syntax& syntax) const {
-    if (!tiling.shares_taps) return "i0";
-    Index pixel = pixel_at(tile_variable(0), true);
-    const std::string is_used =
-        text("{} < {}", syntax.size(pixel[2]), syntax.size(image_.at(shared_axis()).outputs));
-    if (shared_axis() == 1) std::swap(pixel[1], pixel[2]);
-    return text("Index({} ? (({}) * ({}) + {}) * ({}) + {} : rows(a))", is_used,
-                syntax.size(pixel[0]), syntax.size(image_[1].outputs), syntax.size(pixel[1]),
-                syntax.size(image_[0].outputs), syntax.size(pixel[2]));
-  }
-
-  bool has_constant_right() const { return constant_right_; }
-
-  bool permutes() const { return shape_.batches == 1 && shape_.columns.divisible_by(32); }
-
-  Feed left_feed(const WgmmaTiling& tiling) const {
-    Feed feed(left_);
-    const Size group =
-        groups() > 1 ? floor_div(tile_variable(2), floor_div(shape_.columns, groups())) : 0;
-    const Size step = step_variable(tiling.shares_taps ? image_.at(shared_axis()).taps : 1);
-    feed.add_axis(left_.dim(-1), 1, run(), group * depth_ + floor_mod(step, chunks()) * run());
-    if (conv_ == nullptr) {
-      feed.add_axis(shape_.rows, stride_of(left_, -2), tiling.rows(), tile_variable(1));
-      feed.add_batch_axes(left_, shape_);
-    } else if (const auto pitch = pixel_pitch()) {
-      feed.add_axis(shape_.rows, *pitch, tiling.rows(), tile_variable(1));
-    } else {
-      add_patch_axes(feed, tiling, floor_div(step, chunks()));
-    }
-    return feed;
-  }
-
-  Feed right_feed(const WgmmaTiling& tiling) const {
-    Feed feed(right_);
-    const Size pitch = stride_of(right_, conv_ != nullptr ? 0 : -1);
-    const int64_t columns = tiling.columns / tiling.pair;
-    // Tiles of the weights are numbered in the order of their use.
-    const int64_t shared = tiling.shares_taps ? image_.at(shared_axis()).taps : 1;
-    const Index use = delinearize(step_variable(1), Shape{taps() / shared, chunks(), shared});
-    const Size tap = shared_axis() == 0 || shared == 1 ? use[0] * shared + use[2]
-                                                       : use[2] * image_[0].taps + use[0];
-    feed.add_axis(taps() * depth_, 1, run(), tap * depth_ + use[1] * run());
-    if (permutes()) {
-      // Row 8 j + 2 q + e of each 32 in shared memory is column 8 q + 2 j + e.
-      feed.add_axis(2, pitch, 2, 0);
-      feed.add_axis(4, pitch * 8, 4, 0);
-      feed.add_axis(4, pitch * 2, 4, 0);
-      feed.add_axis(floor_div(shape_.columns, 32), pitch * 32, columns / 32,
-                    floor_div(tile_variable(2), 32));
-    } else {
-      feed.add_axis(shape_.columns, pitch, columns, tile_variable(2));
-      feed.add_batch_axes(right_, shape_);
-    }
-    return feed;
-  }
-
- private:
-  int64_t groups() const { return conv_ != nullptr ? conv_->groups : 1; }
-  int64_t taps() const { return image_[0].taps * image_[1].taps; }
-  int64_t run() const { return row_bytes_ / element_; }
-  int64_t chunks() const { return ceil_div(depth_, run()); }
-  Size step_variable(int64_t shared_taps) const {
-    return Size::variable(AtomKind::index, 3, taps() / shared_taps * chunks());
-  }
-
-  static bool can_share_taps(const ImageAxis& axis) {
-    constexpr int64_t kMostTaps = 15;
-    return axis.stride == 1 && axis.taps > 1 && axis.taps <= kMostTaps;
-  }
-
-  size_t shared_axis() const {
-    return can_share_taps(image_[1]) &&
-                   (!can_share_taps(image_[0]) || image_[1].taps > image_[0].taps)
-               ? 1
-               : 0;
-  }
-
-  /// The images, the lines in each, and the rows in a line, in the order that tiles take them.
-  Shape lines(bool shares_taps) const {
-    const size_t fast = shares_taps ? shared_axis() : 0;
-    const ImageAxis& line = image_.at(fast);
-    return {left_.dim(0), image_.at(1 - fast).outputs,
-            line.outputs + (shares_taps ? line.reach() : 0)};
-  }
-
-  Index pixel_at(const Size& row, bool shares_taps) const {
-    Shape shape = lines(shares_taps);
-    shape[0] = INT32_MAX;  // A tile may run past the last image.
-    return delinearize(row, shape);
-  }
-
-  // Along a shared axis, the copy engine sees a filter of one tap.
-  void add_patch_axes(Feed& feed, const WgmmaTiling& tiling, const Size& tap) const {
-    std::array<ImageAxis, 2> axes = image_;
-    feed.map.pixels = tiling.rows();
-    if (tiling.shares_taps) {
-      std::swap(axes[0], axes.at(shared_axis()));
-      feed.map.pixels += axes[0].reach();
-      axes[0].taps = 1;
-    }
-    const Index pixel = pixel_at(tile_variable(1), tiling.shares_taps);
-    for (size_t i = 0; i < 2; ++i) {
-      const ImageAxis& axis = axes.at(i);
-      feed.add_axis(axis.size, axis.pitch, axis.stride,
-                    pixel[2 - i] * axis.stride - axis.pad_before);
-      feed.map.lower.at(i) = -axis.pad_before;
-      feed.map.upper.at(i) = axis.pad_after - axis.reach();
-    }
-    feed.add_axis(left_.dim(0), stride_of(left_, 0), 1, pixel[0]);
-    feed.tap = {floor_mod(tap, axes[0].taps) * axes[0].dilation,
-                floor_div(tap, axes[0].taps) * axes[1].dilation};
-  }
-
-  std::string conv_obstacle() const {
-    constexpr int64_t kLargestShift = 127;
-    if (left_.rank() > 4) return "its images have over 2 axes";
-    if (!right_.is_row_major()) return "its filter is not row-major";
-    if (groups() > 1 &&
-        (depth_ * element_ % 32 != 0 || !shape_.columns.divisible_by(32 * groups())))
-      return "its groups are too narrow";
-    for (const ImageAxis& axis : image_) {
-      const bool small =
-          axis.stride <= 8 && axis.reach() <= kLargestShift &&
-          std::ranges::all_of(std::array{axis.pad_before, axis.pad_after}, [&](const Size& pad) {
-            return pad.range().min >= 0 && pad.range().max <= kLargestShift;
-          });
-      if (!small) return "its stride, filter or padding is too large for the copy engine";
-    }
-    return "";
-  }
-
-  /// The distance between pixels, if the convolution is a plain product over all of them.
-  std::optional<Size> pixel_pitch() const {
-    for (const ImageAxis& axis : image_) {
-      if (axis.taps != 1 || axis.stride != 1 || axis.pad_before != 0 || axis.pad_after != 0)
-        return std::nullopt;
-    }
-    Index index = delinearize(Size::variable(AtomKind::index, 0, shape_.rows), shape_.row_dims);
-    index.emplace_back(0);
-    return left_.at(index).stride_of(AtomKind::index, 0);
-  }
-
-  const Conv* conv_;
-  MatrixShape shape_;
-  const View& left_;
-  const View& right_;
-  int64_t element_;
-  bool constant_right_;
-  /// For each tap and group.
-  int64_t depth_ = 0;
-  int64_t row_bytes_ = 0;
-  std::array<ImageAxis, 2> image_;
-};
 
 class WgmmaKernel : public GeneratedKernel {
  public:
@@ -284,10 +52,10 @@ class WgmmaTactic : public Tactic {
       return {};
     if (!suits_tensor_cores(region.anchor->inputs[0].type, target_))
       return Offer::decline("tensor cores may not multiply its type");
-    const Gemm gemm(region);
-    if (std::string obstacle = gemm.obstacle(); !obstacle.empty())
+    const WgmmaOperands operands(region);
+    if (std::string obstacle = operands.obstacle(); !obstacle.empty())
       return Offer::decline(std::move(obstacle));
-    GemmWork work = gemm.work(write_epilogue(region, Syntax(region)));
+    GemmWork work = operands.work(write_epilogue(region, Syntax(region)));
     work.columns = std::max<int64_t>(work.columns, 1);
     Offer offer;
     for (const WgmmaTiling& tiling : shortlist_tilings(work, target_.info(), target_.shortlist(8)))
@@ -301,11 +69,11 @@ class WgmmaTactic : public Tactic {
     const Syntax syntax(region);
     const Epilogue epilogue = write_epilogue(region, syntax);
     const MatrixShape shape(region);
-    const Gemm gemm(region);
-    const GemmWork work = gemm.work(epilogue);
+    const WgmmaOperands operands(region);
+    const GemmWork work = operands.work(epilogue);
     const SharedTaps taps = tiling.taps(work);
-    const Feed left = gemm.left_feed(tiling);
-    const Feed right = gemm.right_feed(tiling);
+    const Feed left = operands.left_feed(tiling);
+    const Feed right = operands.right_feed(tiling);
 
     ProblemWriter problem(syntax);
     problem.type("Sum", held_type(anchor.result_type));
@@ -323,14 +91,14 @@ class WgmmaTactic : public Tactic {
     problem.constant("kRankB", std::ssize(right.at));
     problem.flag("kTakeTurns", tiling.take_turns);
     problem.flag("kIm2col", left.map.pixels > 0);
-    problem.flag("kPermutedB", gemm.permutes());
-    problem.flag("kConstantB", gemm.has_constant_right());
+    problem.flag("kPermutedB", operands.permutes());
+    problem.flag("kConstantB", operands.has_constant_right());
     problem.flag("kWideRegisters", tiling.wide_registers(work));
     problem.flag("kFetchEarly", tiling.fetches_early(work));
     problem.flag("kWholeColumns", shape.columns.divisible_by(tiling.columns));
     problem.function("steps", 0, std::to_string(work.steps / taps.count));
-    problem.size("tiled_rows", gemm.tiled_rows(tiling));
-    problem.function("result_row", 1, gemm.result_row(tiling, syntax));
+    problem.size("tiled_rows", operands.tiled_rows(tiling));
+    problem.function("result_row", 1, operands.result_row(tiling, syntax));
     problem.add(left.locator(syntax, "locate_a", "Index i0, Index i1, Index i2, Index i3"));
     problem.add(right.locator(syntax, "locate_b", "Index i0, Index i2, Index i3"));
     problem.add(wgmma_function("wgmma", anchor.inputs[0].type, tiling.columns));
@@ -341,7 +109,7 @@ class WgmmaTactic : public Tactic {
         ", const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right");
 
     const int64_t cluster_rows = tiling.rows() * tiling.pair;
-    const Size row_tiles = ceil_div(gemm.tiled_rows(tiling), cluster_rows);
+    const Size row_tiles = ceil_div(operands.tiled_rows(tiling), cluster_rows);
     const WgmmaKernel::Grid grid{
         shape.batches * row_tiles * ceil_div(shape.columns, tiling.columns),
         row_tiles * cluster_rows,
