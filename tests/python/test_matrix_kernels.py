@@ -143,7 +143,8 @@ def test_one_engine_serves_every_size_of_image(device, rng):
             stem = Conv<pads=[1,1,1,1], strides=[2,2]>(x, a)
             inner = Conv<pads=[1,1,1,1], strides=[2,2]>(stem, b)
             same = Conv<pads=[1,1,1,1]>(inner, b)
-            wide = Conv(same, c) shortcut = Conv<strides=[2,2]>(stem, d) y = Add(wide, shortcut) }""",
+            wide = Conv(same, c) shortcut = Conv<strides=[2,2]>(stem, d)
+            y = Add(wide, shortcut) }""",
         {"a": normal(rng, 32, 3, 3, 3), "b": normal(rng, 32, 32, 3, 3, scale=0.1)}
         | {name: normal(rng, 64, 32, 1, 1) for name in "cd"},
     )
