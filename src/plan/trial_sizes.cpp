@@ -19,8 +19,6 @@ bool is_filled(const Shape& shape) {
   return std::ranges::all_of(shape, [](const Size& size) { return size.usual() > 0; });
 }
 
-bool is_matrix_work(const Anchor& anchor) { return is_any<MatMul, Conv, Attention>(anchor.op); }
-
 // Sizes that a check makes equal may still be written differently.
 bool shapes_agree(const Region& region, const Anchor& anchor) {
   const auto same = [](const Size& a, const Size& b) { return a.usual() == b.usual(); };
@@ -67,7 +65,7 @@ Range usual_range(const Size& size, const Shape& extents, const Region& region) 
 
 bool has_work(const Region& region) {
   return is_filled(region.outer) && is_filled(region.reduced) &&
-         (!region.anchor || !is_matrix_work(*region.anchor) ||
+         (!region.anchor || !is_matrix_work(region.anchor->op) ||
           std::ranges::all_of(region.anchor->inputs, is_filled, &View::shape));
 }
 
@@ -95,7 +93,7 @@ std::vector<Range> offsets_reached(const Region& region) {
 
 bool suits_trial(const Region& region) {
   if (!has_work(region)) return false;
-  if (region.anchor && !(is_matrix_work(*region.anchor) && shapes_agree(region, *region.anchor)))
+  if (region.anchor && !(is_matrix_work(region.anchor->op) && shapes_agree(region, *region.anchor)))
     return false;
   const std::vector<Range> reached = offsets_reached(region);
   for (size_t i = 0; i < reached.size(); ++i) {
@@ -111,7 +109,7 @@ bool suits_trial(const Region& region) {
 std::optional<Region> sized_for_trial(const Region& region) {
   if (suits_trial(region)) return region;
   const std::vector<Size> symbols = region.symbols();
-  if (symbols.empty() || (region.anchor && !is_matrix_work(*region.anchor))) return std::nullopt;
+  if (symbols.empty() || (region.anchor && !is_matrix_work(region.anchor->op))) return std::nullopt;
   Probe probe(symbols.back().as_atom()->id + 1, -1);
   const auto suits = [&] {
     try {
