@@ -78,7 +78,7 @@ Feed WgmmaOperands::left_feed(const WgmmaTiling& tiling) const {
   Feed feed(left_);
   const Size group =
       groups() > 1 ? floor_div(tile_variable(2), floor_div(shape_.columns, groups())) : 0;
-  const Size step = step_variable(tiling.shares_taps ? image_.at(shared_axis()).taps : 1);
+  const Size step = step_variable(taps_per_load(tiling));
   feed.add_axis(left_.dim(-1), 1, run(), group * depth_ + floor_mod(step, chunks()) * run());
   if (conv_ == nullptr) {
     feed.add_axis(shape_.rows, stride_of(left_, -2), tiling.rows(), tile_variable(1));
@@ -96,7 +96,7 @@ Feed WgmmaOperands::right_feed(const WgmmaTiling& tiling) const {
   const Size pitch = stride_of(right_, conv_ != nullptr ? 0 : -1);
   const int64_t columns = tiling.columns / tiling.pair;
   // Tiles of the weights are numbered in the order of their use.
-  const int64_t shared = tiling.shares_taps ? image_.at(shared_axis()).taps : 1;
+  const int64_t shared = taps_per_load(tiling);
   const Index use = delinearize(step_variable(1), Shape{taps() / shared, chunks(), shared});
   const Size tap = shared_axis() == 0 || shared == 1 ? use[0] * shared + use[2]
                                                      : use[2] * image_[0].taps + use[0];
@@ -113,6 +113,10 @@ Feed WgmmaOperands::right_feed(const WgmmaTiling& tiling) const {
     feed.add_batch_axes(right_, shape_);
   }
   return feed;
+}
+
+int64_t WgmmaOperands::taps_per_load(const WgmmaTiling& tiling) const {
+  return tiling.shares_taps ? image_.at(shared_axis()).taps : 1;
 }
 
 Size WgmmaOperands::step_variable(int64_t shared_taps) const {

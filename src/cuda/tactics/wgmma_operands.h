@@ -43,6 +43,7 @@ class WgmmaOperands {
   int64_t taps() const { return image_[0].taps * image_[1].taps; }
   int64_t run() const { return row_bytes_ / element_; }
   int64_t chunks() const { return ceil_div(depth_, run()); }
+  int64_t taps_per_load(const WgmmaTiling& tiling) const;
   Size step_variable(int64_t shared_taps) const;
   static bool can_share_taps(const ImageAxis& axis);
   size_t shared_axis() const;
