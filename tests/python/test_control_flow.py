@@ -213,6 +213,21 @@ def test_scan(flow_device, rng, attributes):
     check_against_onnxruntime(model, flow_device, *feeds)
 
 
+@pytest.mark.parametrize("direction", [0, 1])
+def test_the_first_scan_stops_each_sequence_at_its_length(flow_device, rng, direction):
+    text = f"""g (int64[3] lengths, float[3,2] s, float[3,4,2] x) => (last, all) {{
+        last, all = Scan(lengths, s, x) <num_scan_inputs = 1, directions = [{direction}],
+            body = step (float[2] sum, float[2] p) => (float[2] next, float[2] out) {{
+                next = Add(sum, p)
+                out = Mul(next, p)
+            }}>
+    }}"""
+    feed = {"lengths": np.array([4, 1, 3]), "s": floats(rng, 3, 2), "x": floats(rng, 3, 4, 2)}
+    engine = check_against_onnxruntime(model_from_text(text, opset=8), flow_device, feed)
+    with pytest.raises(burnish.Error, match="'sequence_lens' has 5, but its sequences only 4"):
+        engine.run(feed | {"lengths": np.array([4, 5, 3])})
+
+
 COUNT = """g (float[4] x, int64 trips) => (y) {
     y = Loop(trips, "", x) <body = turn (int64 i, bool go, float[4] v) => (bool a, float[4] w) {
         a = Identity(go)

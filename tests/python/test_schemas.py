@@ -10,11 +10,9 @@ import pytest
 from onnx import defs, helper, numpy_helper
 
 import burnish
+from onnx_schemas import NEWEST_OPSET, OLDEST_OPSET, schemas
 from support import NODE_TESTS, REPOSITORY, model_from_text, run_tool
 
-OLDEST_OPSET = 7
-NEWEST_OPSET = defs.onnx_opset_version()
-UNSUPPORTED = {"ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
 STRING_ATTRIBUTES = {"value_string", "value_strings", "pool_strings"}
 
 IMAGE = "g (float[1,2,4,4] x) => (y)"
@@ -69,17 +67,6 @@ GUESSES = {
     "SPARSE_TENSOR": [SPARSE],
     "TYPE_PROTO": [FLOAT_TYPE],
 }
-
-
-def schemas():
-    by_name = defaultdict(list)
-    for schema in defs.get_all_schemas_with_history():
-        if not schema.domain and schema.name not in UNSUPPORTED:
-            by_name[schema.name].append(schema)
-    for _, versions in sorted(by_name.items()):
-        versions.sort(key=lambda schema: schema.since_version)
-        oldest = max([s.since_version for s in versions if s.since_version <= OLDEST_OPSET] or [0])
-        yield from (schema for schema in versions if schema.since_version >= oldest)
 
 
 @cache

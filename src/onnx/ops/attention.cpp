@@ -54,14 +54,37 @@ std::optional<Expr> take_bias(Node& node, const Expr& scores) {
       bias = mask;
     }
   }
-  if (node.take("is_causal", false)) {
-    const Size past = node.optional_input(4) ? input(node, b, 4, 4).dim(2) : 0;
-    hide_unless(key <= positions(b, scores.dim(2), 0, 2) + past);
+  auto lengths = optional_input(node, b, 6);
+  if (lengths) {
+    lengths = lengths->to(DataType::i64).along(0, 4);
+    hide_unless(key < *lengths);
   }
-  if (const auto lengths = optional_input(node, b, 6)) {
-    hide_unless(key < lengths->to(DataType::i64).along(0, 4));
+  if (node.take("is_causal", false)) {
+    // The queries follow the past keys, or are the last of the keys that are not padding.
+    Expr first = lengths ? *lengths - scores.dim(2) : literal(b, DataType::i64, 0);
+    if (node.optional_input(4)) first = literal(b, DataType::i64, input(node, b, 4, 4).dim(2));
+    hide_unless(key <= positions(b, scores.dim(2), 0, 2) + first);
   }
   return bias;
+}
+
+// The cap comes after the bias, but must not bring back a key that the bias hides.
+Expr soft_capped(Node& node, const Expr& biased, const std::optional<Expr>& bias) {
+  constexpr double kHidingBias = -1e4 + 64;  // Exporters' mildest, even when rounded to bf16.
+  const float cap = node.take("softcap", 0.0F);
+  if (!(cap > 0)) return biased;
+  if (const auto mask = node.optional_input(3); mask && is_float(mask->element())) {
+    node.warn_of_dispute("mask values that do not hide a key are added before the softcap",
+                         "they are added after it");
+  }
+  const Expr capped = (biased / cap).apply(Fn::tanh) * cap;
+  return bias ? where(*bias <= kHidingBias, biased, capped) : capped;
+}
+
+// A query that sees no key gets zeros. A NaN from the data itself stays.
+Expr zeroed_if_blind(const Node& node, const Expr& rows, const std::optional<Expr>& bias) {
+  if (!bias || (!node.optional_input(3) && !node.optional_input(6))) return rows;
+  return where(bias->reduced(Fn::max, {bias->rank() - 1}).equals(kHidden), 0, rows);
 }
 
 Outputs attention(Node& node, Builder& b) {
@@ -78,14 +101,13 @@ Outputs attention(Node& node, Builder& b) {
                         : 1 / literal(b, products.element(), q.dim(3)).apply(Fn::sqrt));
   const auto bias = take_bias(node, scores);
   const Expr biased = bias ? scores + bias->spread(scores.shape()) : scores;
-  const float cap = node.take("softcap", 0.0F);
-  const Expr capped = cap > 0 ? (biased / cap).apply(Fn::tanh) * cap : biased;
+  const Expr capped = soft_capped(node, biased, bias);
   const bool doubles = take_type(node, "softmax_precision", DataType::f32) == DataType::f64;
   const Expr weights(b, b.emit(Softmax{3}, {doubles ? capped.to(DataType::f64) : capped}));
-  const Expr y =
-      Expr(b, b.matmul(weights.to(v.element()), repeated(v, 1, sharing))).to(q.element());
+  const Expr mixed(b, b.matmul(weights.to(v.element()), repeated(v, 1, sharing)));
+  const Expr y = zeroed_if_blind(node, mixed, bias).to(q.element());
 
-  const std::array stages{scores, biased, capped, weights};
+  const std::array stages{scores, biased, capped, zeroed_if_blind(node, weights, bias)};
   const int64_t stage = node.take("qk_matmul_output_mode", int64_t{0});
   if (stage < 0 || stage >= std::ssize(stages)) {
     throw Error(text("its attribute 'qk_matmul_output_mode' is {}, but must be 0 to 3", stage));

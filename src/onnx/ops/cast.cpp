@@ -15,14 +15,15 @@ Expr to_power_of_two(const Expr& given, std::string_view rounding, bool saturate
   int carry = rounding == "up" ? kOne - 1 : 0;
   if (rounding == "nearest") carry = kOne / 2;
   const Expr code = where(x <= lowest_of(DataType::f8e8m0), 0, (bits + carry) / kOne);
-  const Expr limited = where(x.is_nan(), kNan, code.at_most(saturates ? kNan - 1 : kNan));
+  const Expr in_range = (x >= lowest_of(DataType::f8e8m0)) & (x <= highest_of(DataType::f8e8m0));
+  const Expr limited = where(saturates ? ~x.is_nan() : in_range, code.at_most(kNan - 1), kNan);
   return {b, b.emit(Bitcast{DataType::f8e8m0}, {limited.to(DataType::u8)})};
 }
 
 Expr convert_to(Node& node, const Expr& x, DataType to) {
   const bool saturates = node.take("saturate", true);
   const auto rounding = node.take_choice("round_mode", {"up", "down", "nearest"});
-  if (to == x.element()) return x;
+  if (to == x.element() && to != DataType::f8e5m2) return x;  // Its infinities saturate.
   if (to == DataType::f8e8m0) return to_power_of_two(x, rounding, saturates);
   if (to == DataType::f4e2m1) {
     // It has no NaN, and ONNX's reference gives -0 for one.

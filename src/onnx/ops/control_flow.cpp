@@ -146,17 +146,30 @@ Outputs scan(Node& node, Builder& b) {
 
 // The first version scans each item of a batch apart.
 Outputs batched_scan(Node& node, Builder& b) {
-  if (node.optional_input(0)) {
-    throw Error("its input 'sequence_lens' is not supported", "export for opset 9 or later");
-  }
   const Values batches = inputs_from(node, 1);
   const Scanning scanning = take_scanning(node, batches.size());
   for (size_t i = 1; i <= batches.size(); ++i) {
     b.require_equal(input_from_rank(node, b, i, 1).dim(0), batches[0].dim(0), "its batch sizes");
   }
+  const auto lengths = node.optional_input(0);
+  if (lengths) b.require_equal(input(node, b, 0, 1).dim(0), batches[0].dim(0), "its batch sizes");
+  const Size longest = input_from_rank(node, b, batches.size(), 2).dim(1);
   const auto body = [&](Builder& inner, const Size& i, Values items) {
     for (const Value batch : batches) items.push_back(Expr(inner, batch).at(0, i));
-    return Turn{run_scan(node, inner, scanning, items)};
+    if (!lengths) return Turn{run_scan(node, inner, scanning, items)};
+    const Size length = read_list(node, inner, Expr(inner, *lengths).at(0, i), kNatural)[0];
+    inner.require(longest - length, "its 'sequence_lens' has {}, but its sequences only {} items",
+                  {length, longest});
+    for (Value& rows : std::span(items).subspan(scanning.carried)) {
+      if (rows.rank() == 0) throw Error("a scanned input has no axis to scan");
+      inner.require_equal(rows.dim(0), longest, "the lengths of its scanned inputs");
+      rows = inner.slice(rows, 0, 0, length);
+    }
+    Values results = run_scan(node, inner, scanning, items);
+    for (Value& rows : std::span(results).subspan(scanning.carried)) {
+      rows = Expr(inner, rows).padded(0, 0, longest - rows.dim(0), 0);
+    }
+    return Turn{results};
   };
   return as_outputs(build_loop(b, {batches[0].dim(0), 1, scanning.body->outputs.size()}, {}, body));
 }

@@ -1,4 +1,6 @@
 // Norms. Each works in f32 or wider, and multiplies by one reciprocal for each row.
+#include <algorithm>
+
 #include "onnx/arguments.h"
 
 namespace burnish::onnx {
@@ -31,34 +33,32 @@ Expr per_channel(Node& node, size_t position, const Expr& like) {
   return values.along(1, like.rank());
 }
 
-Outputs batch_norm_training(Node& node, const Expr& x, float epsilon, float momentum) {
-  Axes axes = axes_between(2, x.rank());
-  axes.push_back(0);
-  const Moments batch(x, axes);
-  const auto blend = [&](size_t position, const Expr& current) -> Value {
-    const Value old = node.input(position);
-    return (per_channel(node, position, x) * momentum + current * (1 - momentum))
-        .to(old.element())
-        .reshaped(old.shape());
-  };
-  const Expr y = batch.normalized(epsilon) * per_channel(node, 1, x) + per_channel(node, 2, x);
-  return {y.to(node.input(0).element()), blend(3, batch.mean), blend(4, batch.variance)};
-}
-
 Outputs batch_norm(Node& node, Builder& b) {
   const Expr x = input_from_rank(node, b, 0, 1).widened();
   const float epsilon = take_epsilon(node);
   const float momentum = node.take("momentum", 0.9F);
   const bool spatial = node.take("spatial", true);
-  if (node.take("training_mode", node.opset() < 14 && node.wants_output(1))) {
-    if (!spatial) throw Error("training is not supported where its attribute 'spatial' is 0");
-    return batch_norm_training(node, x, epsilon, momentum);
-  }
   const auto parameter = [&](size_t position) {
     return spatial ? per_channel(node, position, x) : input(node, b, position).to(x.element());
   };
-  const Expr scale = parameter(1) / (parameter(4) + epsilon).apply(Fn::sqrt);
-  return (x * scale + (parameter(2) - parameter(3) * scale)).to(node.input(0).element());
+  const bool wants_statistics = std::ranges::any_of(
+      std::array{1, 2, 3, 4}, [&](size_t position) { return node.wants_output(position); });
+  if (!node.take("training_mode", node.opset() < 14 && wants_statistics)) {
+    const Expr scale = parameter(1) / (parameter(4) + epsilon).apply(Fn::sqrt);
+    return (x * scale + (parameter(2) - parameter(3) * scale)).to(node.input(0).element());
+  }
+  Axes axes = spatial ? axes_between(2, x.rank()) : Axes{};
+  axes.push_back(0);
+  const Moments batch(x, axes);
+  const auto like_input = [&](size_t position, const Expr& statistic) -> Value {
+    return statistic.to(node.input(position).element()).reshaped(node.input(position).shape());
+  };
+  const auto running = [&](size_t position, const Expr& current) {
+    return like_input(position, parameter(position) * momentum + current * (1 - momentum));
+  };
+  const Expr y = batch.normalized(epsilon) * parameter(1) + parameter(2);
+  return {y.to(node.input(0).element()), running(3, batch.mean), running(4, batch.variance),
+          like_input(3, batch.mean), like_input(4, batch.variance)};
 }
 
 Outputs layer_norm(Node& node, Builder& b) {

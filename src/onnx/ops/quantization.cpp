@@ -95,7 +95,7 @@ Outputs dynamic_quantize(Node& node, Builder& b) {
   const Expr x = input(node, b, 0);
   const Expr low = x.flattened().reduced(Fn::min, {0}).at_most(0).reshaped({});
   const Expr high = x.flattened().reduced(Fn::max, {0}).at_least(0).reshaped({});
-  const Expr scale = where(high.equals(low), 1, high - low) / 255;
+  const Expr scale = where(high.equals(low), 1, (high - low) / 255);
   const Expr zero_point = (-low / scale).clamped(0, 255).apply(Fn::round);
   return {round_to(x / scale, zero_point, DataType::u8), scale, zero_point.to(DataType::u8)};
 }
@@ -134,7 +134,10 @@ Outputs matmul_integer(Node& node, Builder& b) {
 }
 
 Outputs qlinear_matmul(Node& node, Builder& b) {
-  return requantize(node, {b, b.matmul(operand(node, b, 0, 2, 1), operand(node, b, 3, 5, 0))}, 1);
+  const Expr left = operand(node, b, 0, 2, 1);
+  const Expr right = operand(node, b, 3, 5, 0);
+  const DataType type = left.element() == right.element() ? left.element() : DataType::f32;
+  return requantize(node, {b, b.matmul(left.to(type), right.to(type))}, 1);
 }
 
 Outputs conv_integer(Node& node, Builder& b) {

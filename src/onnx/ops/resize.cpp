@@ -8,10 +8,13 @@
 namespace burnish::onnx {
 namespace {
 
+/// How `nearest` rounds before opset 11, which has no name for it.
+constexpr std::string_view kUpWhenShrinking = "floor, or ceil where the scale is below 1";
+
 struct Method {
   std::string_view mode;
   std::string_view coordinates = "asymmetric";
-  std::string_view rounding = "floor";
+  std::string_view rounding = kUpWhenShrinking;
   float cubic_a = -0.75F;
   float outside_value = 0;
   bool exclude_outside = false;
@@ -39,11 +42,16 @@ struct Stretch {
     const auto bottom = splat_of(denominator);
     return top && bottom ? std::optional(*top / *bottom) : std::nullopt;
   }
+  /// Whether the scaled length is known to have no fraction.
+  bool is_whole() const {
+    const auto scale = fixed_scale();
+    const double length = scale.value_or(0) * static_cast<double>(from.constant().value_or(1));
+    return scale && length == std::floor(length);
+  }
 };
 
 Method take_method(Node& node) {
   Method method{node.take_choice("mode", {"nearest", "linear", "cubic", "bilinear"})};
-  if (node.opset() < 11) return method;
   method.coordinates =
       node.take_choice("coordinate_transformation_mode",
                        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
@@ -78,20 +86,24 @@ Expr source_positions(const Stretch& s, const Method& method) {
   if (method.coordinates == "tf_half_pixel_for_nn") return centre;
   if (method.coordinates == "pytorch_half_pixel") return where(several, centre - 0.5, 0);
   if (method.coordinates == "half_pixel") return centre - 0.5;
-  return (1 - s.to / exact) * s.from * 0.5 + centre - 0.5;
+  // From the middle, so that a position halfway between two pixels is exactly that.
+  return ((at * 2 + (Size(1) - s.to)) * s.denominator / s.numerator + (s.from - 1)) * 0.5;
 }
 
 Expr nearest(const Expr& x, const Stretch& s, const Expr& at, const Method& method) {
   const auto scale = s.fixed_scale();
   const bool repeats =
       method.coordinates == "asymmetric"
-          ? method.rounding == "floor"
+          ? method.rounding == "floor" || method.rounding == kUpWhenShrinking
           : method.coordinates.ends_with("half_pixel") && method.rounding.starts_with("round");
   if (repeats && scale >= 1 && s.to == s.from * static_cast<int64_t>(*scale) &&
       *scale == std::floor(*scale)) {
     return repeated(x, s.axis, static_cast<int64_t>(*scale));
   }
   Expr whole = at.apply(method.rounding == "ceil" ? Fn::ceil : Fn::floor);
+  if (method.rounding == kUpWhenShrinking) {
+    whole = where(s.numerator < s.denominator, at.apply(Fn::ceil), whole);
+  }
   if (method.rounding == "round_prefer_floor") whole = (at - 0.5).apply(Fn::ceil);
   if (method.rounding == "round_prefer_ceil") whole = (at + 0.5).apply(Fn::floor);
   return x.taken(s.axis, whole.to(DataType::i64).clamped(0, s.from - 1));
@@ -183,20 +195,25 @@ void stretch_to(Node& node, std::vector<Stretch>& stretches, const Expr& sizes,
   Builder& b = sizes.builder();
   const Shape wanted = read_list(node, b, sizes, kNatural);
   require_count(wanted.size(), std::ssize(stretches), "sizes");
-  std::optional<Expr> common;
   for (size_t i = 0; i < stretches.size(); ++i) {
     Stretch& s = stretches[i];
     s.to = wanted[i];
     s.numerator = literal(b, s.start.element(), s.to);
     s.denominator = literal(b, s.start.element(), s.from);
-    const Expr scale = s.numerator / s.denominator;
-    common = common ? compute(policy == "not_larger" ? Fn::min : Fn::max, {*common, scale}) : scale;
   }
-  if (policy == "stretch" || !common) return;
+  if (policy == "stretch" || stretches.empty()) return;
+  Expr numerator = stretches[0].numerator;
+  Expr denominator = stretches[0].denominator;
+  for (const Stretch& s : stretches) {
+    const Expr excess = s.numerator / s.denominator - numerator / denominator;
+    const Expr decides = policy == "not_larger" ? excess < 0 : excess > 0;
+    numerator = where(decides, s.numerator, numerator);
+    denominator = where(decides, s.denominator, denominator);
+  }
   for (Stretch& s : stretches) {
-    s.numerator = *common;
-    s.denominator = literal(b, s.start.element(), 1);
-    s.to = scaled_size(s.from, *common, 0.5);
+    s.numerator = numerator;
+    s.denominator = denominator;
+    s.to = scaled_size(s.from, numerator / denominator, 0.5);
   }
 }
 
@@ -218,14 +235,22 @@ Outputs resize(Node& node, Builder& b) {
   const auto policy =
       node.take_choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   auto stretches = unit_stretches(x, node.take("axes", identity_axes(x.rank())));
+  // An empty tensor stands for an input that is not given.
   const auto has = [&](size_t position) {
-    return node.optional_input(position) && element_count(node.input(position).shape()) != 0;
+    const auto list = node.optional_input(position);
+    return list && structural_length(node, b, *list, text("its input {}", position)) != 0;
   };
   if (has(2) == has(3)) throw Error("it needs either scales or sizes");
   if (has(2)) stretch_by(node, stretches, input(node, b, 2));
   if (has(3)) stretch_to(node, stretches, input(node, b, 3), policy);
+  if (method.fractional_length && method.coordinates == "align_corners" &&
+      (has(2) || policy != "stretch") && !std::ranges::all_of(stretches, &Stretch::is_whole)) {
+    node.warn_of_dispute("corners are aligned to a scaled length with its fraction",
+                         "they are aligned to the output's length");
+  }
   const auto count = std::ssize(stretches);
-  for (int64_t i = 0; has(1) && method.crops() && i < count; ++i) {
+  const bool crops = node.optional_input(1) && method.crops() && has(1);
+  for (int64_t i = 0; crops && i < count; ++i) {
     const Expr region = input(node, b, 1).to(stretches[i].start.element()).reshaped({2 * count});
     stretches[i].start = region.at(0, i);
     stretches[i].end = region.at(0, count + i);

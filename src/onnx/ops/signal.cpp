@@ -1,8 +1,10 @@
 // Fourier transforms and their windows. They work in f64, which no precision flag narrows: a
 // spectrum's quiet bins are the small differences of large sums.
+#include <cmath>
 #include <numbers>
 
 #include "onnx/arguments.h"
+#include "onnx/ops/control_flow.h"
 
 namespace burnish::onnx {
 namespace {
@@ -17,43 +19,107 @@ Expr rotation(const Expr& j, const Expr& k, const Size& n, int direction, const 
   return ((turns + (from - to).to(DataType::f64) * 0.25) * kTurn).apply(Fn::cos);
 }
 
-int64_t radix_for(const Size& length) {
-  constexpr int64_t kLargestRadix = 32;
-  const int64_t n = length.constant().value_or(0);
-  if (n <= 2 * kLargestRadix) return 1;
-  int64_t radix = kLargestRadix;
-  while (n % radix != 0) --radix;
-  return radix;
+// Each of the complex numbers `x` times exp(direction * 2 pi i * j * k / n).
+Expr rotated(const Expr& x, const Expr& j, const Expr& k, const Size& n, int direction) {
+  Builder& b = x.builder();
+  const auto term = [&](int part) {
+    return x.sliced(x.rank() - 1, part, 1) *
+           rotation(j, k, n, direction, literal(b, DataType::i64, part), positions(b, 2));
+  };
+  return term(0) + term(1);
 }
 
-// From [rows, n, 1 or 2] to [rows, n, 2].
-Expr transform(const Expr& x, int direction) {
+// Each transform is from [rows, n, 1 or 2] to [rows, n, 2].
+Expr by_matrix(const Expr& x, int direction) {
+  Builder& b = x.builder();
+  const Size n = x.dim(1);
+  const Size parts = x.dim(2);
+  const Expr matrix = rotation(positions(b, n, 0, 4), positions(b, n, 2, 4), n, direction,
+                               positions(b, parts, 1, 4), positions(b, 2, 3, 4));
+  return Expr(b, b.matmul(x.reshaped({x.dim(0), n * parts}), matrix.reshaped({n * parts, n * 2})))
+      .reshaped({x.dim(0), n, 2});
+}
+
+// Cooley and Tukey: transform the columns of a radix-by-rest table, twiddle, then the rows.
+Expr by_factors(const Expr& x, const Shape& factors, int direction) {
+  if (factors.size() == 1) return by_matrix(x, direction);
   Builder& b = x.builder();
   const Size rows = x.dim(0);
   const Size n = x.dim(1);
-  const Size parts = x.dim(2);
-  const int64_t radix = radix_for(n);
-  if (radix == 1) {
-    const Expr matrix = rotation(positions(b, n, 0, 4), positions(b, n, 2, 4), n, direction,
-                                 positions(b, parts, 1, 4), positions(b, 2, 3, 4));
-    return Expr(b, b.matmul(x.reshaped({rows, n * parts}), matrix.reshaped({n * parts, n * 2})))
-        .reshaped({rows, n, 2});
-  }
-  // Cooley and Tukey: transform the columns of a radix-by-rest table, twiddle, then the rows.
-  const Size rest = floor_div(n, radix);
-  const Expr columns = x.reshaped({rows, radix, rest, parts}).moved(2, 1);
-  const Expr first = transform(columns.reshaped({rows * rest, radix, parts}), direction)
+  const Size& radix = factors[0];
+  const Shape others(factors.begin() + 1, factors.end());
+  const Size rest = element_count(others);
+  const Expr columns = x.reshaped({rows, radix, rest, x.dim(2)}).moved(2, 1);
+  const Expr first = by_matrix(columns.reshaped({rows * rest, radix, x.dim(2)}), direction)
                          .reshaped({rows, rest, radix, 2});
-  const auto twiddled = [&](int part) {
-    return first.sliced(3, part, 1) * rotation(positions(b, rest, 0, 3), positions(b, radix, 1, 3),
-                                               n, direction, literal(b, DataType::i64, part),
-                                               positions(b, 2));
-  };
-  return transform((twiddled(0) + twiddled(1)).moved(2, 1).reshaped({rows * radix, rest, 2}),
-                   direction)
+  const Expr twiddled =
+      rotated(first, positions(b, rest, 0, 3), positions(b, radix, 1, 3), n, direction);
+  return by_factors(twiddled.moved(2, 1).reshaped({rows * radix, rest, 2}), others, direction)
       .reshaped({rows, radix, rest, 2})
       .moved(2, 1)
       .reshaped({rows, n, 2});
+}
+
+// Three equal factors whose product is at least `length`.
+Shape cube_above(Builder& b, const Size& length) {
+  const auto most = static_cast<int64_t>(std::cbrt(static_cast<double>(length.range().max)));
+  const Expr root = compute(Fn::pow, {literal(b, DataType::f64, length + 1), 1.0 / 3});
+  const Range range{1, length.range().max == kUnbounded ? kUnbounded : most + 2};
+  return Shape(3, b.read_sizes(root.to(DataType::i64) + 1, range)[0]);
+}
+
+// Bluestein: j k = (j^2 + k^2 - (k - j)^2) / 2 makes the transform a convolution with a chirp,
+// which may be done at any length from 2 n - 1, such as one with small factors.
+Expr by_convolution(const Expr& x, int direction) {
+  Builder& b = x.builder();
+  const Size n = x.dim(1);
+  const Shape factors = cube_above(b, n * 2 - 1);
+  const Size m = element_count(factors);
+  const Expr k = positions(b, n, 0, 2);
+  const Expr chirped = rotated(x.padded(2, 0, Size(2) - x.dim(2), 0), k, k, n * 2, direction);
+  const Expr signal = by_factors(chirped.padded(1, 0, m - n, 0), factors, -1);
+  const Expr lag = positions(b, m, 1, 3).at_most(m - positions(b, m, 1, 3));
+  const Expr chirp =
+      rotation(lag, lag, n * 2, -direction, literal(b, DataType::i64, 0), positions(b, 2));
+  const Expr filter = by_factors(chirp, factors, -1);
+  const Expr times_i = filter.reversed(2) * (positions(b, 2) * 2 - 1).to(DataType::f64);
+  const Expr product = signal.sliced(2, 0, 1) * filter + signal.sliced(2, 1, 1) * times_i;
+  return rotated(by_factors(product, factors, 1).sliced(1, 0, n), k, k, n * 2, direction) / m;
+}
+
+// The last may be large, if it has no small divisor.
+Shape small_factors(int64_t n) {
+  constexpr int64_t kLargestRadix = 32;
+  Shape factors;
+  while (n > 2 * kLargestRadix) {
+    int64_t radix = kLargestRadix;
+    while (n % radix != 0) --radix;
+    if (radix == 1) break;
+    factors.emplace_back(radix);
+    n /= radix;
+  }
+  factors.emplace_back(n);
+  return factors;
+}
+
+Expr transform(const Expr& x, int direction) {
+  // A matrix's time and memory grow with the square of its length.
+  constexpr int64_t kLongestMatrix = 1024;
+  const Size n = x.dim(1);
+  if (n.is_constant()) {
+    const Shape factors = small_factors(n.constant_term());
+    return factors.back().constant_term() <= kLongestMatrix ? by_factors(x, factors, direction)
+                                                            : by_convolution(x, direction);
+  }
+  const Branch is_short = [&](Builder& b) {
+    // The length is limited here too, since a branch is tuned at sizes that do not take it.
+    const Size length = minimum(n, kLongestMatrix);
+    const Expr y = by_matrix(Expr(b, x).sliced(1, 0, length), direction);
+    return Values{y.padded(1, 0, n - length, 0)};
+  };
+  const Branch is_long = [&](Builder& b) { return Values{by_convolution({b, x}, direction)}; };
+  return {x.builder(),
+          build_if(x.builder(), clamp(n - kLongestMatrix, 0, 1), is_long, is_short)[0]};
 }
 
 // Along the last axis but one.
