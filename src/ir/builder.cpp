@@ -268,16 +268,26 @@ Shape Builder::read_sizes(Value value, Range range) {
       sizes.push_back(known->front());
       continue;
     }
-    const std::string key =
-        text("read {}.{} {} {}", element.instruction().id, element.index(), range.min, range.max);
-    std::optional<Value> read = find_shared(key);
-    if (!read) {
-      const Size symbol = module_.new_symbol(range, std::clamp<int64_t>(1, range.min, range.max));
-      read = shared_.emplace(key, &append(ReadSize{symbol}, {element}, {})).first->second;
-    }
-    sizes.push_back(read->as<ReadSize>()->symbol);
+    sizes.push_back(symbol_for(element, range, 1));
   }
   return sizes;
+}
+
+Size Builder::abbreviated(const Size& size, int most) {
+  int leaves = 0;
+  size.for_each_leaf([&](const AtomPtr& /*leaf*/) { ++leaves; });
+  return leaves <= most ? size : symbol_for(this->size(size), size.range(), size.usual());
+}
+
+Size Builder::symbol_for(Value scalar, Range range, int64_t usual) {
+  const std::string key =
+      text("read {}.{} {} {}", scalar.instruction().id, scalar.index(), range.min, range.max);
+  std::optional<Value> read = find_shared(key);
+  if (!read) {
+    const Size symbol = module_.new_symbol(range, std::clamp(usual, range.min, range.max));
+    read = shared_.emplace(key, &append(ReadSize{symbol}, {scalar}, {})).first->second;
+  }
+  return read->as<ReadSize>()->symbol;
 }
 
 Value Builder::scalar(DataType type, double value) {

@@ -53,6 +53,9 @@ class Builder {
   /// and must then lie in `range`.
   Shape read_sizes(Value value, Range range = {});
 
+  /// `size`, or a symbol for it if symbols occur in it more than `most` times. A formula that
+  /// repeats its operands would otherwise grow exponentially along a chain of nodes.
+  Size abbreviated(const Size& size, int most);
   /// One element of a small tensor of fixed shape, as a scalar. It is traced back through joins and
   /// arithmetic, so it may be known although its neighbours are not.
   Value element(Value value, int64_t position);
@@ -115,6 +118,8 @@ class Builder {
                                       const Type& type);
   std::optional<Value> fold_sizes(const Op& op, std::span<const Value> operands, const Type& type);
   std::optional<Value> find_shared(const std::string& key) const;
+  /// The symbol that the run binds to an i64 scalar.
+  Size symbol_for(Value scalar, Range range, int64_t usual);
   void learn_equal(const Size& difference);
   /// Requires two sizes that meet in a broadcast to be equal, if their names say that they are.
   bool presume_equal(const Size& a, const Size& b);

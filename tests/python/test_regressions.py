@@ -144,3 +144,15 @@ def test_many_broadcasts_of_unbounded_sizes_stay_tractable(lengths, device, rng)
     model = model_from_text(f"g (float[p] t0, float[q] b, float[r] c) => (t40) {{ {steps} }}")
     feed = {name: normal(rng, n) for name, n in zip(("t0", "b", "c"), lengths, strict=True)}
     check_against_onnxruntime(model, device, feed)
+
+
+@pytest.mark.parametrize("bounds", ["constant", "given"])
+def test_a_long_chain_of_slices_builds(flow_device, bounds):
+    # Each one's length names the last one's several times.
+    nodes = " ".join(f"x{i + 1} = Slice(x{i}, start, end)" for i in range(40))
+    values = {"start": np.array([-90]), "end": np.array([-1])}
+    weights, given = (values, {}) if bounds == "constant" else ({}, values)
+    declared = "".join(f", int64[1] {name}" for name in given)
+    model = model_from_text(f"g (float[n] x0{declared}) => (x40) {{ {nodes} }}", weights)
+    feeds = [{"x0": np.arange(n, dtype=np.float32), **given} for n in (200, 50, 7)]
+    check_against_onnxruntime(model, flow_device, *feeds)

@@ -43,14 +43,20 @@ Outputs tf_idf(Node& node, Builder& b) {
     counts.push_back(found);
   }
   if (counts.empty()) throw Error("its attribute 'ngram_counts' is empty");
-  const Size width = Size(std::ranges::max(columns)) + 1;
-  Expr y = scatter(literal(b, DataType::f32, 0).spread({rows.dim(0), width}), {0, kIndexed},
-                   {b.constant(Tensor::vector(columns))}, b.concat(counts, 1), Fn::add);
   node.take<std::string_view>("mode");
   const auto mode = node.take_choice("mode", {"TF", "IDF", "TFIDF"});
   const auto weights = node.take("weights", std::vector<float>{});
+  const auto in_columns = [&](const Expr& by_gram, Fn combine) {
+    const Shape shape{by_gram.dim(0), Size(std::ranges::max(columns)) + 1};
+    return scatter(literal(b, DataType::f32, 0).spread(shape), {0, kIndexed},
+                   {b.constant(Tensor::vector(columns))}, by_gram, combine);
+  };
+  Expr y = in_columns({b, b.concat(counts, 1)}, Fn::add);
   if (mode == "IDF") y = y.at_most(1);
-  if (mode != "TF" && !weights.empty()) y = y * float_constants(b, weights);
+  if (mode != "TF" && !weights.empty()) {
+    require_count(weights.size(), std::ssize(columns), "weights");
+    y = y * in_columns(float_constants(b, weights).unsqueezed(0), Fn::select);
+  }
   return x.rank() == 1 ? y.flattened() : y;
 }
 

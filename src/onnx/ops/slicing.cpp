@@ -32,8 +32,11 @@ Expr slice_axis(const Expr& x, int64_t axis, const Size& start, const Size& end,
   const Size first = slice_bound(b, start, size, 0, size - backwards);
   const Size stop = slice_bound(b, end, size, -backwards, size - backwards);
   const Size span = maximum((stop - first) * (Size(1) - backwards * 2), 0);
-  const Size count = ceil_div(span, maximum(stride, 1));
-  return x.sliced(axis, count == 0 ? 0 : first, count, count.range().max <= 1 ? 1 : step);
+  // Little can be proved of a slice whose direction is unknown, so its formulas are not worth much.
+  const int longest = backwards.is_constant() ? 100 : 1;
+  const Size count = b.abbreviated(ceil_div(span, maximum(stride, 1)), longest);
+  return x.sliced(axis, count == 0 ? 0 : b.abbreviated(first, longest), count,
+                  count.range().max <= 1 ? 1 : step);
 }
 
 Outputs slice(Node& node, Builder& b) {

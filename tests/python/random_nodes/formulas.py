@@ -106,6 +106,16 @@ def cache_update(_, cache, update, starts=None, *, axis, **_mode):
     return [result]
 
 
+def tf_idf(_, x, *, mode, weights=None, **pool):
+    """The weights are in the order of the pool, not of the output."""
+    node = helper.make_node("TfIdfVectorizer", ["x"], ["y"], mode="TF", **pool)
+    counts = run_onnxruntime(model_from_nodes([node], {"x": x}, "y"), {"x": x})["y"]
+    counts = np.minimum(counts, 1) if mode == b"IDF" else counts
+    if weights and mode != b"TF":
+        counts[..., pool["ngram_indexes"]] *= np.float32(weights)
+    return [counts]
+
+
 def dropout(d, x, *_, **_ratio):
     return [x, np.ones(x.shape, x.dtype if d.opset < 10 else bool)]
 
@@ -185,6 +195,7 @@ FORMULAS = {
     "QuantizeLinear": quantize,
     "RMSNormalization": rms_norm,
     "TensorScatter": cache_update,
+    "TfIdfVectorizer": tf_idf,
 }
 
 

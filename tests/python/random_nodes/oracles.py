@@ -16,7 +16,7 @@ F32, F64, I64 = map(np.dtype, (np.float32, np.float64, np.int64))
 # Whatever the type, ONNX's evaluator does part of these in f32.
 ROUNDED_BY_ONNX = {"DeformConv", "GroupNormalization", "LayerNormalization", "Resize"}
 # onnxruntime crashes if an input of these is empty or a scalar.
-FRAGILE = {"Einsum", "ReduceL2", "ReduceLogSum", "Unique"}
+FRAGILE = {"Einsum", "ReduceL2", "ReduceLogSum", "ReduceSumSquare", "Unique"}
 
 
 def model_of(draw, inputs, constants=(), opset=None):
