@@ -51,6 +51,24 @@ void check_input(const TensorInfo& info, const TensorView& tensor) {
   }
 }
 
+bool is_known(const Size& size, const std::vector<bool>& known) {
+  bool all = true;
+  size.for_each_leaf([&](const AtomPtr& atom) { all = all && known[atom->id]; });
+  return all;
+}
+
+// Binds the symbols that only stand for formulas of known ones: see Builder::abbreviated.
+void bind_abbreviations(const Block& body, std::span<int64_t> symbols, std::vector<bool>& known) {
+  for (const auto& instruction : body.instructions) {
+    const auto* read = std::get_if<ReadSize>(&instruction->op);
+    const auto* formula = read != nullptr ? instruction->operands[0].as<Sizes>() : nullptr;
+    if (formula == nullptr || !is_known(formula->values[0], known)) continue;
+    const int id = read->symbol.as_atom()->id;
+    symbols[id] = formula->values[0].evaluate(symbols);
+    known[id] = true;
+  }
+}
+
 }  // namespace
 
 void check_shape(const TensorInfo& input, const Dims& shape) {
@@ -354,13 +372,14 @@ std::optional<Dims> Context::output_shape(std::string_view name) {
   }
   std::vector<bool> known(impl_->symbols.size());
   std::fill_n(known.begin(), bound, true);
-  const auto is_known = [&](const Size& size) {
-    bool all = true;
-    size.for_each_leaf([&](const AtomPtr& atom) { all = all && known[atom->id]; });
-    return all;
+  const auto can_evaluate = [&] {
+    bind_abbreviations(body, impl_->symbols, known);
+    return std::ranges::all_of(shape, [&](const Size& size) { return is_known(size, known); });
   };
-  if (!std::ranges::all_of(shape, is_known)) impl_->bind_host_values(known);
-  if (!std::ranges::all_of(shape, is_known)) return std::nullopt;
+  if (!can_evaluate()) {
+    impl_->bind_host_values(known);
+    if (!can_evaluate()) return std::nullopt;
+  }
   const Dims dims = evaluate(shape, impl_->symbols);
   // Values that the run would refuse give no shape.
   if (std::ranges::any_of(dims, [](int64_t size) { return size < 0; })) return std::nullopt;

@@ -55,7 +55,8 @@ class Builder {
 
   /// `size`, or a symbol for it if symbols occur in it more than `most` times. A formula that
   /// repeats its operands would otherwise grow exponentially along a chain of nodes.
-  Size abbreviated(const Size& size, int most);
+  Size abbreviated(const Size& size, int most = kLongFormula);
+  static constexpr int kLongFormula = 100;
   /// One element of a small tensor of fixed shape, as a scalar. It is traced back through joins and
   /// arithmetic, so it may be known although its neighbours are not.
   Value element(Value value, int64_t position);

@@ -87,28 +87,33 @@ int64_t evaluate_with(const Size& size, const Leaf& leaf) {
   return total;
 }
 
-// An equal replacement still counts, since `==` ignores a leaf's range and usual value.
-Size substitute_counting(const Size& size,
-                         const std::function<std::optional<Size>(const Atom&)>& replacement,
-                         size_t& replaced) {
-  const auto replace = [&](const AtomPtr& atom) {
-    if (std::optional<Size> found = replacement(*atom)) {
-      ++replaced;
-      return *found;
-    }
-    if (atom->is_leaf()) return Size(atom);
-    const size_t before = replaced;
-    const Size a = substitute_counting(atom->lhs, replacement, replaced);
-    const Size b = substitute_counting(atom->rhs, replacement, replaced);
-    if (replaced == before) return Size(atom);
-    if (atom->kind == AtomKind::div) return floor_div(a, b);
-    return atom->kind == AtomKind::min ? minimum(a, b) : maximum(a, b);
+// Nothing if no atom was replaced, as is usual. An equal replacement still counts, since `==`
+// ignores a leaf's range and usual value.
+std::optional<Size> substituted(
+    const Size& size, const std::function<std::optional<Size>(const Atom&)>& replacement) {
+  const auto replace = [&](const Atom& atom) -> std::optional<Size> {
+    std::optional<Size> found = replacement(atom);
+    if (found || atom.is_leaf()) return found;
+    const auto lhs = substituted(atom.lhs, replacement);
+    const auto rhs = substituted(atom.rhs, replacement);
+    if (!lhs && !rhs) return std::nullopt;
+    const Size& a = lhs ? *lhs : atom.lhs;
+    const Size& b = rhs ? *rhs : atom.rhs;
+    if (atom.kind == AtomKind::div) return floor_div(a, b);
+    return atom.kind == AtomKind::min ? minimum(a, b) : maximum(a, b);
   };
-  Size total = size.constant_term();
-  for (const Term& term : size.terms()) {
-    Size product = term.coefficient;
-    for (const AtomPtr& atom : term.factors) product = product * replace(atom);
-    total = total + product;
+  const std::span<const Term> terms = size.terms();
+  std::optional<Size> total;
+  for (auto term = terms.begin(); term != terms.end(); ++term) {
+    std::optional<Size> product;
+    for (auto atom = term->factors.begin(); atom != term->factors.end(); ++atom) {
+      const auto found = replace(**atom);
+      if (found && !product)
+        product = Size(0, {{term->coefficient, {term->factors.begin(), atom}}});
+      if (product) product = *product * (found ? *found : Size(*atom));
+    }
+    if (product && !total) total = Size(size.constant_term(), {terms.begin(), term});
+    if (total) total = *total + (product ? *product : Size(0, {*term}));
   }
   return total;
 }
@@ -223,8 +228,27 @@ void Size::for_each_leaf(const std::function<void(const AtomPtr&)>& visit) const
 }
 
 Size Size::substitute(const std::function<std::optional<Size>(const Atom&)>& replacement) const {
-  size_t replaced = 0;
-  return substitute_counting(*this, replacement, replaced);
+  return substituted(*this, replacement).value_or(*this);
+}
+
+Size Size::with_usual(std::span<const int64_t> usual) const {
+  if (!uses(AtomKind::symbol)) return *this;
+  // The form stays canonical, so nothing need be simplified again.
+  std::vector<Term> changed = *terms_;
+  for (Term& term : changed) {
+    for (AtomPtr& factor : term.factors) {
+      Atom atom = *factor;
+      if (atom.kind == AtomKind::symbol && usual[atom.id] >= 0) atom.usual = usual[atom.id];
+      if (!atom.is_leaf()) {
+        atom.lhs = atom.lhs.with_usual(usual);
+        atom.rhs = atom.rhs.with_usual(usual);
+      }
+      factor = std::make_shared<const Atom>(std::move(atom));
+    }
+  }
+  Size result = constant_;
+  result.terms_ = std::make_shared<const std::vector<Term>>(std::move(changed));
+  return result;
 }
 
 Size Size::substitute(AtomKind kind, std::span<const Size> values) const {

@@ -73,6 +73,8 @@ class Size {
   Size substitute(const std::function<std::optional<Size>(const Atom&)>& replacement) const;
   /// Replaces each atom of `kind` by `values[id]`.
   Size substitute(AtomKind kind, std::span<const Size> values) const;
+  /// With the usual value of each symbol replaced by `usual[id]`, unless that is negative.
+  Size with_usual(std::span<const int64_t> usual) const;
 
   /// c where this is c * variable + a rest without the variable; nothing if it is not so linear.
   std::optional<Size> stride_of(AtomKind kind, int id) const;

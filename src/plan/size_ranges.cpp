@@ -13,13 +13,6 @@ constexpr int64_t kUnboundedReach = 16;
 constexpr int64_t kCloseReach = 8;
 constexpr int64_t kMostTrialBytes = int64_t{4} << 30;
 
-Size with_usual(const Size& size, const Probe& probe) {
-  return size.substitute([&](const Atom& atom) -> std::optional<Size> {
-    if (atom.kind != AtomKind::symbol || probe[atom.id] < 0) return std::nullopt;
-    return Size::symbol(atom.id, atom.range, probe[atom.id]);
-  });
-}
-
 // Between the ends, powers of two: they are what people run.
 int64_t on_the_way(const Atom& symbol, bool upwards, int step) {
   const int64_t usual = std::max<int64_t>(symbol.usual, 1);
@@ -81,7 +74,7 @@ class SizeSwitch : public Kernel {
 }  // namespace
 
 Region with_usual(Region region, const Probe& probe) {
-  const auto change = [&](Size& size) { size = with_usual(size, probe); };
+  const auto change = [&](Size& size) { size = size.with_usual(probe); };
   std::ranges::for_each(region.outer, change);
   std::ranges::for_each(region.reduced, change);
   for (Operand& operand : region.operands) change(operand.elements);
@@ -104,7 +97,7 @@ bool passes_checks(const Program& program, const Probe& probe) {
   return std::ranges::all_of(program.steps, [&](const Step& step) {
     const auto* check = std::get_if<CheckStep>(&step);
     return check == nullptr || check->check.holds.usual() < 0 ||
-           with_usual(check->check.holds, probe).usual() >= 0;
+           check->check.holds.with_usual(probe).usual() >= 0;
   });
 }
 
@@ -159,8 +152,8 @@ std::vector<Region> regions_to_tune(const Region& region, std::span<const Probe>
   std::set<int64_t> taken{work.usual()};
   for (const bool is_required : {true, false}) {
     for (const Probe& probe : is_required ? required : probes) {
-      const int64_t amount = with_usual(work, probe).usual();
-      if (amount <= 0 || with_usual(bytes, probe).usual() > kMostTrialBytes) continue;
+      const int64_t amount = work.with_usual(probe).usual();
+      if (amount <= 0 || bytes.with_usual(probe).usual() > kMostTrialBytes) continue;
       sized.emplace_back(amount, &probe);
       if (is_required && taken.insert(amount).second) regions.push_back(with_usual(region, probe));
     }

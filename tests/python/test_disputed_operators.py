@@ -8,6 +8,8 @@ from support import check_against_onnxruntime, model_from_text
 
 MASKED = """g (float[1,1,3,4] q, float[1,1,3,4] v, float[3,3] mask) => (y) {
     y = Attention <softcap = 2.0> (q, q, v, mask) }"""
+SCORES = """g (float[1,1,3,4] q) => (y, scores) {
+    y, "", "", scores = Attention <qk_matmul_output_mode = 1, is_causal = %d> (q, q, q) }"""
 UNPOOL = """g (float[1,1,2,2] x, int64[1,1,2,2] places) => (y) <int64[4] shape = {1, 1, %d, 4}> {
     y = MaxUnpool <kernel_shape = [2, 2], strides = [2, 2]> (x, places, shape) }"""
 RESIZE = """g (float[1,1,2,4] x) => (y) <float[4] scales = {1, 1, 1, %s}> {
@@ -66,6 +68,8 @@ def test_zeros_are_quantized_with_a_scale_of_one(device):
     [
         (MASKED, 1),
         (MASKED.replace("float[3,3]", "bool[3,3]"), 0),
+        (SCORES % 1, 1),
+        (SCORES % 0, 0),
         (UNPOOL % 5, 1),
         (UNPOOL % 4, 0),
         (RESIZE % 0.6, 1),

@@ -156,3 +156,26 @@ def test_a_long_chain_of_slices_builds(flow_device, bounds):
     model = model_from_text(f"g (float[n] x0{declared}) => (x40) {{ {nodes} }}", weights)
     feeds = [{"x0": np.arange(n, dtype=np.float32), **given} for n in (200, 50, 7)]
     check_against_onnxruntime(model, flow_device, *feeds)
+
+
+SHORTER = "n{i} = Shape(x{i}) part{i} = Div(n{i}, nine) left{i} = Sub(n{i}, part{i}) "
+STEPS = {
+    "TopK": SHORTER + "x{j}, order{i} = TopK(x{i}, left{i})",
+    "CenterCropPad": SHORTER + "x{j} = CenterCropPad(x{i}, left{i})",
+    "Range": SHORTER
+    + """from{i} = Squeeze(part{i}) to{i} = Squeeze(n{i})
+        kept{i} = Range(from{i}, to{i}, one) x{j} = Gather(x{i}, kept{i})""",
+    "Split": """a{i}, b{i}, c{i} = Split <num_outputs = 3> (x{i})
+        x{j} = Concat <axis = 0> (b{i}, c{i}, b{i})""",
+}
+
+
+@pytest.mark.parametrize(
+    ("op", "count"), [("TopK", 20), ("CenterCropPad", 20), ("Range", 20), ("Split", 7)]
+)
+def test_a_long_chain_of_computed_lengths_builds(planned_device, rng, op, count):
+    nodes = " ".join(STEPS[op].format(i=i, j=i + 1) for i in range(count))
+    weights = {"nine": np.array([9]), "one": np.array(1)}
+    model = model_from_text(f"g (float[n] x0) => (x{count}) {{ {nodes} }}", weights)
+    feeds = [{"x0": rng.standard_normal(n, np.float32)} for n in (300, 95)]
+    check_against_onnxruntime(model, planned_device, *feeds)

@@ -114,6 +114,17 @@ def test_shapes_and_enums_act_as_clients_expect():
     assert trt.Logger.Severity.ERROR < trt.Logger.INFO
 
 
+def test_a_shape_with_a_long_formula_is_known_before_the_run():
+    nodes = " ".join(f"x{i + 1} = Slice(x{i}, start, end)" for i in range(20))
+    bounds = {"start": np.array([-90]), "end": np.array([-1])}
+    job = Job(model_from_text(f"g (float[n] x0) => (x20) {{ {nodes} }}", bounds))
+    job.add_profile("x0", (1,), (50,), (200,))
+    context = job.build().create_execution_context()
+    for given, left in [(200, 70), (50, 30), (7, 0)]:
+        assert context.set_input_shape("x0", (given,))
+        assert context.get_tensor_shape("x20") == (left,)
+
+
 def test_profiles_addresses_and_shapes():
     job = Job(lookup_model.model())
     assert job.add_profile("x", (1, 4), (2, 4), (4, 4)) == 0

@@ -112,6 +112,10 @@ Outputs attention(Node& node, Builder& b) {
   if (stage < 0 || stage >= std::ssize(stages)) {
     throw Error(text("its attribute 'qk_matmul_output_mode' is {}, but must be 0 to 3", stage));
   }
+  if (stage == 1 && node.wants_output(3) && static_cast<Value>(capped) != scores) {
+    node.warn_of_dispute("its fourth output has the mask and no softcap",
+                         "it has the softcap and no mask");
+  }
   return {node.input(0).rank() == 3 ? merge_heads(y) : y, k, v, stages[stage].to(q.element())};
 }
 

@@ -48,7 +48,7 @@ Outputs range(Node& node, Builder& b) {
   const Expr start = scalar_input(node, b, 0).widened();
   const Expr delta = scalar_input(node, b, 2).widened();
   if (splat_of(delta) == 0) throw Error("its delta is 0");
-  const Size length = range_length(start, scalar_input(node, b, 1).widened(), delta);
+  const Size length = b.abbreviated(range_length(start, scalar_input(node, b, 1).widened(), delta));
   return (positions(b, length).to(start.element()) * delta + start).to(node.input(0).element());
 }
 

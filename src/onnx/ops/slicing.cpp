@@ -33,7 +33,7 @@ Expr slice_axis(const Expr& x, int64_t axis, const Size& start, const Size& end,
   const Size stop = slice_bound(b, end, size, -backwards, size - backwards);
   const Size span = maximum((stop - first) * (Size(1) - backwards * 2), 0);
   // Little can be proved of a slice whose direction is unknown, so its formulas are not worth much.
-  const int longest = backwards.is_constant() ? 100 : 1;
+  const int longest = backwards.is_constant() ? Builder::kLongFormula : 1;
   const Size count = b.abbreviated(ceil_div(span, maximum(stride, 1)), longest);
   return x.sliced(axis, count == 0 ? 0 : b.abbreviated(first, longest), count,
                   count.range().max <= 1 ? 1 : step);
@@ -67,9 +67,11 @@ Shape split_lengths(Node& node, Builder& b, const Size& total) {
     throw Error(text("its attribute 'num_outputs' is not the number of its outputs, {}", parts));
   }
   if (node.opset() < 18) return Shape(parts, floor_div(total, parts));
-  const Size most = ceil_div(total, parts);
+  const Size most = b.abbreviated(ceil_div(total, parts));
   Shape lengths;
-  for (int64_t i = 0; i < parts; ++i) lengths.push_back(clamp(total - most * i, 0, most));
+  for (int64_t i = 0; i < parts; ++i) {
+    lengths.push_back(b.abbreviated(clamp(total - most * i, 0, most)));
+  }
   return lengths;
 }
 

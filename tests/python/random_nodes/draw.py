@@ -1,5 +1,6 @@
 """What a generator chooses with, and how its choices become a model."""
 
+import math
 import random
 from dataclasses import dataclass
 
@@ -121,7 +122,11 @@ class Draw:
         rank = self.between(least, most)
         if most > 3 and self.random.random() < 0.04:
             return self.several(self.between(9, 10), 1, 2)
-        return [self.size() or int(not empty) for _ in range(rank)]
+        shape = [self.size() or int(not empty) for _ in range(rank)]
+        # A long axis takes other paths: vectors with tails, and work shared among threads.
+        if most > 3 and shape and math.prod(shape) < 100 and self.random.random() < 0.15:
+            shape[self.between(0, rank - 1)] = self.one_of(33, 130, 1100)
+        return shape
 
     def broadcast_to(self, shape):
         """A shape that broadcasts to `shape`."""

@@ -233,8 +233,9 @@ def top_k(d):
 
 @generates("Unique")
 def unique(d):
-    shape = d.shape(1, 3)
-    d.node(comparable(d, shape), axis=d.maybe(d.axis(len(shape))), sorted=d.flag())
+    by_slices = d.flag()  # No oracle has those of an empty tensor.
+    shape = d.shape(1, 3, empty=not by_slices)
+    d.node(comparable(d, shape), axis=d.axis(len(shape)) if by_slices else None, sorted=d.flag())
 
 
 @generates("TfIdfVectorizer")

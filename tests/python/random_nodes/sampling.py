@@ -7,7 +7,7 @@ from .draw import Values, generates, is_float
 
 @generates("Resize Upsample")
 def resize(d):
-    shape = [*d.several(2, 1, 2), *d.several(2, 2, 9)]
+    shape = [1, d.between(1, 2), *d.several(2, 2, 6)]  # ONNX's evaluator is slow.
     blends = ["linear", *["cubic"] * (d.opset >= 11)] if is_float(d.dtype(0)) else []
     mode = d.one_of("nearest", *blends)
     # Exact in f32, so that a position between two pixels is a true tie.
