@@ -57,14 +57,11 @@ bool is_known(const Size& size, const std::vector<bool>& known) {
   return all;
 }
 
-// Binds the symbols that only stand for formulas of known ones: see Builder::abbreviated.
-void bind_abbreviations(const Block& body, std::span<int64_t> symbols, std::vector<bool>& known) {
-  for (const auto& instruction : body.instructions) {
-    const auto* read = std::get_if<ReadSize>(&instruction->op);
-    const auto* formula = read != nullptr ? instruction->operands[0].as<Sizes>() : nullptr;
-    if (formula == nullptr || !is_known(formula->values[0], known)) continue;
-    const int id = read->symbol.as_atom()->id;
-    symbols[id] = formula->values[0].evaluate(symbols);
+void bind_abbreviations(const Module& module, std::span<int64_t> symbols,
+                        std::vector<bool>& known) {
+  for (const auto& [id, formula] : module.abbreviations) {
+    if (!is_known(formula, known)) continue;
+    symbols[id] = formula.evaluate(symbols);
     known[id] = true;
   }
 }
@@ -373,7 +370,7 @@ std::optional<Dims> Context::output_shape(std::string_view name) {
   std::vector<bool> known(impl_->symbols.size());
   std::fill_n(known.begin(), bound, true);
   const auto can_evaluate = [&] {
-    bind_abbreviations(body, impl_->symbols, known);
+    bind_abbreviations(impl_->built->module, impl_->symbols, known);
     return std::ranges::all_of(shape, [&](const Size& size) { return is_known(size, known); });
   };
   if (!can_evaluate()) {

@@ -276,7 +276,10 @@ Shape Builder::read_sizes(Value value, Range range) {
 Size Builder::abbreviated(const Size& size, int most) {
   int leaves = 0;
   size.for_each_leaf([&](const AtomPtr& /*leaf*/) { ++leaves; });
-  return leaves <= most ? size : symbol_for(this->size(size), size.range(), size.usual());
+  if (leaves <= most) return size;
+  const Size symbol = symbol_for(this->size(size), size.range(), size.usual());
+  module_.abbreviations.emplace(symbol.as_atom()->id, size);
+  return symbol;
 }
 
 Size Builder::symbol_for(Value scalar, Range range, int64_t usual) {

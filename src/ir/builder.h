@@ -57,6 +57,7 @@ class Builder {
   /// repeats its operands would otherwise grow exponentially along a chain of nodes.
   Size abbreviated(const Size& size, int most = kLongFormula);
   static constexpr int kLongFormula = 100;
+
   /// One element of a small tensor of fixed shape, as a scalar. It is traced back through joins and
   /// arithmetic, so it may be known although its neighbours are not.
   Value element(Value value, int64_t position);

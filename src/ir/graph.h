@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -126,6 +127,8 @@ struct Module {
   /// Sizes that met in a broadcast, and were required to be equal only because their names are. A
   /// run in which one of them is 1 and the other is not needs a module built without `namesakes`.
   std::vector<std::pair<Size, Size>> presumed_equal;
+  /// By id, the formula of each symbol that only stands for a long one: see Builder::abbreviated.
+  std::map<int, Size> abbreviations;
   int symbol_count = 0;
   int instruction_count = 0;
 

@@ -23,11 +23,20 @@ Dims ask(Node& node, Builder& b, Question question, std::string_view what) {
   throw std::move(question);
 }
 
+// A question is answered before the run binds any abbreviation.
+Size spelled_out(const Size& size, const Module& module) {
+  return size.substitute([&](const Atom& atom) -> std::optional<Size> {
+    const auto found = module.abbreviations.find(atom.id);
+    if (atom.kind != AtomKind::symbol || found == module.abbreviations.end()) return std::nullopt;
+    return spelled_out(found->second, module);
+  });
+}
+
 }  // namespace
 
 bool bound_by_inputs(const Size& size, const Module& module) {
   bool bound = true;
-  size.for_each_leaf([&](const AtomPtr& atom) {
+  spelled_out(size, module).for_each_leaf([&](const AtomPtr& atom) {
     bound = bound && std::ranges::any_of(module.inputs, [&](const Input& input) {
               return std::ranges::count(joined(input.shape, input.values), Size(atom)) != 0;
             });
@@ -38,10 +47,12 @@ bool bound_by_inputs(const Size& size, const Module& module) {
 Dims structural(Node& node, Builder& b, const Shape& given, std::string_view what) {
   const Shape sizes = b.canonical(given);
   if (auto fixed = static_dims(sizes)) return *fixed;
+  Question question;
   for (const Size& size : sizes) {
     if (!bound_by_inputs(size, b.module())) refuse(what);
+    question.sizes.push_back(spelled_out(size, b.module()));
   }
-  Dims answer = ask(node, b, {.sizes = sizes}, what);
+  Dims answer = ask(node, b, std::move(question), what);
   for (size_t i = 0; i < sizes.size(); ++i) b.require_equal(sizes[i], answer[i], "decided sizes");
   return answer;
 }

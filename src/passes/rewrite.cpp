@@ -93,6 +93,7 @@ bool rewrite(Module& module, const Rule& rule) {
                 .run_number = module.run_number,
                 .is_random = module.is_random,
                 .presumed_equal = module.presumed_equal,
+                .abbreviations = module.abbreviations,
                 .symbol_count = module.symbol_count};
   Rewriter(target, state).copy_block(module.body);
   tidy(target);

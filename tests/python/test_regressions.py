@@ -179,3 +179,13 @@ def test_a_long_chain_of_computed_lengths_builds(planned_device, rng, op, count)
     model = model_from_text(f"g (float[n] x0) => (x{count}) {{ {nodes} }}", weights)
     feeds = [{"x0": rng.standard_normal(n, np.float32)} for n in (300, 95)]
     check_against_onnxruntime(model, planned_device, *feeds)
+
+
+def test_a_slice_with_given_steps_may_decide_a_rank(device):
+    model = model_from_text("""g (float[2,6] x, int64[1] s, int64[1] e, int64[1] step) => (y)
+        <int64[1] last = {1}> { part = Slice(x, s, e, last, step) y = Squeeze(part) }""")
+    model.graph.output[0].type.tensor_type.elem_type = 1
+    x = np.arange(12, dtype=np.float32).reshape(2, 6)
+    bounds = [(0, 6, 9), (5, 0, -2), (1, 2, 1)]
+    feeds = [{"x": x, "s": [s], "e": [e], "step": [step]} for s, e, step in bounds]
+    check_against_onnxruntime(model, device, *feeds)

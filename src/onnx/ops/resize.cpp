@@ -249,7 +249,8 @@ Outputs resize(Node& node, Builder& b) {
                          "they are aligned to the output's length");
   }
   const auto count = std::ssize(stretches);
-  const bool crops = node.optional_input(1) && method.crops() && has(1);
+  const auto roi = node.optional_input(1);
+  const bool crops = roi && method.crops() && element_count(roi->shape()) != 0;
   for (int64_t i = 0; crops && i < count; ++i) {
     const Expr region = input(node, b, 1).to(stretches[i].start.element()).reshaped({2 * count});
     stretches[i].start = region.at(0, i);
