@@ -36,8 +36,6 @@ struct ComputeStep {
   std::vector<Origin> origins;
   /// Whether all its buffers are `on_host`, so that the host runs it.
   bool on_host = false;
-  /// False if the usual values of its symbols fail a check, so that no run has those sizes.
-  bool usual_sizes_hold = true;
 
   std::string name() const;
 };

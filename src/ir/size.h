@@ -134,6 +134,9 @@ Size select(const Size& condition, const Size& then, const Size& otherwise);
 /// The largest single term that divides every term of `size`.
 Size common_factor(const Size& size);
 
+/// Within `size.range()`, and close to the true bounds where divisors are constants.
+Range tight_range(const Size& size);
+
 /// False means unknown.
 bool provably_at_most(const Size& a, const Size& b);
 inline bool provably_nonnegative(const Size& a) { return provably_at_most(0, a); }

@@ -8,7 +8,6 @@
 #include "passes/fusion_concats.h"
 #include "passes/fusion_groups.h"
 #include "passes/fusion_lowering.h"
-#include "passes/usual_sizes.h"
 #include "support/debug.h"
 #include "support/error.h"
 
@@ -50,7 +49,6 @@ class Fuser {
       }
     }
     if (!debug::skips_pass("concats")) write_into_concats(program_, accepts_);
-    mark_unusual_steps(block_, program_);
     return std::move(program_);
   }
 

@@ -58,8 +58,7 @@ bool reads_in_order(const Region& region) {
 }
 
 bool may_share_a_kernel(const ComputeStep& a, const ComputeStep& b) {
-  return a.region.outer == b.region.outer && a.usual_sizes_hold == b.usual_sizes_hold &&
-         a.buffers.size() + b.buffers.size() <= kMostOperands &&
+  return a.region.outer == b.region.outer && a.buffers.size() + b.buffers.size() <= kMostOperands &&
          a.region.nodes.size() + b.region.nodes.size() <= kMostNodes && reads_in_order(a.region) &&
          reads_in_order(b.region);
 }

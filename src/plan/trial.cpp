@@ -78,7 +78,7 @@ std::vector<int64_t> usual_symbols(const Region& region) {
   return values;
 }
 
-Trial::Trial(Backend& backend, Stream& stream, const Region& region, bool sizes_are_real)
+Trial::Trial(Backend& backend, Stream& stream, const Region& region)
     : backend_(backend),
       stream_(stream),
       region_(region),
@@ -95,16 +95,14 @@ Trial::Trial(Backend& backend, Stream& stream, const Region& region, bool sizes_
                             : std::clamp(rotates ? backend.cache_bytes() / weight_bytes : 0,
                                          kLeastRounds, kMostRounds);
   rounds_.resize(rounds);
-  const std::vector<Range> reached =
-      sizes_are_real ? std::vector<Range>{} : offsets_reached(region);
+  const std::vector<Range> reached = offsets_reached(region);
   for (size_t i = 0; i < region.operands.size(); ++i) {
     const Operand& operand = region.operands[i];
-    const Range offsets = sizes_are_real ? Range{0, operand.elements.usual() - 1} : reached[i];
     void* data = nullptr;
     for (size_t round = 0; round < rounds; ++round) {
       const bool own_copy =
           operand.constant && rotates && round * weight_bytes < backend.cache_bytes();
-      if (round == 0 || own_copy) data = made_up(operand, offsets);
+      if (round == 0 || own_copy) data = made_up(operand, reached[i]);
       rounds_[round].push_back(data);
     }
   }

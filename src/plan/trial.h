@@ -10,9 +10,8 @@ std::vector<int64_t> usual_symbols(const Region& region);
 
 class Trial {
  public:
-  /// Symbols take their usual values. If no run has those, the region must suit a trial (see
-  /// trial_sizes.h), and its operands get margins.
-  Trial(Backend& backend, Stream& stream, const Region& region, bool sizes_are_real);
+  /// Symbols take their usual values, at which the region must suit a trial (see trial_sizes.h).
+  Trial(Backend& backend, Stream& stream, const Region& region);
 
   /// `region`, or as much of it as the back end can afford to compute by its generic tactic.
   static Region baseline_of(const Region& region, const Backend& backend);

@@ -19,6 +19,12 @@ bool is_filled(const Shape& shape) {
   return std::ranges::all_of(shape, [](const Size& size) { return size.usual() > 0; });
 }
 
+bool has_work(const Region& region) {
+  return is_filled(region.outer) && is_filled(region.reduced) &&
+         (!region.anchor || !is_matrix_work(region.anchor->op) ||
+          std::ranges::all_of(region.anchor->inputs, is_filled, &View::shape));
+}
+
 // Sizes that a check makes equal may still be written differently.
 bool shapes_agree(const Region& region, const Anchor& anchor) {
   const auto same = [](const Size& a, const Size& b) { return a.usual() == b.usual(); };
@@ -58,22 +64,17 @@ Range usual_range(const Size& size, const Shape& extents, const Region& region) 
                                : extents[atom.id].usual();
     return Size::variable(atom.kind, atom.id, extent);
   });
-  return pinned.range();
+  return tight_range(pinned);
 }
 
 }  // namespace
-
-bool has_work(const Region& region) {
-  return is_filled(region.outer) && is_filled(region.reduced) &&
-         (!region.anchor || !is_matrix_work(region.anchor->op) ||
-          std::ranges::all_of(region.anchor->inputs, is_filled, &View::shape));
-}
 
 std::vector<Range> offsets_reached(const Region& region) {
   std::vector<Range> reached;
   reached.reserve(region.operands.size());
   for (const Operand& operand : region.operands)
     reached.push_back({0, operand.elements.usual() - 1});
+  if (region.symbols().empty()) return reached;
   const auto reach = [&](int operand, const Size& offset, const Shape& extents) {
     const Range range = usual_range(offset, extents, region);
     reached[operand] = {std::min(reached[operand].min, range.min),

@@ -1,13 +1,11 @@
 // A kernel can be checked only at sizes that give it work. A step's usual sizes may give it none,
-// or be sizes that no run could have, at which its offsets stray from its operands.
+// or be sizes that no run could have, at which its offsets stray from its operands: each symbol's
+// usual value is chosen alone, even if a run would compute it from the others.
 #pragma once
 
 #include "ir/region.h"
 
 namespace burnish {
-
-/// At the usual sizes: whether no loop is empty, nor any input of matrix work.
-bool has_work(const Region& region);
 
 /// For each operand, bounds on the offsets that are used at the usual sizes. They need not be
 /// tight.

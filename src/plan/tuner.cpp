@@ -33,8 +33,6 @@ struct Problem {
   bool timed = false;
   /// Whether kernels can be run at its sizes, and have work to do there.
   bool can_try = false;
-  /// Whether a run could have its sizes.
-  bool sizes_are_real = false;
   bool from_cache = false;
   /// Sizes other than the usual ones get fewer candidates, to keep the build short.
   bool usual = false;
@@ -138,12 +136,11 @@ class Tuner {
       const auto profiles =
           std::span(request_.profiles).first(timed ? request_.profiles.size() : 0);
       const Region& own = steps[i]->region;
-      const bool real = steps[i]->usual_sizes_hold && has_work(own);
-      const std::optional<Region> sized = real ? std::nullopt : sized_for_trial(own);
+      const std::optional<Region> sized = sized_for_trial(own);
       bool usual = true;
       for (Region& region :
            regions_to_tune(sized ? *sized : own, probes, level > 3 ? 2 : 4, profiles)) {
-        const bool can_try = real ? has_work(region) : suits_trial(region);
+        const bool can_try = suits_trial(region);
         if (!can_try && !usual) continue;
         const std::string key = digest(context + region.str());
         const auto [entry, fresh] = positions.try_emplace(key, problems.size());
@@ -152,7 +149,6 @@ class Tuner {
         problem.steps.push_back(steps[i]);
         problem.timed |= timed && can_try;
         problem.can_try |= can_try;
-        problem.sizes_are_real |= real;
         problem.usual |= std::exchange(usual, false);
       }
     }
@@ -278,7 +274,7 @@ class Tuner {
 
   void keep_fastest(Problem& problem) {
     if (!stream_) stream_ = backend_.make_stream();
-    Trial trial(backend_, *stream_, problem.region, problem.sizes_are_real);
+    Trial trial(backend_, *stream_, problem.region);
     problem.baseline->load();
     trial.learn(*problem.baseline);
     std::vector<Candidate> fastest;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <random>
 
@@ -83,6 +84,33 @@ TEST(Size, SimplifyingKeepsTheValueOfRandomExpressions) {
     const Sample sample = random_sample(random, leaves, 1 + (trial % 4));
     ASSERT_EQ(sample.size.evaluate(symbols, indices), sample.value) << sample.size.str();
     ASSERT_TRUE(sample.size.range().contains(sample.value)) << sample.size.str();
+    ASSERT_TRUE(tight_range(sample.size).contains(sample.value)) << sample.size.str();
+  }
+}
+
+TEST(Size, TheTightRangeOfATranspositionIsExact) {
+  const Size flat = index(0, int64_t{3000} * 5000);
+  const Range range = tight_range(floor_mod(flat, 3000) * 5000 + floor_div(flat, 3000));
+  EXPECT_EQ(range.min, 0);
+  EXPECT_EQ(range.max, (3000 * 5000) - 1);
+}
+
+TEST(Size, TightRangesHoldEveryOffsetOfShuffledViewsAndLittleMore) {
+  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  for (int trial = 0; trial < 300; ++trial) {
+    Shape shape(4);
+    for (Size& extent : shape) extent = 1 + static_cast<int64_t>(random() % 6);
+    const int64_t count = element_count(shape).constant_term();
+    Size offset = index(0, count);
+    for (int reshapes = 0; reshapes <= trial % 2; ++reshapes) {
+      std::ranges::shuffle(shape, random);
+      const std::vector<Size> position = delinearize(offset, shape);
+      offset =
+          linearize(Shape(position.rbegin(), position.rend()), Shape(shape.rbegin(), shape.rend()));
+    }
+    const Range range = tight_range(offset);
+    ASSERT_TRUE(range.contains(0) && range.contains(count - 1)) << offset.str();
+    ASSERT_TRUE(range.min >= -count && range.max < 2 * count) << offset.str();
   }
 }
 

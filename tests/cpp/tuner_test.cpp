@@ -9,6 +9,7 @@
 
 #include "cpu/backend.h"
 #include "cpu_regions.h"
+#include "plan/trial_sizes.h"
 
 namespace burnish {
 namespace {
@@ -216,11 +217,27 @@ TEST_F(Tuner, ChecksAStepThatIsUsuallyEmpty) {
 TEST_F(Tuner, ChecksAStepThatStraysFromItsOperandAtTheUsualSizes) {
   for (const int64_t rows_away : {-100000, 100000}) {
     ComputeStep step = product(kRows);
-    step.usual_sizes_hold = false;
     View& left = step.region.anchor.value().inputs[0];
     left.offset = left.offset + size_usually(1) * rows_away * kDepth;
     EXPECT_EQ(choice_for(step), "fast[1]");
   }
+}
+
+TEST_F(Tuner, ChecksAStepWhoseOperandIsSizedByAnotherSymbol) {
+  ComputeStep step = product(size_usually(100000));
+  step.region.operands[0].elements = size_usually(1, 1) * kDepth;
+  EXPECT_EQ(choice_for(step), "fast[1]");
+}
+
+TEST(TrialSizes, ALargeTranspositionKeepsItsUsualSizes) {
+  const Size rows = size_usually(100000);
+  Region region{.outer = {rows * 4096}};
+  const Size flat = region.index_variables()[0];
+  const int source = cpu::add_operand(region, DataType::f32, region.outer[0]);
+  const Size offset = floor_mod(flat, rows) * 4096 + floor_div(flat, rows);
+  cpu::add_result(region, RegionBuilder(region).load(source, offset), DataType::f32);
+  EXPECT_TRUE(suits_trial(region));
+  EXPECT_EQ(offsets_reached(region)[source].max, (int64_t{100000} * 4096) - 1);
 }
 
 TEST_F(Tuner, TrustsNoFastTacticThatItCannotCheck) {
