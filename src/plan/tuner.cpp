@@ -194,9 +194,10 @@ class Tuner {
     log_message(Severity::verbose, message);
   }
 
-  void add_candidate(Problem& problem, Choice choice) const {
+  /// The kernel is made at the sizes of `source`, which poses the same step as `problem`.
+  void add_candidate(Problem& problem, Choice choice, const Problem& source) const {
     try {
-      std::unique_ptr<Kernel> kernel = make(problem, choice);
+      std::unique_ptr<Kernel> kernel = make(source, choice);
       const auto scratch = static_cast<size_t>(kernel->scratch_bytes().range().max);
       if (scratch > request_.options.workspace && choice.tactic != generic().name()) return;
       problem.candidates.push_back({std::move(choice), std::move(kernel)});
@@ -205,8 +206,14 @@ class Tuner {
     }
   }
 
-  bool recall(Problem& problem) const {
-    if (const Choice* choice = request_.known.find(problem.key)) add_candidate(problem, *choice);
+  // A step keeps one kernel for each choice, made at the first sizes that chose it. Its code may
+  // differ at later sizes, and an engine does not save that.
+  bool recall(Problem& problem) {
+    if (const Choice* choice = request_.known.find(problem.key)) {
+      const auto first =
+          first_to_recall_.try_emplace({problem.steps.back(), choice->str()}, &problem);
+      add_candidate(problem, *choice, *first.first->second);
+    }
     return problem.from_cache = !problem.candidates.empty();
   }
 
@@ -231,7 +238,7 @@ class Tuner {
       }
       const auto is_settled = [&] { return !problem.timed && !problem.candidates.empty(); };
       for (const Config& config : offer.configs) {
-        if (!is_settled()) add_candidate(problem, {std::string(tactic->name()), config});
+        if (!is_settled()) add_candidate(problem, {std::string(tactic->name()), config}, problem);
       }
       if (is_settled()) break;
     }
@@ -306,6 +313,8 @@ class Tuner {
   Backend& backend_;
   const TuningRequest& request_;
   std::unique_ptr<Stream> stream_;
+  /// By step and choice.
+  std::map<std::pair<const ComputeStep*, std::string>, const Problem*> first_to_recall_;
 };
 
 }  // namespace

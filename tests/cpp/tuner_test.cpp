@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "cpu/backend.h"
 #include "cpu_regions.h"
@@ -33,6 +34,8 @@ enum class Flaw : uint8_t {
 
 /// The time that the kernel launched last claims to have taken.
 double claimed_milliseconds = 0;
+/// The usual number of rows of each region that a kernel was made for.
+std::set<int64_t> rows_made_for;
 
 class FlawedKernel : public Kernel {
  public:
@@ -84,6 +87,7 @@ class FlawedTactic : public Tactic {
   }
 
   std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
+    rows_made_for.insert(region.outer[0].usual());
     return std::make_unique<FlawedKernel>(right_.make(region, right_.offer(region).configs[0]),
                                           flaws_[config[0]],
                                           time_ + static_cast<double>(config[0]));
@@ -252,6 +256,21 @@ TEST_F(Tuner, KeepsToTheWorkspaceLimit) {
 TEST_F(Tuner, ReusesAKnownChoiceWithoutTiming) {
   choose({Flaw::wrong_numbers, Flaw::none});
   EXPECT_EQ(choose({Flaw::none, Flaw::none}, {.known = choices}).config, Config{1});
+}
+
+TEST_F(Tuner, RecallsOnlyTheKernelsThatAPlanKeeps) {
+  FlawedBackend backend({Flaw::none});
+  const ComputeStep step = product(size_usually(kRows));
+  const ComputeStep* const steps = &step;
+  TuningRequest request{.probes = {{1}, {400}}};
+  rows_made_for.clear();
+  request.known = tune({&steps, 1}, 0, backend, request).choices;
+  EXPECT_TRUE(rows_made_for.contains(1) && rows_made_for.contains(400));
+
+  rows_made_for.clear();
+  request.may_compile = false;
+  tune({&steps, 1}, 0, backend, request);
+  EXPECT_EQ(rows_made_for, std::set<int64_t>{kRows});
 }
 
 TEST_F(Tuner, ChoosesAgainIfAKnownChoiceNoLongerWorks) {
