@@ -181,13 +181,17 @@ std::shared_ptr<Engine::Impl> load_engine(const Bytes& file, const std::string& 
   engine->backend = open_device(engine->device, tactic_options(engine->file.source.options));
   TuningRequest request{.may_compile = options.allow_replan, .progress = options.progress};
   const auto saved = engine->file.plans.find(plan_key(*engine->backend));
-  if (saved != engine->file.plans.end()) {
+  const bool has_plan = saved != engine->file.plans.end();
+  const auto warn_of_replanning = [&](std::string_view lack) {
+    log_at(Severity::warning,
+           "{} has {} for {}, so it is replanned; save it again to keep the new plan", name, lack,
+           engine->backend->description());
+  };
+  if (has_plan) {
     request.known = TimingCache::parse(saved->second.choices.view());
     engine->backend->restore_binaries(saved->second.binaries.view());
   } else if (options.allow_replan && engine->device.kind != Device::Kind::reference) {
-    log_at(Severity::warning,
-           "{} has no plan for {}, so it is replanned; save it again to keep the new plan", name,
-           engine->backend->description());
+    warn_of_replanning("no plan");
   }
   try {
     for (const std::string& plugin : engine->file.source.plugins) {
@@ -199,6 +203,8 @@ std::shared_ptr<Engine::Impl> load_engine(const Bytes& file, const std::string& 
   } catch (const Error& error) {
     throw failure(error);
   }
+  if (has_plan && engine->plan && engine->plan->tuning.planned_anew)
+    warn_of_replanning("an outdated plan");
   return engine;
 }
 

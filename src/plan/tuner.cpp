@@ -85,11 +85,6 @@ void drop_marginal_rivals(std::vector<Problem>& problems) {
   }
 }
 
-Error missing_plan() {
-  return Error("the engine has no complete plan for this device, and replanning is turned off",
-               "load it once with replanning allowed, and save it again");
-}
-
 class Tuner {
  public:
   Tuner(Backend& backend, const TuningRequest& request) : backend_(backend), request_(request) {}
@@ -105,7 +100,7 @@ class Tuner {
       pick(problems[i]);
     }
     drop_marginal_rivals(problems);
-    Tuning tuning;
+    Tuning tuning{.planned_anew = planned_anew_};
     tuning.steps.resize(steps.size());
     std::vector<std::vector<Winner>> winners(steps.size());
     for (Problem& problem : problems) {
@@ -182,8 +177,16 @@ class Tuner {
     found->works.push_back(work_of(problem.region).usual());
   }
 
+  void plan_anew() {
+    if (!request_.may_compile) {
+      throw Error("the engine has no complete plan for this device, and replanning is turned off",
+                  "load it once with replanning allowed, and save it again");
+    }
+    planned_anew_ = true;
+  }
+
   void compile() {
-    if (!request_.may_compile && backend_.needs_compiling()) throw missing_plan();
+    if (backend_.needs_compiling()) plan_anew();
     backend_.compile(request_.progress);
   }
 
@@ -217,8 +220,8 @@ class Tuner {
     return problem.from_cache = !problem.candidates.empty();
   }
 
-  void gather(Problem& problem) const {
-    if (!request_.may_compile) throw missing_plan();
+  void gather(Problem& problem) {
+    plan_anew();
     const Region& region = problem.region;
     const bool checks = request_.options.optimization_level > 0;
     for (const auto& tactic : backend_.tactics()) {
@@ -313,6 +316,7 @@ class Tuner {
   Backend& backend_;
   const TuningRequest& request_;
   std::unique_ptr<Stream> stream_;
+  bool planned_anew_ = false;
   /// By step and choice.
   std::map<std::pair<const ComputeStep*, std::string>, const Problem*> first_to_recall_;
 };

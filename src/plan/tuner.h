@@ -30,6 +30,8 @@ struct Tuning {
   std::vector<TunedStep> steps;
   /// The choices that these steps use.
   TimingCache choices;
+  /// Whether any choice had to be made, or any code compiled.
+  bool planned_anew = false;
 };
 
 /// Picks a kernel for each step. A candidate that declines, fails to compile or computes a wrong

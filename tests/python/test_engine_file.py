@@ -71,6 +71,19 @@ def test_engine_with_no_plan_is_replanned(planned_device, tmp_path, caplog):
     check_move("reference", planned_device, tmp_path / "m.engine", caplog)
 
 
+def test_an_outdated_plan_is_replanned_with_a_warning(planned_device, monkeypatch, caplog):
+    model = model_from_text("""g (float[4,8] x, float[8,8] w) => (y) {
+        product = MatMul(x, w)
+        y = Concat <axis = 1> (product, x) }""")
+    with monkeypatch.context() as patch:
+        patch.setenv("BURNISH_SKIP_PASSES", "concats")
+        outdated = burnish.build(model, device=planned_device).serialize()
+    renewed = burnish.load(outdated, device=planned_device).serialize()
+    assert caplog.text.count("an outdated plan") == 1
+    burnish.load(renewed, device=planned_device)
+    assert caplog.text.count("an outdated plan") == 1
+
+
 def test_from_gpu_to_cpu(gpu, tmp_path, caplog):
     check_move(gpu, "cpu", tmp_path / "m.engine", caplog)
 
