@@ -30,6 +30,16 @@ def test_each_profile_runs_and_survives_saving(flow_device):
             engine.run(lookup_model.inputs(2))
 
 
+def test_a_plan_tuned_at_many_sizes_is_saved_whole(planned_device, rng):
+    model = model_from_text("""g (float[n,4] x) => (y) <int64[1] axes = {1}> {
+        y = ReduceSum <keepdims = 0> (x, axes) }""")
+    built = burnish.build(model, shapes=batches(1, 8, 200_000), device=planned_device)
+    loaded = burnish.load(built.serialize(), device=planned_device, allow_replan=False)
+    for count in 8, 200_000:
+        x = rng.integers(0, 9, (count, 4)).astype(np.float32)
+        np.testing.assert_array_equal(loaded.run({"x": x})["y"], x.sum(1))
+
+
 def test_profiles_may_give_different_values(device):
     model = model_from_text("g (int64[2] size) => (float[a, b] y) { y = ConstantOfShape(size) }")
     engine = burnish.build(
