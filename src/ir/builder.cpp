@@ -10,6 +10,10 @@
 namespace burnish {
 namespace {
 
+int64_t term_count(const Size& size) {
+  return std::ssize(size.terms()) + (size.constant_term() != 0 ? 1 : 0);
+}
+
 constexpr int64_t kMostComparedBytes = 256;
 
 std::string sharing_key(const Op& op, std::span<const Value> operands) {
@@ -280,6 +284,25 @@ Size Builder::abbreviated(const Size& size, int most) {
   const Size symbol = symbol_for(this->size(size), size.range(), size.usual());
   module_.abbreviations.emplace(symbol.as_atom()->id, size);
   return symbol;
+}
+
+bool has_long_product(const Shape& shape) {
+  constexpr int64_t kMostFactors = 400;
+  int64_t factors = std::ranges::count(shape, false, &Size::is_constant);
+  for (const Size& size : shape) {
+    factors *= std::max<int64_t>(term_count(size), 1);
+    if (factors > kMostFactors) return true;
+  }
+  return false;
+}
+
+Value Builder::with_short_shape(Value x) {
+  if (!has_long_product(x.shape())) return x;
+  Slice whole{Shape(x.rank(), 0), Shape(x.rank(), 1), x.shape()};
+  for (Size& size : whole.shape) {
+    if (term_count(size) > 1) size = abbreviated(size, 0);
+  }
+  return emit(std::move(whole), {x});
 }
 
 Size Builder::symbol_for(Value scalar, Range range, int64_t usual) {

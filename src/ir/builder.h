@@ -57,6 +57,8 @@ class Builder {
   /// repeats its operands would otherwise grow exponentially along a chain of nodes.
   Size abbreviated(const Size& size, int most = kLongFormula);
   static constexpr int kLongFormula = 100;
+  /// A view of `x` with symbols for the sizes that are sums, if `has_long_product` of its shape.
+  Value with_short_shape(Value x);
 
   /// One element of a small tensor of fixed shape, as a scalar. It is traced back through joins and
   /// arithmetic, so it may be known although its neighbours are not.
@@ -141,6 +143,9 @@ class Builder {
   /// In the outermost builder: the values that depend only on constants.
   std::unordered_set<Value> constants_;
 };
+
+/// Whether multiplying the sizes out gives a long formula. Each sum among them at least doubles it.
+bool has_long_product(const Shape& shape);
 
 /// The element of a value that is one constant throughout.
 std::optional<double> splat_of(Value value);

@@ -200,7 +200,7 @@ void Scope::import_node(const NodeProto& proto, Builder& b) {
   for (size_t i = 0; i < proto.outputs.size(); ++i) {
     if (proto.outputs[i].empty()) continue;
     if (i >= outputs.size() || !outputs[i]) throw Error(text("it has no output {}", i));
-    bind(proto.outputs[i], outputs[i]);
+    bind(proto.outputs[i], b.with_short_shape(outputs[i]));
   }
 }
 

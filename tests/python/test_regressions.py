@@ -181,6 +181,29 @@ def test_a_long_chain_of_computed_lengths_builds(planned_device, rng, op, count)
     check_against_onnxruntime(model, planned_device, *feeds)
 
 
+MANY_AXES = {
+    **{
+        mode: f'y = Pad <mode = "{mode}"> (x0, pads)'
+        for mode in ("constant", "edge", "reflect", "wrap")
+    },
+    "Slice": "y = Slice(x0, starts, ends)",
+    "Concat": " ".join(
+        f"one{i} = ReduceMax <axes = [{i}]> (x{i}) x{i + 1} = Concat <axis = {i}> (x{i}, one{i})"
+        for i in range(11)
+    ).replace("x11", "y"),
+}
+
+
+@pytest.mark.parametrize("nodes", MANY_AXES.values(), ids=MANY_AXES)
+def test_every_one_of_many_symbolic_axes_may_change(planned_device, rng, nodes):
+    axes = ",".join(f"n{i}" for i in range(11))
+    weights = {"starts": np.full(11, -2), "ends": np.full(11, 3)}
+    text = f"g (float[{axes}] x0, int64[22] pads) => (y) {{ {nodes} }}"
+    model = model_from_text(text, weights, opset=19 if "Pad" in nodes else 17)
+    x = rng.standard_normal((3, *[2] * 9, 4), np.float32)
+    check_against_onnxruntime(model, planned_device, {"x0": x, "pads": rng.integers(0, 2, 22)})
+
+
 def test_a_slice_with_given_steps_may_decide_a_rank(device):
     model = model_from_text("""g (float[2,6] x, int64[1] s, int64[1] e, int64[1] step) => (y)
         <int64[1] last = {1}> { part = Slice(x, s, e, last, step) y = Squeeze(part) }""")

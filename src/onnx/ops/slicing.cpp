@@ -55,7 +55,8 @@ Outputs slice(Node& node, Builder& b) {
   require_count(ends.size(), count, "ends");
   require_count(steps.size(), count, "steps");
   require_count(axes.size(), count, "axes");
-  for (int64_t i = 0; i < count; ++i) x = slice_axis(x, axes[i], starts[i], ends[i], steps[i]);
+  for (int64_t i = 0; i < count; ++i)
+    x = {b, b.with_short_shape(slice_axis(x, axes[i], starts[i], ends[i], steps[i]))};
   return x;
 }
 
@@ -98,13 +99,14 @@ Outputs concat(Node& node, Builder& b) {
 
 Expr repeat_edges(Expr x, int64_t axis, Size before, Size after, std::string_view mode) {
   Builder& b = x.builder();
+  const Size length = before + x.dim(axis) + after;
   // Cropping comes first, so what is repeated is the edge that remains.
   const Size size = x.dim(axis) + minimum(before, 0) + minimum(after, 0);
   x = x.sliced(axis, -minimum(before, 0), size);
   before = maximum(before, 0);
   after = maximum(after, 0);
   if (before == 0 && after == 0) return x;
-  const Expr at = positions(b, before + size + after) - before;
+  const Expr at = positions(b, length) - before;
   if (mode == "edge") return x.taken(axis, at.clamped(0, size - 1));
   if (mode == "wrap") return x.taken(axis, (at % size + size) % size);
   Expr distance = at.apply(Fn::abs);
@@ -127,12 +129,18 @@ Outputs pad(Node& node, Builder& b) {
       normalize_axes(take_axes(node, b, 3, 0).value_or(identity_axes(x.rank())), x.rank());
   require_count(pads.size(), 2 * std::ssize(axes), "pads");
   Pad op{Shape(x.rank(), 0), Shape(x.rank(), 0)};
+  Shape padded = x.shape();
   for (size_t i = 0; i < axes.size(); ++i) {
     op.before[axes[i]] = pads[i];
     op.after[axes[i]] = pads[axes.size() + i];
+    padded[axes[i]] = pads[i] + padded[axes[i]] + pads[axes.size() + i];
   }
-  if (mode == "constant") return b.emit(op, {x, fill});
-  for (const int64_t axis : axes) x = repeat_edges(x, axis, op.before[axis], op.after[axis], mode);
+  if (mode == "constant" && !has_long_product(padded)) return b.emit(op, {x, fill});
+  for (const int64_t axis : axes) {
+    x = mode == "constant" ? x.padded(axis, op.before[axis], op.after[axis], fill)
+                           : repeat_edges(x, axis, op.before[axis], op.after[axis], mode);
+    x = {b, b.with_short_shape(x)};
+  }
   return x;
 }
 
