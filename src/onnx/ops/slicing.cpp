@@ -68,11 +68,12 @@ Shape split_lengths(Node& node, Builder& b, const Size& total) {
     throw Error(text("its attribute 'num_outputs' is not the number of its outputs, {}", parts));
   }
   if (node.opset() < 18) return Shape(parts, floor_div(total, parts));
-  const Size most = b.abbreviated(ceil_div(total, parts));
+  // Each length names the whole three times, and each start names every length before it.
+  constexpr int kLongWhole = 4;
+  const Size whole = b.abbreviated(total, kLongWhole);
+  const Size most = ceil_div(whole, parts);
   Shape lengths;
-  for (int64_t i = 0; i < parts; ++i) {
-    lengths.push_back(b.abbreviated(clamp(total - most * i, 0, most)));
-  }
+  for (int64_t i = 0; i < parts; ++i) lengths.push_back(clamp(whole - most * i, 0, most));
   return lengths;
 }
 
