@@ -10,8 +10,8 @@
 namespace burnish {
 namespace {
 
-int64_t term_count(const Size& size) {
-  return std::ssize(size.terms()) + (size.constant_term() != 0 ? 1 : 0);
+bool is_sum(const Size& size) {
+  return size.terms().size() + (size.constant_term() != 0 ? 1 : 0) > 1;
 }
 
 constexpr int64_t kMostComparedBytes = 256;
@@ -286,21 +286,18 @@ Size Builder::abbreviated(const Size& size, int most) {
   return symbol;
 }
 
-bool has_long_product(const Shape& shape) {
-  constexpr int64_t kMostFactors = 400;
-  int64_t factors = std::ranges::count(shape, false, &Size::is_constant);
-  for (const Size& size : shape) {
-    factors *= std::max<int64_t>(term_count(size), 1);
-    if (factors > kMostFactors) return true;
-  }
-  return false;
+bool has_many_sums(const Shape& shape) {
+  // The sizes of an image or a video stay spelled out, however long: windows and pads cancel in
+  // them.
+  constexpr int64_t kMostSums = 4;
+  return std::ranges::count_if(shape, is_sum) > kMostSums;
 }
 
 Value Builder::with_short_shape(Value x) {
-  if (!has_long_product(x.shape())) return x;
+  if (!has_many_sums(x.shape())) return x;
   Slice whole{Shape(x.rank(), 0), Shape(x.rank(), 1), x.shape()};
   for (Size& size : whole.shape) {
-    if (term_count(size) > 1) size = abbreviated(size, 0);
+    if (is_sum(size)) size = abbreviated(size, 0);
   }
   return emit(std::move(whole), {x});
 }

@@ -57,7 +57,7 @@ class Builder {
   /// repeats its operands would otherwise grow exponentially along a chain of nodes.
   Size abbreviated(const Size& size, int most = kLongFormula);
   static constexpr int kLongFormula = 100;
-  /// A view of `x` with symbols for the sizes that are sums, if `has_long_product` of its shape.
+  /// A view of `x` with symbols for the sizes that are sums, if `has_many_sums` of its shape.
   Value with_short_shape(Value x);
 
   /// One element of a small tensor of fixed shape, as a scalar. It is traced back through joins and
@@ -144,8 +144,8 @@ class Builder {
   std::unordered_set<Value> constants_;
 };
 
-/// Whether multiplying the sizes out gives a long formula. Each sum among them at least doubles it.
-bool has_long_product(const Shape& shape);
+/// Whether too many of the sizes are sums to multiply out, as strides do: each doubles the terms.
+bool has_many_sums(const Shape& shape);
 
 /// The element of a value that is one constant throughout.
 std::optional<double> splat_of(Value value);

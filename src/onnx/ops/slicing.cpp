@@ -136,7 +136,7 @@ Outputs pad(Node& node, Builder& b) {
     op.after[axes[i]] = pads[axes.size() + i];
     padded[axes[i]] = pads[i] + padded[axes[i]] + pads[axes.size() + i];
   }
-  if (mode == "constant" && !has_long_product(padded)) return b.emit(op, {x, fill});
+  if (mode == "constant" && !has_many_sums(padded)) return b.emit(op, {x, fill});
   for (const int64_t axis : axes) {
     x = mode == "constant" ? x.padded(axis, op.before[axis], op.after[axis], fill)
                            : repeat_edges(x, axis, op.before[axis], op.after[axis], mode);
