@@ -97,6 +97,12 @@ def ngrams(skip):
     return one_node("TfIdfVectorizer", ["n"], **pool, **lengths)
 
 
+def product_of_sums(rank):
+    nodes = "padded = Pad(x, pads) s = Shape(x) longer = Add(s, two) y = Reshape(padded, longer)"
+    weights = {"pads": np.ones(2 * rank, np.int64), "two": np.int64(2)}
+    return model_from_text(f"g (float[{','.join('?' * rank)}] x) => (y) {{ {nodes} }}", weights)
+
+
 NESTING, NODES, AXES = "64 levels of nesting", "524288 nodes", "64 axes"
 ELEMENTS = "1099511627776 elements"
 # By name: what makes the model, and part of its refusal.
@@ -121,13 +127,7 @@ CASES = {
     "sizes that overflow": (lambda: with_initializer(0, 2**62, 2**62), "cannot have the shape"),
     "sparse weight": (lambda: with_sparse(2**16, 2**16), "268435456 elements in a sparse"),
     "n-grams": (lambda: ngrams(2**60), "1024 items"),
-    "formula": (
-        lambda: model_from_text(
-            f"g (float[{','.join('?' * 40)}] x) => (y) {{ padded = Pad(x, p) y = Size(padded) }}",
-            {"p": np.ones(80, np.int64)},
-        ),
-        "16384 factors",
-    ),
+    "formula": (lambda: product_of_sums(40), "16384 factors"),
 }
 
 
