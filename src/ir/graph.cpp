@@ -72,8 +72,11 @@ Size apply_facts(Size size, std::span<const Fact> facts) {
   for (const Fact& fact : facts) {
     const Atom& known = *fact.atom.as_atom();
     if (known.is_leaf() ? !size.uses(known.kind, known.id) : !size.uses(known.kind)) continue;
+    // Replacing an atom simplifies all round it again, which is slow, and idle if nothing changes.
+    const Atom* applied = fact.value.as_atom();
     size = size.substitute([&](const Atom& atom) {
-      return compare(atom, known) == 0 ? std::optional(fact.value) : std::nullopt;
+      const bool replaced = &atom != applied && compare(atom, known) == 0;
+      return replaced ? std::optional(fact.value) : std::nullopt;
     });
   }
   return size;
