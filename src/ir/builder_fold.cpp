@@ -22,21 +22,26 @@ bool holds_sizes(DataType type) {
   return type == DataType::i64 || type == DataType::i32 || type == DataType::boolean;
 }
 
+std::optional<Size> truncated_quotient(const Size& a, const Size& b) {
+  if (provably_nonnegative(b) && provably_nonnegative(a)) return floor_div(a, b);
+  if (b.range().min > 0) return floor_div(maximum(a, 0), b) - floor_div(maximum(-a, 0), b);
+  return std::nullopt;
+}
+
 std::optional<Size> apply_to_sizes(Fn fn, const Shape& x, bool boolean) {
   const Size& a = x.front();
   const Size& b = x.back();
-  const bool natural = provably_nonnegative(a) && b.range().min > 0;
   switch (fn) {
     case Fn::neg: return -a;
     case Fn::abs: return maximum(a, -a);
     case Fn::add: return a + b;
     case Fn::sub: return a - b;
     case Fn::mul: return a * b;
-    case Fn::div:
-      if (provably_nonnegative(b) && provably_nonnegative(a)) return floor_div(a, b);
-      if (b.range().min > 0) return floor_div(maximum(a, 0), b) - floor_div(maximum(-a, 0), b);
-      return std::nullopt;
-    case Fn::rem: return natural ? std::optional(floor_mod(a, b)) : std::nullopt;
+    case Fn::div: return truncated_quotient(a, b);
+    case Fn::rem: {
+      const auto quotient = b.range().min > 0 ? truncated_quotient(a, b) : std::nullopt;
+      return quotient ? std::optional(a - *quotient * b) : std::nullopt;
+    }
     case Fn::min: return minimum(a, b);
     case Fn::max: return maximum(a, b);
     case Fn::equal: return equal(a, b);
@@ -46,11 +51,18 @@ std::optional<Size> apply_to_sizes(Fn fn, const Shape& x, bool boolean) {
     case Fn::bit_not: return boolean ? std::optional(Size(1) - a) : std::nullopt;
     case Fn::bit_and: return boolean ? std::optional(minimum(a, b)) : std::nullopt;
     case Fn::bit_or: return boolean ? std::optional(maximum(a, b)) : std::nullopt;
+    case Fn::bit_xor: return boolean ? std::optional(select(a, Size(1) - b, b)) : std::nullopt;
     default: return std::nullopt;
   }
 }
 
-std::optional<Shape> map_sizes(const Op& op, const std::vector<Shape>& operands, DataType type) {
+// A sum or a product names each operand once, and stays whole so that its terms can cancel.
+bool is_polynomial(Fn fn) {
+  return fn == Fn::neg || fn == Fn::add || fn == Fn::sub || fn == Fn::mul;
+}
+
+std::optional<Shape> map_sizes(Builder& b, const Op& op, const std::vector<Shape>& operands,
+                               DataType type) {
   Shape result;
   for (size_t i = 0; i < operands[0].size(); ++i) {
     Shape x;
@@ -58,6 +70,7 @@ std::optional<Shape> map_sizes(const Op& op, const std::vector<Shape>& operands,
     std::optional<Size> value = type == DataType::boolean ? Size(1) - equal(x[0], 0) : x[0];
     if (const auto* map = std::get_if<Map>(&op)) {
       value = apply_to_sizes(map->fn, x, type == DataType::boolean);
+      if (value && !is_polynomial(map->fn)) value = b.abbreviated(*value);
     }
     if (!value) return std::nullopt;
     result.push_back(*value);
@@ -235,7 +248,7 @@ std::optional<Value> Builder::fold_sizes(const Op& op, std::span<const Value> op
   std::optional<Shape> result;
   try {
     if (is_any<Map, Cast>(op)) {
-      result = map_sizes(op, elements, type.element);
+      result = map_sizes(*this, op, elements, type.element);
     } else if (const auto* reduce = std::get_if<Reduce>(&op);
                reduce != nullptr && element_count(type.shape) == 1 && !elements[0].empty()) {
       Size total = elements[0][0];

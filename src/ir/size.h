@@ -112,6 +112,7 @@ struct Atom {
   Size lhs;  // a variable's extent, or the first operand
   Size rhs;
   uint8_t kinds = 0;  // a bit for each kind that occurs within
+  int nesting = 0;    // more than that of each atom within
 
   bool is_leaf() const { return kind < AtomKind::div; }
   bool is(AtomKind wanted, int wanted_id) const { return kind == wanted && id == wanted_id; }
@@ -136,6 +137,9 @@ Size common_factor(const Size& size);
 
 /// Within `size.range()`, and close to the true bounds where divisors are constants.
 Range tight_range(const Size& size);
+/// At most `size.range().max`, and close to the true bound of a product of sizes in one symbol
+/// each.
+int64_t largest_value(const Size& size);
 
 /// False means unknown.
 bool provably_at_most(const Size& a, const Size& b);

@@ -1,10 +1,12 @@
-// Bounds that see through remainders, which Size::range takes for the difference of two large
-// terms.
+// Bounds that see through remainders and products of sums, where Size::range bounds each term
+// apart.
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "ir/size.h"
+#include "support/error.h"
 
 namespace burnish {
 namespace {
@@ -12,19 +14,10 @@ namespace {
 /// Within this, a long double's rounding stays far below one half.
 constexpr int64_t kLargestRefinedBound = int64_t{1} << 54;
 
-int nesting_of(const Atom& atom) {
-  if (atom.is_leaf()) return 0;
-  int deepest = 0;
-  for (const Size* operand : {&atom.lhs, &atom.rhs}) {
-    for (const Term& term : operand->terms()) {
-      for (const AtomPtr& factor : term.factors) deepest = std::max(deepest, nesting_of(*factor));
-    }
-  }
-  return deepest + 1;
-}
-
 Range range_of(const Atom& atom) {
-  if (atom.kind != AtomKind::min && atom.kind != AtomKind::max) return atom.range;
+  // An extremum of symbols alone was given a tight range when it was made.
+  const bool is_extremum = atom.kind == AtomKind::min || atom.kind == AtomKind::max;
+  if (!is_extremum || !(atom.lhs.has_variables() || atom.rhs.has_variables())) return atom.range;
   const Range a = tight_range(atom.lhs);
   const Range b = tight_range(atom.rhs);
   return atom.kind == AtomKind::min ? Range{std::min(a.min, b.min), std::min(a.max, b.max)}
@@ -62,8 +55,7 @@ class Relaxation {
  private:
   struct OuterFirst {
     bool operator()(const AtomPtr& a, const AtomPtr& b) const {
-      const int deeper = nesting_of(*a) - nesting_of(*b);
-      return deeper != 0 ? deeper > 0 : compare(*a, *b) < 0;
+      return a->nesting != b->nesting ? a->nesting > b->nesting : compare(*a, *b) < 0;
     }
   };
 
@@ -90,12 +82,55 @@ class Relaxation {
   long double most_ = 0;
 };
 
+/// If `size` is a polynomial in `symbol` times one in the other symbols, the first of the two.
+Size factor_in(const Size& size, int symbol) {
+  const auto part = [&](Term term, bool with_symbol) {
+    std::erase_if(term.factors, [&](const AtomPtr& atom) {
+      return Size(atom).uses(AtomKind::symbol, symbol) != with_symbol;
+    });
+    if (!with_symbol) term.coefficient = 1;
+    return Size(0, {term});
+  };
+  const Size others = part(size.terms().back(), false);
+  Size factor = others == 1 ? size.constant_term() : 0;
+  for (const Term& term : size.terms()) {
+    if (part(term, false) == others) factor = factor + part(term, true);
+  }
+  return floor_div(factor, common_factor(factor));
+}
+
+Range range_by_factors(Size rest) {
+  std::set<int> symbols;
+  rest.for_each_leaf([&](const AtomPtr& atom) { symbols.insert(atom->id); });
+  // Each factor that is found gives way to a symbol with its range.
+  Size found = 1;
+  for (const int symbol : symbols) {
+    if (rest.is_constant()) break;
+    const Size factor = factor_in(rest, symbol);
+    const Size quotient = floor_div(rest, factor);
+    if (quotient * factor != rest) continue;
+    found = found * Size::symbol(symbol, tight_range(factor), 0);
+    rest = quotient;
+  }
+  return (found * Size::symbol(-1, tight_range(rest), 0)).range();
+}
+
 }  // namespace
 
 Range tight_range(const Size& size) {
   const Range plain = size.range();
   if (plain.min < -kLargestRefinedBound || plain.max > kLargestRefinedBound) return plain;
   return Relaxation(size).within(plain);
+}
+
+int64_t largest_value(const Size& size) {
+  const int64_t plain = size.range().max;
+  if (size.terms().size() < 2 || plain == kUnbounded) return plain;
+  try {
+    return std::min(plain, range_by_factors(size).max);
+  } catch (const Error&) {
+    return plain;  // A division that does not come out even may pass the limits on formulas.
+  }
 }
 
 }  // namespace burnish

@@ -48,10 +48,19 @@ Size make_atom(AtomKind kind, const Size& lhs, const Size& rhs, Range range) {
   Atom atom{kind, 0, range, 0, lhs, rhs, static_cast<uint8_t>(1U << static_cast<unsigned>(kind))};
   for (const Size& operand : {lhs, rhs}) {
     for (const Term& term : operand.terms()) {
-      for (const AtomPtr& factor : term.factors) atom.kinds |= factor->kinds;
+      for (const AtomPtr& factor : term.factors) {
+        atom.kinds |= factor->kinds;
+        atom.nesting = std::max(atom.nesting, factor->nesting + 1);
+      }
     }
   }
   return Size(std::make_shared<const Atom>(std::move(atom)));
+}
+
+// Halving a size and rounding up gives x - x / 2, whose plain range soon holds negative numbers.
+// Index maps keep their plain ranges, since there are too many of them to refine.
+Range refined_range(const Size& size) {
+  return size.terms().size() < 2 || size.has_variables() ? size.range() : tight_range(size);
 }
 
 Range quotient_range(Range a, Range b) {
@@ -81,6 +90,16 @@ std::optional<Linear> split_on(const Size& size, Predicate wanted) {
     }
   }
   return std::nullopt;
+}
+
+int deepest_quotient(const Size& size) {
+  int deepest = 0;
+  for (const Term& term : size.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (atom->kind == AtomKind::div) deepest = std::max(deepest, atom->nesting);
+    }
+  }
+  return deepest;
 }
 
 bool nonnegative(const Size& size, int depth);
@@ -143,9 +162,11 @@ bool nonnegative(const Size& size, int depth) {
       if (const auto line = split_on(size, is_it)) return nonnegative_by_cases(*line, depth);
     }
   }
-  if (const auto line = split_on(size, [](const AtomPtr& atom) { return !atom->is_leaf(); })) {
-    return nonnegative_by_cases(*line, depth);
-  }
+  // An outer quotient comes before those within it, which may then cancel, as in a remainder.
+  const auto comes_next = [deepest = deepest_quotient(size)](const AtomPtr& atom) {
+    return atom->kind == AtomKind::div ? atom->nesting == deepest : !atom->is_leaf();
+  };
+  if (const auto line = split_on(size, comes_next)) return nonnegative_by_cases(*line, depth);
   // Counting each symbol from its minimum shows that a * b - a cannot be negative when b >= 1.
   const Size shifted = size.substitute([](const Atom& atom) -> std::optional<Size> {
     if (atom.range.min <= 0 || atom.range.min > (1 << 20)) return std::nullopt;
@@ -180,7 +201,7 @@ Size divide_remainder(const Size& a, const Size& b) {
       inner != nullptr && inner->kind == AtomKind::div && inner->rhs.range().min > 0) {
     return floor_div(inner->lhs + inner->rhs * a.constant_term(), inner->rhs * b);
   }
-  const Range range = quotient_range(a.range(), b.range());
+  const Range range = quotient_range(refined_range(a), b.range());
   return range.min == range.max ? range.min : make_atom(AtomKind::div, a, b, range);
 }
 
@@ -188,8 +209,8 @@ Size extremum(AtomKind kind, const Size& a, const Size& b) {
   const bool is_min = kind == AtomKind::min;
   if (provably_at_most(a, b)) return is_min ? a : b;
   if (provably_at_most(b, a)) return is_min ? b : a;
-  const Range x = a.range();
-  const Range y = b.range();
+  const Range x = refined_range(a);
+  const Range y = refined_range(b);
   const Range range = is_min ? Range{std::min(x.min, y.min), std::min(x.max, y.max)}
                              : Range{std::max(x.min, y.min), std::max(x.max, y.max)};
   return compare(a, b) < 0 ? make_atom(kind, a, b, range) : make_atom(kind, b, a, range);
@@ -248,7 +269,9 @@ Size select(const Size& condition, const Size& then, const Size& otherwise) {
 bool provably_at_most(const Size& a, const Size& b) {
   if (a.is_constant() && b.is_constant()) return a.constant_term() <= b.constant_term();
   if (a.range().max <= b.range().min) return true;
-  return !has_huge_numbers(a) && !has_huge_numbers(b) && nonnegative(b - a, kProofDepth);
+  if (has_huge_numbers(a) || has_huge_numbers(b)) return false;
+  const Size slack = b - a;
+  return nonnegative(slack, kProofDepth) || refined_range(slack).min >= 0;
 }
 
 }  // namespace burnish

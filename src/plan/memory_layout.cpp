@@ -85,7 +85,7 @@ void lay_out_memory(Plan& plan) {
   for (size_t i = 0; i < buffers.size(); ++i) {
     const std::optional<Lifetime>& lifetime = plan.lifetimes[i];
     if (!lifetime || buffers[i].on_host || liveness.is_handed_on(i)) continue;
-    const int64_t bytes = buffers[i].bytes().range().max;
+    const int64_t bytes = largest_value(buffers[i].bytes());
     if (bytes > kLargestPlanned) continue;
     lifetimes.push_back(
         {static_cast<size_t>(std::max<int64_t>(bytes, 0)), lifetime->first, lifetime->last});

@@ -88,6 +88,48 @@ TEST(Size, SimplifyingKeepsTheValueOfRandomExpressions) {
   }
 }
 
+TEST(Size, ProofsAndBoundsHoldAtEveryValueOfTheSymbols) {
+  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  const std::array<Sample, 2> leaves{
+      {{Size::symbol(0, {1, 20}, 1), 1}, {Size::symbol(1, {-3, 9}, 1), 1}}};
+  const auto draw = [&](int first, int count, int depth) {
+    return random_sample(random, std::span(leaves).subspan(first, count), depth).size;
+  };
+  for (int trial = 0; trial < 3000; ++trial) {
+    const int depth = 1 + (trial % 4);
+    const Size size = trial % 3 == 0 ? draw(0, 1, depth) * draw(1, 1, depth) : draw(0, 2, depth);
+    Range reached{kUnbounded, -kUnbounded};
+    for (int64_t n = 1; n <= 20; ++n) {
+      for (int64_t m = -3; m <= 9; ++m) {
+        const int64_t value = size.evaluate(std::array{n, m});
+        reached = {std::min(reached.min, value), std::max(reached.max, value)};
+      }
+    }
+    ASSERT_GE(largest_value(size), reached.max) << size.str();
+    ASSERT_FALSE(provably_at_most(size, reached.max - 1)) << size.str();
+    ASSERT_FALSE(provably_at_most(reached.min + 1, size)) << size.str();
+  }
+}
+
+Size halved_up(Size size, int times) {
+  for (int i = 0; i < times; ++i) size = floor_div(size + floor_mod(size, 2), 2);
+  return size;
+}
+
+TEST(Size, ARemainderOfQuotientsLiesBelowItsDivisor) {
+  const Size rest = floor_mod(halved_up(floor_div(Size::symbol(0, {0, kUnbounded}, 1), 4), 3), 7);
+  EXPECT_TRUE(provably_nonnegative(rest));
+  EXPECT_TRUE(provably_at_most(rest, 6));
+}
+
+TEST(Size, AnImageThatIsHalvedOftenKeepsCloseBounds) {
+  const Size height = halved_up(Size::symbol(0, {256, 1024}, 256), 5);
+  const Size width = halved_up(Size::symbol(1, {256, 2048}, 256), 5);
+  EXPECT_TRUE(provably_at_most(7, height));
+  EXPECT_EQ(ceil_div(height, 7).range().max, 5);
+  EXPECT_LE(largest_value(Size::symbol(2, {1, 8}, 1) * height * width * 3), 8 * 33 * 65 * 3);
+}
+
 TEST(Size, TheTightRangeOfATranspositionIsExact) {
   const Size flat = index(0, int64_t{3000} * 5000);
   const Range range = tight_range(floor_mod(flat, 3000) * 5000 + floor_div(flat, 3000));

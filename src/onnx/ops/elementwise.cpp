@@ -63,10 +63,33 @@ Outputs power(Node& node, Builder& b) {
   return compute(Fn::pow, {x, exponent.to(type)}).to(base.element());
 }
 
+// Padding is often written as -n % window. In this form, the padded size divides by the window.
+std::optional<Value> mod_of_sizes(const Expr& x, const Expr& divisor) {
+  Builder& b = x.builder();
+  const DataType type = x.element();
+  if (type != divisor.element() || (type != DataType::i64 && type != DataType::i32)) return {};
+  if (!b.known_sizes(x) || !b.known_sizes(divisor)) return {};
+  const Shape shape = b.broadcast_shape(x.shape(), divisor.shape());
+  auto sizes = b.known_sizes(x.spread(shape));
+  const auto divisors = b.known_sizes(divisor.spread(shape));
+  if (!sizes || !divisors || static_dims(*sizes)) return {};
+  for (size_t i = 0; i < sizes->size(); ++i) {
+    if ((*divisors)[i].range().min <= 0) return {};
+    try {
+      (*sizes)[i] = b.abbreviated(floor_mod((*sizes)[i], (*divisors)[i]));
+    } catch (const Error&) {
+      return {};  // The formula overflows, though the remainder does not.
+    }
+  }
+  return b.emit(Sizes{*sizes, evaluate(shape, {}), type}, {});
+}
+
 Outputs mod(Node& node, Builder& b) {
+  const Expr x = input(node, b, 0);
   const Expr divisor = input(node, b, 1);
-  const Expr rest = input(node, b, 0) % divisor;
-  if (node.take("fmod", false)) return rest;
+  if (node.take("fmod", false)) return x % divisor;
+  if (const auto sizes = mod_of_sizes(x, divisor)) return *sizes;
+  const Expr rest = x % divisor;
   return where(~rest.equals(0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest);
 }
 
