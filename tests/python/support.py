@@ -33,6 +33,11 @@ def _find_tool():
 TOOL = Path(os.environ.get("BURNISH_TOOL") or _find_tool())
 
 
+def chosen_seeds(usual_count):
+    """The range that BURNISH_TEST_SEEDS=FIRST:LAST names, or else the first `usual_count` seeds."""
+    return range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", f"0:{usual_count}").split(":")))
+
+
 def _initializers(weights):
     return [numpy_helper.from_array(np.asarray(v), name) for name, v in (weights or {}).items()]
 

@@ -3,7 +3,6 @@
 BURNISH_TEST_SEEDS=FIRST:LAST chooses other mutations.
 """
 
-import os
 import random
 from collections import defaultdict
 from functools import cache
@@ -14,9 +13,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import burnish
-from support import NODE_TESTS, model_from_nodes
+from support import NODE_TESTS, chosen_seeds, model_from_nodes
 
-SEEDS = range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", "0:8").split(":")))
+SEEDS = chosen_seeds(8)
 NUMBERS = [-(2**63), -9, -3, -2, -1, 0, 0, 1, 1, 2, 3, 5, 2**63 - 1]
 
 

@@ -1,13 +1,11 @@
 """Random nests of If and Loop over tensors and sequences whose sizes change."""
 
-import os
-
 import numpy as np
 import pytest
 
-from support import check_against_onnxruntime, model_from_text
+from support import check_against_onnxruntime, chosen_seeds, model_from_text
 
-SEEDS = range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", "0:25").split(":")))
+SEEDS = chosen_seeds(25)
 TYPES = {"rows": "float[?,4]", "list": "seq(float[])"}
 
 

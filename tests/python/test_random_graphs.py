@@ -3,16 +3,14 @@
 BURNISH_TEST_SEEDS=FIRST:LAST chooses other graphs, such as 0:10000 for a long run.
 """
 
-import os
-
 import numpy as np
 import pytest
 
 import burnish
 from random_graphs import RandomGraph
-from support import assert_outputs_match, run_onnxruntime
+from support import assert_outputs_match, chosen_seeds, run_onnxruntime
 
-SEEDS = range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", "0:300").split(":")))
+SEEDS = chosen_seeds(300)
 
 
 def assert_close(got, want, graph):

@@ -3,8 +3,6 @@
 BURNISH_TEST_SEEDS=FIRST:LAST chooses other nodes, such as 0:20 for a long run.
 """
 
-import os
-
 import numpy as np
 import onnx
 import pytest
@@ -13,8 +11,9 @@ import burnish
 from onnx_schemas import schemas
 from random_nodes import GENERATORS, Draw, type_count
 from random_nodes.oracles import agree, answers, model_of
+from support import chosen_seeds
 
-SEEDS = range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", "0:1").split(":")))
+SEEDS = chosen_seeds(1)
 DRAWN = [schema for schema in schemas() if schema.name in GENERATORS and not schema.deprecated]
 
 # Infinities and NaNs are among the values.

@@ -3,16 +3,15 @@
 BURNISH_TEST_SEEDS=FIRST:LAST chooses other random programs, such as 0:10000 for a long run.
 """
 
-import os
 import random
 
 import numpy as np
 import pytest
 
 import burnish
-from support import check_against_onnxruntime, model_from_text
+from support import check_against_onnxruntime, chosen_seeds, model_from_text
 
-SEEDS = range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", "0:100").split(":")))
+SEEDS = chosen_seeds(100)
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "seven": 7, "ten": 10, "minus_four": -4}
 WEIGHTS = {name: np.array([number]) for name, number in NUMBERS.items()}
 
