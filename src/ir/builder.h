@@ -43,6 +43,10 @@ class Builder {
   Value size(const Size& value) { return emit(Sizes{{value}, {}}, {}); }
   /// An i64 vector.
   Value sizes(const Shape& values) { return emit(Sizes{values, {std::ssize(values)}}, {}); }
+  /// A tensor of a fixed shape.
+  Value sizes(const Shape& values, const Type& type) {
+    return emit(Sizes{values, evaluate(type.shape, {}), type.element}, {});
+  }
   Value iota(Shape shape, int64_t axis);
 
   /// The value's elements, if they can be worked out now and are not too many.

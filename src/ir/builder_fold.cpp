@@ -235,9 +235,9 @@ std::optional<Value> Builder::fold_sizes(const Op& op, std::span<const Value> op
     return std::nullopt;
   }
   if (is_any<Cast>(op) && is_float(operands[0].element()) && is_integer(type.element)) {
-    const auto sizes = truncated_sizes(*this, operands[0]);
-    if (!sizes) return std::nullopt;
-    return emit(Sizes{*sizes, evaluate(type.shape, {}), type.element}, {});
+    const auto truncated = truncated_sizes(*this, operands[0]);
+    if (!truncated) return std::nullopt;
+    return sizes(*truncated, type);
   }
   std::vector<Shape> elements;
   for (const Value operand : operands) {
@@ -277,7 +277,7 @@ std::optional<Value> Builder::fold_sizes(const Op& op, std::span<const Value> op
                           // report.
   }
   if (!result) return std::nullopt;
-  return emit(Sizes{*result, evaluate(type.shape, {}), type.element}, {});
+  return sizes(*result, type);
 }
 
 std::optional<Tensor> Builder::known(Value value) {

@@ -39,7 +39,7 @@ class InputTracer {
     Input& declared = b_.module().inputs[found - parameters.begin()];
     if (declared.values.empty()) return {};
     inputs_.push_back(&declared);
-    return b_.emit(Sizes{declared.values, evaluate(value.shape(), {}), value.element()}, {});
+    return b_.sizes(declared.values, value.type());
   }
 
   std::optional<Value> repeat(Value value, int depth) {

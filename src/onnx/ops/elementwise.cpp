@@ -81,7 +81,7 @@ std::optional<Value> mod_of_sizes(const Expr& x, const Expr& divisor) {
       return {};  // The formula overflows, though the remainder does not.
     }
   }
-  return b.emit(Sizes{*sizes, evaluate(shape, {}), type}, {});
+  return b.sizes(*sizes, {type, shape});
 }
 
 Outputs mod(Node& node, Builder& b) {
