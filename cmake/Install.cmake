@@ -8,6 +8,7 @@ if(SKBUILD)
   set(header_folder burnish/include)
   set(config_folder burnish/cmake)
   install(TARGETS burnish_python DESTINATION ${library_folder})
+  install(TARGETS burnish_tensorrt DESTINATION ${library_folder}/tensorrt)
   # A build with tests is used where its build packages are, and is installed after every edit.
   if(BURNISH_TESTS)
     install(TARGETS burnish_faults DESTINATION ${library_folder})

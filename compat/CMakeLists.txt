@@ -13,10 +13,12 @@ else()
   set(to_library ../../..)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS nvinfer/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS nvinfer/*.cpp)
 add_library(burnish_nvinfer SHARED ${sources})
 compile_by_folder(burnish_nvinfer)
 target_link_libraries(burnish_nvinfer PRIVATE burnish)
+target_include_directories(burnish_nvinfer PRIVATE .)
+target_compile_definitions(burnish_nvinfer PRIVATE BURNISH_NVINFER_8=1)
 target_include_directories(burnish_nvinfer PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${installed}/include>)
 set_target_properties(burnish_nvinfer PROPERTIES
@@ -29,10 +31,9 @@ foreach(name nvinfer nvinfer_plugin nvonnxparser)
   install(FILES ${built}/lib/lib${name}.so DESTINATION ${installed}/lib)
 endforeach()
 
-file(GLOB headers CONFIGURE_DEPENDS include/*.h)
-file(MAKE_DIRECTORY ${built}/include)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} include/*.h api8/*.h)
 foreach(header IN LISTS headers)
-  configure_file(${header} ${built}/include/ COPYONLY)
+  configure_file(${header} ${built}/${header} COPYONLY)
 endforeach()
 
 add_library(burnish_host_cudart SHARED host_cudart.cpp)
@@ -41,4 +42,4 @@ set_target_properties(burnish_host_cudart PROPERTIES
 
 install(TARGETS burnish_nvinfer EXPORT burnish DESTINATION ${installed}/lib)
 install(TARGETS burnish_host_cudart DESTINATION ${installed}/host)
-install(FILES ${headers} DESTINATION ${installed}/include)
+install(DIRECTORY include api8 DESTINATION ${installed})

@@ -15,6 +15,17 @@ set_target_properties(burnish_python PROPERTIES
 # An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH, where another release's library may be.
 target_link_options(burnish_python PRIVATE LINKER:--disable-new-dtags)
 
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS tensorrt/*.cpp)
+nanobind_add_module(burnish_tensorrt NB_SUPPRESS_WARNINGS native/gil.cpp ${sources})
+compile_by_folder(burnish_tensorrt)
+target_link_libraries(burnish_tensorrt PRIVATE burnish burnish_nvinfer)
+target_include_directories(burnish_tensorrt PRIVATE . ${PROJECT_SOURCE_DIR}/compat)
+target_compile_definitions(burnish_tensorrt PRIVATE BURNISH_NVINFER_8=1)
+set_target_properties(burnish_tensorrt PROPERTIES
+  OUTPUT_NAME _bindings LIBRARY_OUTPUT_DIRECTORY ${package}/tensorrt
+  INSTALL_RPATH "$ORIGIN/..;$ORIGIN/../compat/lib")
+target_link_options(burnish_tensorrt PRIVATE LINKER:--disable-new-dtags)
+
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/burnish
   burnish/*.py burnish/*.pyi burnish/py.typed)
 foreach(file IN LISTS files)
@@ -23,4 +34,4 @@ foreach(file IN LISTS files)
     COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package}/${file})
   list(APPEND copies ${package}/${file})
 endforeach()
-add_custom_target(burnish_package ALL DEPENDS ${copies} burnish_python)
+add_custom_target(burnish_package ALL DEPENDS ${copies} burnish_python burnish_tensorrt)

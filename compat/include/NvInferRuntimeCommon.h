@@ -1,4 +1,4 @@
 // burnish's stand-in for a header of TensorRT. It is not NVIDIA's, and holds none of their code.
 #pragma once
 
-#include "NvInferRuntime.h"
+#include "NvInferRuntimeBase.h"

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "burnish/calibration.h"
+#include "lowering.h"
 #include "network.h"
 
 namespace burnish::compat {
@@ -105,28 +106,6 @@ class BuilderConfig : public nv::IBuilderConfig {
   nv::BuilderFlags flags_ = 1U << static_cast<uint32_t>(nv::BuilderFlag::kTF32);
 };
 
-/// Nothing if the model's own will do.
-std::vector<DataType> boundary_types(const std::deque<NetworkTensor>& tensors) {
-  std::vector<DataType> types;
-  bool changed = false;
-  for (const NetworkTensor& tensor : tensors) {
-    const std::optional<DataType> type = from_type(tensor.type);
-    if (!type)
-      throw Error("tensor '" + tensor.info.name + "' cannot have 4 bits", "use a wider type");
-    types.push_back(*type);
-    changed = changed || *type != tensor.info.type;
-  }
-  return changed ? types : std::vector<DataType>();
-}
-
-Profile with_fixed_shapes(Profile profile, const Network& network) {
-  for (const NetworkTensor& input : network.inputs) {
-    if (input.shape != input.info.shape && std::ranges::count(input.shape, -1) == 0)
-      profile.try_emplace(input.info.name, ShapeRange{input.shape, input.shape, input.shape});
-  }
-  return profile;
-}
-
 BuildOptions options_for(const Network& network, const BuilderConfig& config) {
   using enum nv::BuilderFlag;
   if (config.getFlag(kREFIT) || config.getFlag(kSAFETY_SCOPE))
@@ -135,8 +114,6 @@ BuildOptions options_for(const Network& network, const BuilderConfig& config) {
                        .bf16 = config.getFlag(kBF16),
                        .tf32 = config.getFlag(kTF32),
                        .int8 = config.getFlag(kINT8),
-                       .input_types = boundary_types(network.inputs),
-                       .output_types = boundary_types(network.outputs),
                        .workspace = config.workspace,
                        .optimization_level = config.optimization_level};
   constexpr auto kStrong =
@@ -146,10 +123,10 @@ BuildOptions options_for(const Network& network, const BuilderConfig& config) {
         "a strongly typed network keeps its types, which kFP16, kBF16 and kINT8 would change",
         "leave out either kSTRONGLY_TYPED or those flags");
   }
-  options.shapes =
-      with_fixed_shapes(config.profiles.empty() ? Profile() : config.profiles[0], network);
-  for (size_t i = 1; i < config.profiles.size(); ++i)
-    options.more_profiles.push_back(with_fixed_shapes(config.profiles[i], network));
+  if (!config.profiles.empty()) {
+    options.shapes = config.profiles[0];
+    options.more_profiles.assign(config.profiles.begin() + 1, config.profiles.end());
+  }
   return options;
 }
 
@@ -166,8 +143,8 @@ std::optional<Batch> next_batch(nv::IInt8Calibrator& calibrator, const Engine& o
   return batch;
 }
 
-std::map<std::string, float> find_scales(const Network& network, const OnnxModel& model,
-                                         const BuilderConfig& config, BuildOptions options) {
+std::map<std::string, float> find_scales(const OnnxModel& model, const BuilderConfig& config,
+                                         BuildOptions options) {
   const auto quantizes = [](const OnnxNode& node) {
     return node.op_type.ends_with("uantizeLinear");
   };
@@ -186,8 +163,8 @@ std::map<std::string, float> find_scales(const Network& network, const OnnxModel
   options.fp16 = options.bf16 = false;
   options.optimization_level = 0;
   options.more_profiles.clear();
-  if (config.calibration_profile)
-    options.shapes = with_fixed_shapes(*config.calibration_profile, network);
+  for (const auto& [name, range] : config.calibration_profile.value_or(Profile()))
+    options.shapes[name] = range;
   const Engine observer = model.build(options);
   using enum nv::CalibrationAlgoType;
   const nv::CalibrationAlgoType algorithm = calibrator.getAlgorithm();
@@ -206,7 +183,7 @@ class Builder : public nv::IBuilder {
 
   nv::INetworkDefinition* createNetworkV2(
       nv::NetworkDefinitionCreationFlags flags) noexcept override {
-    return new (std::nothrow) Network(flags);
+    return make_network(*this, reporter_, flags);
   }
   nv::IBuilderConfig* createBuilderConfig() noexcept override {
     return new (std::nothrow) BuilderConfig(reporter_);
@@ -231,12 +208,12 @@ class Builder : public nv::IBuilder {
 
  private:
   Engine build(const Network& network, const BuilderConfig& config) const {
-    if (!network.model) throw Error("the network is empty", "parse an ONNX model into it");
     BuildOptions options = options_for(network, config);
+    const OnnxModel model = lower_network(network, config, options);
     options.device = reporter_.current_device();
     options.log = reporter_.log();
-    if (options.int8) options.scales = find_scales(network, *network.model, config, options);
-    return network.model->build(options);
+    if (options.int8) options.scales = find_scales(model, config, options);
+    return model.build(options);
   }
 
   Reporter reporter_;

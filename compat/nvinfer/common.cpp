@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "burnish/interop.h"
 
@@ -22,7 +24,34 @@ void check_rank(int64_t rank) {
   throw Error("a shape has rank " + std::to_string(rank), "keep the rank from 0 to 8");
 }
 
+thread_local std::optional<Error> first_failure;
+std::atomic<bool (*)()> stop_check = nullptr;
+
 }  // namespace
+
+Reporter::Reporter(nv::ILogger& logger, int32_t version) : logger_(&logger), version_(version) {}
+
+void Reporter::set_recorder(nv::IErrorRecorder* recorder) {
+  if (recorder == nullptr) return recorder_.reset();
+  recorder->incRefCount();
+  recorder_.reset(recorder, [](nv::IErrorRecorder* held) { held->decRefCount(); });
+}
+
+bool Reporter::fail(const Error& error, nv::ErrorCode code) const {
+  say(Level::kERROR, error.what());
+  if (recorder_) {
+    const std::string brief = error.cause().substr(0, nv::IErrorRecorder::kMAX_DESC_LENGTH);
+    recorder_->reportError(code, brief.c_str());
+  }
+  if (!first_failure) first_failure = error;
+  return false;
+}
+
+bool Reporter::refuse(std::string_view name, std::string_view reason, std::string remedy) const {
+  return fail(
+      Error(std::string(name) + " is not supported: " + std::string(reason), std::move(remedy)),
+      nv::ErrorCode::kUNSUPPORTED_STATE);
+}
 
 void Reporter::say(Level level, std::string_view message) const {
   logger_->log(level, ("[burnish] " + std::string(message)).c_str());
@@ -41,14 +70,23 @@ Device Reporter::current_device() const {
 
 Log Reporter::log() const {
   // Kernels are compiled on several threads, which a caller's logger may not expect.
-  const auto sink = [*this, mutex = std::make_shared<std::recursive_mutex>(), process = getpid()](
-                        Severity severity, std::string_view message) {
+  const auto sink = [speaker = Reporter(*logger_), mutex = std::make_shared<std::recursive_mutex>(),
+                     process = getpid()](Severity severity, std::string_view message) {
     std::unique_lock lock(*mutex, std::defer_lock);
     // In a forked child, a thread that is gone may hold it.
     if (getpid() == process) lock.lock();
-    say(static_cast<Level>(static_cast<int>(severity) + 1), message);
+    speaker.say(static_cast<Level>(static_cast<int>(severity) + 1), message);
   };
   return {sink, Severity::verbose};
+}
+
+std::optional<Error> take_failure() { return std::exchange(first_failure, std::nullopt); }
+
+void set_stop_check(bool (*wanted)()) { stop_check = wanted; }
+
+void stop_if_wanted() {
+  const auto wanted = stop_check.load();
+  if (wanted != nullptr && wanted()) throw Error("the work was stopped by an exception in Python");
 }
 
 nv::Dims to_dims(const Dims& dims) {
@@ -72,6 +110,11 @@ std::optional<nv::DataType> to_type(DataType type) {
 std::optional<DataType> from_type(nv::DataType type) {
   const auto number = static_cast<size_t>(type);
   return number < kTypes.size() ? std::optional(kTypes[number]) : std::nullopt;
+}
+
+int bits_of(nv::DataType type) {
+  if (type == nv::DataType::kINT4 || type == nv::DataType::kFP4) return 4;
+  return 8 * static_cast<int>(size_of(from_type(type).value_or(DataType::f8e8m0)));
 }
 
 bool is_shape_tensor(const TensorInfo& input) {

@@ -3,6 +3,10 @@
 
 #include <NvOnnxParser.h>
 
+#include <algorithm>
+
+#include "lowering.h"
+
 namespace burnish::compat {
 namespace {
 
@@ -10,6 +14,28 @@ namespace {
 nv::DataType nearest_type(DataType type) {
   return to_type(type).value_or(name_of(type).starts_with('f') ? nv::DataType::kFLOAT
                                                                : nv::DataType::kINT64);
+}
+
+/// Nothing if the model's own will do.
+std::vector<DataType> boundary_types(const std::deque<NetworkTensor>& tensors) {
+  std::vector<DataType> types;
+  bool changed = false;
+  for (const NetworkTensor& tensor : tensors) {
+    const std::optional<DataType> type = from_type(tensor.type);
+    if (!type)
+      throw Error("tensor '" + tensor.info.name + "' cannot have 4 bits", "use a wider type");
+    types.push_back(*type);
+    changed = changed || *type != tensor.info.type;
+  }
+  return changed ? types : std::vector<DataType>();
+}
+
+Profile with_fixed_shapes(Profile profile, const Network& network) {
+  for (const NetworkTensor& input : network.inputs) {
+    if (input.shape != input.info.shape && std::ranges::count(input.shape, -1) == 0)
+      profile.try_emplace(input.info.name, ShapeRange{input.shape, input.shape, input.shape});
+  }
+  return profile;
 }
 
 class ParserError : public nvonnxparser::IParserError {
@@ -68,6 +94,22 @@ NetworkTensor::NetworkTensor(TensorInfo described, Reporter reporter)
       shape(info.shape),
       type(nearest_type(info.type)),
       reporter_(reporter) {}
+
+nv::INetworkDefinition* make_network(nv::IBuilder& /*builder*/, Reporter /*reporter*/,
+                                     nv::NetworkDefinitionCreationFlags flags) {
+  return new Network(flags);
+}
+
+OnnxModel lower_network(const nv::INetworkDefinition& definition,
+                        const nv::IBuilderConfig& /*config*/, BuildOptions& options) {
+  const auto& network = static_cast<const Network&>(definition);
+  if (!network.model) throw Error("the network is empty", "parse an ONNX model into it");
+  options.input_types = boundary_types(network.inputs);
+  options.output_types = boundary_types(network.outputs);
+  options.shapes = with_fixed_shapes(options.shapes, network);
+  for (Profile& profile : options.more_profiles) profile = with_fixed_shapes(profile, network);
+  return *network.model;
+}
 
 }  // namespace burnish::compat
 

@@ -14,7 +14,7 @@ MODULES = {
 }
 CPP_FILES = [
     path.relative_to(REPOSITORY)
-    for folder in ("src", "include", "compat", "python/native")
+    for folder in ("src", "include", "compat", "python")
     for path in (REPOSITORY / folder).rglob("*")
     if path.suffix in (".h", ".cpp", ".cuh")
 ]
@@ -24,7 +24,7 @@ VOCABULARY = {"error.h", "log.h", "options.h", "plugin.h", "types.h"}
 
 def includes_of(path):
     for name in re.findall(r'^#include ["<](.+)[">]', (REPOSITORY / path).read_text(), re.M):
-        places = (path.parent, "src", "include", "compat/include")
+        places = (path.parent, "src", "include", "compat", "compat/include", "python")
         found = ((REPOSITORY / place / name).relative_to(REPOSITORY) for place in places)
         yield from [each for each in found if each in CPP_FILES][:1]
 
@@ -44,7 +44,7 @@ def allowed_uses():
         folders, _, uses = row.strip("|").split("|")
         for folder in re.findall(r"`(.+?)/?`", folders):
             names = re.findall(r"\w+", uses)
-            listed[folder] = {name if name == "include" else f"src/{name}" for name in names}
+            listed[folder] = {n if n in ("include", "compat") else f"src/{n}" for n in names}
     allowed = {}
     for folder in graphlib.TopologicalSorter(listed).static_order():
         allowed[folder] = {folder}.union(*(allowed[used] for used in listed[folder]))
