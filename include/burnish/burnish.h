@@ -117,6 +117,9 @@ class BURNISH_API Context {
   void set_input(std::string_view name, const TensorView& tensor,
                  Location location = Location::device);
 
+  /// Throws an Error if an input is not bound, or if their shapes do not fit one another.
+  void check_inputs();
+
   /// The output's shape for the inputs now bound; nothing if it depends on their values, except for
   /// those of inputs in host memory that only decide sizes.
   std::optional<Dims> output_shape(std::string_view name);
@@ -158,7 +161,7 @@ class BURNISH_API Context {
   void read_output(std::string_view name, void* host_data);
 
   /// Runs once with each layer timed. Returns milliseconds, in the order of `Engine::layers`.
-  std::vector<double> profile();
+  std::vector<double> profile(void* stream = nullptr);
 
   /// CUDA graphs are on at the start.
   void use_cuda_graphs(bool enabled);

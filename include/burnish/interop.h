@@ -14,12 +14,18 @@ BURNISH_API Device current_device();
 BURNISH_API void enqueue_in_current_context(Context& context, void* stream);
 /// The same for `Context::run`.
 BURNISH_API void run_in_current_context(Context& context, void* stream);
+BURNISH_API std::vector<double> profile_in_current_context(Context& context, void* stream);
+/// Records a cudaEvent_t on that stream. On the CPU, where work is done at once, it does nothing.
+BURNISH_API void record_in_current_context(const Context& context, void* event, void* stream);
+
+/// Those that its file keeps.
+BURNISH_API const BuildOptions& build_options(const Engine& engine);
 
 /// A JSON object for each of `Engine::layers`, as in trtexec's detailed layer information.
 BURNISH_API std::vector<std::string> layer_information(const Engine& engine);
 
 /// The tool's flags for the options that an engine file keeps, where they are not the default.
-/// `scales`, `calibrating` and `outputs` have no flags.
+/// `scales`, `calibrating`, `outputs` and `labels` have no flags.
 BURNISH_API std::vector<std::string> build_flags(const BuildOptions& options);
 
 /// Which key of an option applies to `name`: the same text, or else the longest of the patterns

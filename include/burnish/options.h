@@ -61,6 +61,8 @@ struct BuildOptions {
   std::vector<std::string> outputs;
   /// For the messages of this build, and later of the engine and its contexts.
   Log log;
+  /// Notes of the caller's, which the engine file keeps. They change nothing in the engine.
+  std::vector<std::string> labels;
 };
 
 struct LoadOptions {
@@ -120,6 +122,7 @@ void for_each_build_option(Visit visit) {
                              "What these nodes multiply in", if_set, "precision"});
   add(&B::layer_output_types, {"layer_output_types", "layerOutputTypes=NODE:TYPE,...",
                                "What these nodes' outputs are rounded to", if_set, "outputs"});
+  add(&B::labels, {.name = "labels", .key = "label"});
   add(&B::timing_cache, {"timing_cache", "timingCacheFile=FILE",
                          "Reuse the tactic choices in this file, and add to it", never});
 }

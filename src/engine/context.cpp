@@ -489,6 +489,17 @@ void Context::set_input(std::string_view name, const TensorView& tensor, Locatio
   impl_->inputs[position].location = location;
 }
 
+void Context::check_inputs() {
+  impl_->bind_symbols();
+  if (impl_->built->variants || impl_->may_need_fallback()) return;
+  for (const auto& instruction : impl_->built->module.body.instructions) {
+    const auto* check = std::get_if<Check>(&instruction->op);
+    // Those on the inputs come first.
+    if (check == nullptr) break;
+    run_check(*check, instruction->origin, impl_->symbols);
+  }
+}
+
 std::optional<Dims> Context::output_shape(std::string_view name) {
   const Block& body = impl_->built->module.body;
   const Shape& shape = body.results[impl_->current->tensors.output_named(name)].shape();
@@ -496,12 +507,8 @@ std::optional<Dims> Context::output_shape(std::string_view name) {
   if (auto fixed = static_dims(shape)) return fixed;
   const int bound = impl_->bind_symbols();
   if (impl_->may_need_fallback()) return std::nullopt;
-  // Sizes mean nothing unless the checks on the inputs hold, and those come first.
-  for (const auto& instruction : body.instructions) {
-    const auto* check = std::get_if<Check>(&instruction->op);
-    if (check == nullptr) break;
-    run_check(*check, instruction->origin, impl_->symbols);
-  }
+  // Sizes mean nothing unless the checks on the inputs hold.
+  check_inputs();
   std::vector<bool> known(impl_->symbols.size());
   std::fill_n(known.begin(), bound, true);
   const auto can_evaluate = [&] {
@@ -572,9 +579,9 @@ void Context::read_output(std::string_view name, void* host_data) {
   impl_->finish();
 }
 
-std::vector<double> Context::profile() {
+std::vector<double> Context::profile(void* stream) {
   std::vector<double> milliseconds;
-  impl_->run(nullptr, &milliseconds);
+  impl_->run(stream, &milliseconds);
   if (impl_->current != impl_->engine->compiled) {
     // The layers that ran are not those that the engine lists, so the first stands for them all.
     milliseconds = {std::reduce(milliseconds.begin(), milliseconds.end())};

@@ -2,6 +2,7 @@
 
 #include "cuda/device.h"
 #include "cuda/driver.h"
+#include "engine/engine_impl.h"
 #include "engine/source.h"
 #include "plan/timing_cache.h"
 #include "support/names.h"
@@ -28,9 +29,9 @@ void order(const Queue& first, const Queue& second) {
   cuda::check(cu.cuStreamWaitEvent(second.stream, event, 0), kAction);
 }
 
-void start_in_current_context(void (Context::*start)(void*), Context& context, void* stream) {
+void start_in_current_context(Context& context, void* stream, const auto& start) {
   if (stream == nullptr) stream = CU_STREAM_LEGACY;
-  if (context.stream() == nullptr) return (context.*start)(stream);
+  if (context.stream() == nullptr) return start(stream);
 
   const cuda::Driver& cu = cuda::driver();
   Queue ours{nullptr, CU_STREAM_LEGACY};
@@ -41,12 +42,12 @@ void start_in_current_context(void (Context::*start)(void*), Context& context, v
     cu.cuStreamGetCtx(theirs.stream, &theirs.context);
   if (theirs.context == nullptr || theirs.context == ours.context ||
       cuda::green_context_of(theirs.stream, ours.context) != nullptr) {
-    return (context.*start)(stream);
+    return start(stream);
   }
 
   // Kernels cannot be launched on another context's stream, as PyCUDA's is, but events cross over.
   order(theirs, ours);
-  (context.*start)(ours.stream);
+  start(ours.stream);
   order(ours, theirs);
 }
 
@@ -58,11 +59,33 @@ Device current_device() {
 }
 
 void enqueue_in_current_context(Context& context, void* stream) {
-  start_in_current_context(&Context::enqueue, context, stream);
+  start_in_current_context(context, stream, [&](void* chosen) { context.enqueue(chosen); });
 }
 
 void run_in_current_context(Context& context, void* stream) {
-  start_in_current_context(&Context::run, context, stream);
+  start_in_current_context(context, stream, [&](void* chosen) { context.run(chosen); });
+}
+
+std::vector<double> profile_in_current_context(Context& context, void* stream) {
+  std::vector<double> times;
+  start_in_current_context(context, stream, [&](void* chosen) { times = context.profile(chosen); });
+  return times;
+}
+
+void record_in_current_context(const Context& context, void* event, void* stream) {
+  if (context.stream() == nullptr) return;
+  const cuda::Driver& cu = cuda::driver();
+  CUcontext current = nullptr;
+  cu.cuCtxGetCurrent(&current);
+  // The thread may not have called CUDA yet.
+  if (current == nullptr) cu.cuStreamGetCtx(static_cast<CUstream>(context.stream()), &current);
+  const cuda::Gpu::Scope scope(current);
+  cuda::check(cu.cuEventRecord(static_cast<CUevent>(event), static_cast<CUstream>(stream)),
+              "record the caller's event");
+}
+
+const BuildOptions& build_options(const Engine& engine) {
+  return Engine::Impl::of(engine).file.source.options;
 }
 
 std::optional<std::string> best_match(const std::vector<std::string>& patterns,

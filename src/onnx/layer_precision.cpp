@@ -73,8 +73,12 @@ void LayerPrecision::check_layers(const Graph& graph) const {
     if (std::ranges::none_of(graph.nodes, [&](const NodeProto& node) {
           return name_matches(pattern, display_name(node));
         })) {
-      throw Error(text("a precision is set for '{}', but no node has that name", pattern),
-                  "use the names of the model's nodes, as the layer information shows them");
+      const std::string cause =
+          text("a precision is set for '{}', but no node has that name", pattern);
+      // Lists of patterns are passed from one model to the next.
+      if (pattern.find('*') != pattern.npos)
+        return log_at(Severity::warning, "{}, so it is skipped", cause);
+      throw Error(cause, "use the names of the model's nodes, as the layer information shows them");
     }
     if (allowed || is_plain_float(type)) return;
     throw Error(text("'{}' cannot be made {}", pattern, name_of(type)),

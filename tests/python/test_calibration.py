@@ -217,3 +217,11 @@ def test_an_output_type_rounds_the_output(device, rng):
     engine = burnish.build(g.model(feed, y), device=device, layer_output_types={"Abs0": np.float16})
     want = -np.abs(feed["x"]).astype(np.float16).astype(np.float32)
     np.testing.assert_array_equal(engine.run(feed)[y], want)
+
+
+def test_a_pattern_that_matches_no_layer_is_skipped(model, feeds, caplog):
+    options = {"device": "cpu", "layer_output_types": {"Conv0": "float16"}}
+    want = burnish.build(model, **options).run(feeds[0])
+    engine = burnish.build(model, layer_precisions={"Pow_*": "float16"}, **options)
+    assert "'Pow_*', but no node has that name, so it is skipped" in caplog.text
+    np.testing.assert_equal(engine.run(feeds[0]), want)

@@ -292,7 +292,7 @@ def test_an_engines_logger_gets_its_messages_also_as_it_runs(caplog):
 
 def test_every_option_of_the_library_is_a_keyword_with_the_same_default():
     keywords = burnish.build.__kwdefaults__
-    names = set(burnish._native.BuildOptions.names) - {"scales", "calibrating"}
+    names = set(burnish._native.BuildOptions.names) - {"scales", "calibrating", "labels"}
     assert names <= keywords.keys()
     defaults = {name: keywords[name] for name in names if keywords[name] is not None}
     assert burnish._native.BuildOptions(**defaults).flags() == []
