@@ -1,195 +1,82 @@
-// From a network and a config to burnish's build options.
+// From a network and a config to an engine.
 #include <algorithm>
 
-#include "burnish/calibration.h"
+#include "build_progress.h"
+#include "calibrator.h"
+#include "engine.h"
 #include "lowering.h"
-#include "network.h"
 
 namespace burnish::compat {
 namespace {
 
-class OptimizationProfile : public nv::IOptimizationProfile {
- public:
-  explicit OptimizationProfile(Reporter reporter) : reporter_(reporter) {}
-  ~OptimizationProfile() override = default;
-
-  bool setDimensions(const char* name, nv::OptProfileSelector selector,
-                     const nv::Dims& dims) noexcept override {
-    return reporter_.succeeds([&] {
-      Dims sizes = from_dims(dims);
-      selected(ranges[checked_name(name)], selector) = std::move(sizes);
-    });
-  }
-
-  nv::Dims getDimensions(const char* name,
-                         nv::OptProfileSelector selector) const noexcept override {
-    const auto found = ranges.find(name != nullptr ? name : "");
-    return found == ranges.end() ? kInvalidDims : to_dims(selected(found->second, selector));
-  }
-
-  bool setShapeValues(const char* name, nv::OptProfileSelector selector, const int32_t* values,
-                      int32_t count) noexcept override {
-    return set_values(name, selector, values, count);
-  }
-
-  bool setShapeValuesV2(const char* name, nv::OptProfileSelector selector, const int64_t* values,
-                        int32_t count) noexcept override {
-    return set_values(name, selector, values, count);
-  }
-
-  bool isValid() const noexcept override {
-    return std::ranges::all_of(ranges, [](const auto& entry) {
-      const ShapeRange& range = entry.second;
-      return std::ranges::equal(range.min, range.opt, std::less_equal()) &&
-             std::ranges::equal(range.opt, range.max, std::less_equal());
-    });
-  }
-
-  Profile ranges;
-
- private:
-  template <class Integer>
-  bool set_values(const char* name, nv::OptProfileSelector selector, const Integer* values,
-                  int32_t count) {
-    nv::Dims dims{values != nullptr ? count : -1, {}};
-    std::copy_n(values, std::clamp<int32_t>(dims.nbDims, 0, nv::Dims::MAX_DIMS), dims.d);
-    return setDimensions(name, selector, dims);
-  }
-
-  Reporter reporter_;
-};
-
-class BuilderConfig : public nv::IBuilderConfig {
- public:
-  explicit BuilderConfig(Reporter reporter) : reporter_(reporter) {}
-
-  void setFlags(nv::BuilderFlags flags) noexcept override { flags_ = flags; }
-  nv::BuilderFlags getFlags() const noexcept override { return flags_; }
-  void setMemoryPoolLimit(nv::MemoryPoolType /*pool*/, size_t bytes) noexcept override {
-    workspace = bytes;
-  }
-  size_t getMemoryPoolLimit(nv::MemoryPoolType /*pool*/) const noexcept override {
-    return workspace.value_or(SIZE_MAX);
-  }
-  void setBuilderOptimizationLevel(int32_t level) noexcept override { optimization_level = level; }
-  void setInt8Calibrator(nv::IInt8Calibrator* given) noexcept override { calibrator = given; }
-
-  int32_t addOptimizationProfile(const nv::IOptimizationProfile* profile) noexcept override {
-    return reporter_.attempt(-1, [&] {
-      profiles.push_back(ranges_of(profile));
-      return getNbOptimizationProfiles() - 1;
-    });
-  }
-
-  int32_t getNbOptimizationProfiles() const noexcept override {
-    return static_cast<int32_t>(profiles.size());
-  }
-
-  bool setCalibrationProfile(const nv::IOptimizationProfile* profile) noexcept override {
-    return reporter_.succeeds([&] { calibration_profile = ranges_of(profile); });
-  }
-
-  std::optional<size_t> workspace;
-  int optimization_level = BuildOptions().optimization_level;
-  std::vector<Profile> profiles;
-  std::optional<Profile> calibration_profile;
-  nv::IInt8Calibrator* calibrator = nullptr;
-
- private:
-  static const Profile& ranges_of(const nv::IOptimizationProfile* profile) {
-    if (profile == nullptr || !profile->isValid())
-      throw Error("the profile is not valid", "set min <= opt <= max, all of one rank");
-    return static_cast<const OptimizationProfile*>(profile)->ranges;
-  }
-
-  Reporter reporter_;
-  nv::BuilderFlags flags_ = 1U << static_cast<uint32_t>(nv::BuilderFlag::kTF32);
-};
-
-BuildOptions options_for(const Network& network, const BuilderConfig& config) {
-  using enum nv::BuilderFlag;
-  if (config.getFlag(kREFIT) || config.getFlag(kSAFETY_SCOPE))
-    throw Error("burnish lacks what kREFIT and kSAFETY_SCOPE ask for", "leave those flags out");
-  BuildOptions options{.fp16 = config.getFlag(kFP16),
-                       .bf16 = config.getFlag(kBF16),
-                       .tf32 = config.getFlag(kTF32),
-                       .int8 = config.getFlag(kINT8),
-                       .workspace = config.workspace,
-                       .optimization_level = config.optimization_level};
-  constexpr auto kStrong =
-      static_cast<uint32_t>(nv::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
-  if ((network.flags >> kStrong & 1U) != 0 && (options.fp16 || options.bf16 || options.int8)) {
-    throw Error(
-        "a strongly typed network keeps its types, which kFP16, kBF16 and kINT8 would change",
-        "leave out either kSTRONGLY_TYPED or those flags");
-  }
-  if (!config.profiles.empty()) {
-    options.shapes = config.profiles[0];
-    options.more_profiles.assign(config.profiles.begin() + 1, config.profiles.end());
-  }
-  return options;
+void check_strong_typing(const nv::INetworkDefinition& network, const BuildOptions& options) {
+  if (!network.getFlag(nv::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED)) return;
+  if (!options.fp16 && !options.bf16 && !options.int8) return;
+  throw Error("a strongly typed network keeps its types, which FP16, BF16 and INT8 would change",
+              "leave out either STRONGLY_TYPED or those flags");
 }
 
-std::optional<Batch> next_batch(nv::IInt8Calibrator& calibrator, const Engine& observer) {
-  const std::vector<TensorInfo>& inputs = observer.inputs();
-  std::vector<void*> addresses(inputs.size());
-  std::vector<const char*> names(inputs.size());
-  std::ranges::transform(inputs, names.begin(), [](const auto& info) { return info.name.c_str(); });
-  if (!calibrator.getBatch(addresses.data(), names.data(), static_cast<int32_t>(names.size())))
-    return std::nullopt;
-  Batch batch;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    batch[inputs[i].name] = {inputs[i].type, inputs[i].range.opt, addresses[i]};
-  return batch;
-}
-
-std::map<std::string, float> find_scales(const OnnxModel& model, const BuilderConfig& config,
-                                         BuildOptions options) {
-  const auto quantizes = [](const OnnxNode& node) {
-    return node.op_type.ends_with("uantizeLinear");
-  };
-  if (std::ranges::any_of(model.nodes(), quantizes)) return {};
-  if (config.calibrator == nullptr) {
-    throw Error("kINT8 has no scales: there is no calibrator or Q/DQ node",
-                "call setInt8Calibrator, or leave the flag out");
-  }
-  nv::IInt8Calibrator& calibrator = *config.calibrator;
-  size_t length = 0;
-  const void* const cached = calibrator.readCalibrationCache(length);
-  if (cached != nullptr && length > 0)
-    return parse_calibration_cache({static_cast<const char*>(cached), length});
-
-  options.calibrating = true;
-  options.fp16 = options.bf16 = false;
-  options.optimization_level = 0;
+/// Kernels are tuned for the largest batch, as TensorRT's are.
+void add_implicit_batch(const OnnxModel& model, int32_t largest, BuildOptions& options) {
+  if (largest < 1)
+    throw Error("the max batch size is " + std::to_string(largest), "give 1 or more");
   options.more_profiles.clear();
-  for (const auto& [name, range] : config.calibration_profile.value_or(Profile()))
-    options.shapes[name] = range;
-  const Engine observer = model.build(options);
-  using enum nv::CalibrationAlgoType;
-  const nv::CalibrationAlgoType algorithm = calibrator.getAlgorithm();
-  const auto method = algorithm == kMINMAX_CALIBRATION   ? CalibrationMethod::minmax
-                      : algorithm == kLEGACY_CALIBRATION ? CalibrationMethod::percentile
-                                                         : CalibrationMethod::entropy;
-  auto scales = calibrate(observer, [&] { return next_batch(calibrator, observer); }, method);
-  const std::string cache = format_calibration_cache(scales, method);
-  calibrator.writeCalibrationCache(cache.data(), cache.size());
-  return scales;
+  for (const TensorInfo& input : model.inputs()) {
+    ShapeRange range{input.shape, input.shape, input.shape};
+    range.min.at(0) = 1;
+    range.opt[0] = range.max[0] = largest;
+    options.shapes[input.name] = range;
+  }
+  options.labels.emplace_back(kImplicitBatchLabel);
 }
 
-class Builder : public nv::IBuilder {
+Engine build_with_cache(const OnnxModel& model, BuildOptions options, const BuilderConfig& config) {
+  const TimingCache* const cache = config.getTimingCache();
+  if (cache == nullptr || config.getFlag(nv::BuilderFlag::kDISABLE_TIMING_CACHE))
+    return model.build(options);
+  std::optional<Engine> engine;
+  const bool missed = cache->lend([&](const std::string& path) {
+    options.timing_cache = path;
+    engine = model.build(options);
+  });
+  if (missed && config.getFlag(nv::BuilderFlag::kERROR_ON_TIMING_CACHE_MISS))
+    throw Error("the timing cache lacked some of this network's layers",
+                "build once without ERROR_ON_TIMING_CACHE_MISS");
+  return *engine;
+}
+
+class Builder : public Reporting<nv::IBuilder> {
  public:
-  explicit Builder(nv::ILogger& logger) : reporter_(logger) {}
+  explicit Builder(const Reporter& reporter) : Reporting(reporter), loan_(reporter.logger()) {}
+
+  nv::ILogger* getLogger() const noexcept override { return &reporter().logger(); }
+  void setGpuAllocator(nv::IGpuAllocator* allocator) noexcept override { allocator_ = allocator; }
 
   nv::INetworkDefinition* createNetworkV2(
       nv::NetworkDefinitionCreationFlags flags) noexcept override {
-    return make_network(*this, reporter_, flags);
+    return reporter().attempt<nv::INetworkDefinition*>(
+        nullptr, [&] { return make_network(*this, reporter(), flags); });
   }
   nv::IBuilderConfig* createBuilderConfig() noexcept override {
-    return new (std::nothrow) BuilderConfig(reporter_);
+    return new (std::nothrow) BuilderConfig(reporter());
   }
   nv::IOptimizationProfile* createOptimizationProfile() noexcept override {
-    return &profiles_.emplace_back(reporter_);
+    return profiles_.emplace_back(std::make_shared<OptimizationProfile>(reporter())).get();
+  }
+
+  bool isNetworkSupported(const nv::INetworkDefinition& network,
+                          const nv::IBuilderConfig& config) const noexcept override {
+    return reporter().succeeds([&] { prepare(network, static_cast<const BuilderConfig&>(config)); },
+                               nv::ErrorCode::kINVALID_CONFIG);
+  }
+
+  nv::ICudaEngine* buildEngineWithConfig(nv::INetworkDefinition& network,
+                                         nv::IBuilderConfig& config) noexcept override {
+    const auto make = [&] {
+      return new CudaEngine(build(network, static_cast<BuilderConfig&>(config)), reporter(),
+                            allocator_);
+    };
+    return reporter().attempt<nv::ICudaEngine*>(nullptr, make, nv::ErrorCode::kINVALID_CONFIG);
   }
 
   nv::IHostMemory* buildSerializedNetwork(nv::INetworkDefinition& network,
@@ -198,31 +85,66 @@ class Builder : public nv::IBuilder {
     return engine ? engine->serialize() : nullptr;
   }
 
-  nv::ICudaEngine* buildEngineWithConfig(nv::INetworkDefinition& network,
-                                         nv::IBuilderConfig& config) noexcept override {
-    return reporter_.attempt<nv::ICudaEngine*>(nullptr, [&] {
-      return make_engine(build(static_cast<Network&>(network), static_cast<BuilderConfig&>(config)),
-                         reporter_);
+  nv::IHostMemory* buildSerializedNetwork(nv::INetworkDefinition& /*network*/,
+                                          nv::IBuilderConfig& /*config*/,
+                                          nv::IHostMemory*& kernel_text) noexcept override {
+    reporter().refuse("the text of kernels", "only an engine for safety has one");
+    return kernel_text = nullptr;
+  }
+
+  bool buildSerializedNetworkToStream(nv::INetworkDefinition& network, nv::IBuilderConfig& config,
+                                      nv::IStreamWriter& writer) noexcept override {
+    const std::unique_ptr<nv::IHostMemory> plan(buildSerializedNetwork(network, config));
+    return plan && reporter().succeeds([&] {
+      for (std::span rest(static_cast<const char*>(plan->data()), plan->size()); !rest.empty();) {
+        const int64_t written = writer.write(rest.data(), std::ssize(rest));
+        if (written <= 0 || written > std::ssize(rest)) throw Error("the stream writer failed");
+        rest = rest.subspan(written);
+      }
     });
   }
 
  private:
-  Engine build(const Network& network, const BuilderConfig& config) const {
-    BuildOptions options = options_for(network, config);
-    const OnnxModel model = lower_network(network, config, options);
-    options.device = reporter_.current_device();
-    options.log = reporter_.log();
-    if (options.int8) options.scales = find_scales(model, config, options);
-    return model.build(options);
+  std::pair<OnnxModel, BuildOptions> prepare(const nv::INetworkDefinition& network,
+                                             const BuilderConfig& config) const {
+    BuildOptions options = config.options();
+    check_strong_typing(network, options);
+    OnnxModel model = lower_network(network, config, options);
+    if (network.hasImplicitBatchDimension()) add_implicit_batch(model, getMaxBatchSize(), options);
+    if (const std::string name = network.getName(); name != kDefaultEngineName)
+      options.labels.push_back(std::string(kNameLabel) + name);
+    return {std::move(model), std::move(options)};
   }
 
-  Reporter reporter_;
-  std::deque<OptimizationProfile> profiles_;
+  Engine build(const nv::INetworkDefinition& network, const BuilderConfig& config) const {
+    BuildProgress progress(config.getProgressMonitor());
+    auto [model, options] = prepare(network, config);
+    config.mention_hints();
+    options.device = reporter().current_device();
+    options.log = reporter().log();
+    options.progress = std::bind_front(&BuildProgress::report, &progress);
+    if (options.int8) {
+      options.scales = find_scales(model, options, config, network.hasImplicitBatchDimension());
+    } else {
+      options.scales.clear();
+    }
+    Engine engine = build_with_cache(model, options, config);
+    progress.complete();
+    return engine;
+  }
+
+  LoggerLoan loan_;
+  nv::IGpuAllocator* allocator_ = nullptr;
+  std::vector<std::shared_ptr<OptimizationProfile>> profiles_;
 };
 
 }  // namespace
 }  // namespace burnish::compat
 
-nvinfer1::IBuilder* nvinfer1::createInferBuilder(ILogger& logger) noexcept {
-  return new (std::nothrow) burnish::compat::Builder(logger);
+void* createInferBuilder_INTERNAL(void* logger, int32_t version) noexcept {
+  using namespace burnish::compat;
+  if (logger == nullptr) return nullptr;
+  nv::IBuilder* const builder =
+      new (std::nothrow) Builder(Reporter(*static_cast<nv::ILogger*>(logger), version));
+  return builder;
 }

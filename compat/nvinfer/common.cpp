@@ -24,6 +24,16 @@ void check_rank(int64_t rank) {
   throw Error("a shape has rank " + std::to_string(rank), "keep the rank from 0 to 8");
 }
 
+class HostMemory : public nv::IHostMemory {
+ public:
+  explicit HostMemory(std::vector<std::byte> contents) : contents_(std::move(contents)) {}
+  void* data() const noexcept override { return contents_.data(); }
+  size_t size() const noexcept override { return contents_.size(); }
+
+ private:
+  mutable std::vector<std::byte> contents_;
+};
+
 thread_local std::optional<Error> first_failure;
 std::atomic<bool (*)()> stop_check = nullptr;
 
@@ -119,6 +129,10 @@ int bits_of(nv::DataType type) {
 
 bool is_shape_tensor(const TensorInfo& input) {
   return input.values && (input.type == DataType::i32 || input.type == DataType::i64);
+}
+
+nv::IHostMemory* make_host_memory(std::vector<std::byte> contents) {
+  return new HostMemory(std::move(contents));
 }
 
 std::string checked_name(const char* name) {

@@ -102,10 +102,7 @@ bool is_shape_tensor(const TensorInfo& input);
 std::string checked_name(const char* name);
 
 /// A flag's place in a mask of flags.
-template <class Flag>
-constexpr uint32_t bit_of(Flag flag) {
-  return static_cast<uint32_t>(flag) < 32 ? 1U << static_cast<uint32_t>(flag) : 0;
-}
+constexpr uint32_t bit_of(auto flag) { return nv::impl::bitOf(flag); }
 
 template <class Range>
 auto& selected(Range& range, nv::OptProfileSelector selector) {
@@ -113,9 +110,17 @@ auto& selected(Range& range, nv::OptProfileSelector selector) {
   return selector == kMIN ? range.min : selector == kOPT ? range.opt : range.max;
 }
 
-/// Throws an Error if TensorRT's interface cannot describe the engine's tensors.
-nv::ICudaEngine* make_engine(Engine engine, Reporter reporter);
-nv::IExecutionContext* make_context(const nv::ICudaEngine& owner, const Engine& engine,
-                                    Context context, Reporter reporter);
+nv::IHostMemory* make_host_memory(std::vector<std::byte> contents);
+
+/// While it lives, and no newer one does, `::getLogger` speaks to this logger.
+class LoggerLoan {
+ public:
+  explicit LoggerLoan(nv::ILogger& logger);
+  LoggerLoan(const LoggerLoan&) = delete;
+  LoggerLoan& operator=(const LoggerLoan&) = delete;
+  ~LoggerLoan();
+
+  nv::ILogger& logger;
+};
 
 }  // namespace burnish::compat

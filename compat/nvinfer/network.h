@@ -38,6 +38,9 @@ class Network : public nv::INetworkDefinition {
  public:
   explicit Network(nv::NetworkDefinitionCreationFlags given) : flags(given) {}
 
+  bool getFlag(nv::NetworkDefinitionCreationFlag flag) const noexcept override {
+    return (flags & bit_of(flag)) != 0;
+  }
   int32_t getNbInputs() const noexcept override { return static_cast<int32_t>(inputs.size()); }
   int32_t getNbOutputs() const noexcept override { return static_cast<int32_t>(outputs.size()); }
   nv::ITensor* getInput(int32_t index) const noexcept override {

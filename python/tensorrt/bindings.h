@@ -35,17 +35,20 @@ inline bool api8() { return api_version() < 9000; }
 /// Keeps `value` alive while `owner` is, in place of the last under that key. Unlike with
 /// `keep_alive`, a cycle through it is collected. `owner` is of a class from `define_class`.
 void hold(nb::handle owner, const std::string& key, nb::handle value);
-/// What `owner` holds, or else what the object that made it does, or None.
+/// None if it holds nothing under that key.
 nb::object held(nb::handle owner, const std::string& key);
 
 template <class T>
-using Owned = nb::typed<nb::object, std::optional<T>>;
+using Owned = nb::typed<nb::object, std::optional<T*>>;
 
-/// Hands a new object, or None, to Python. It holds its maker, under "parent".
+/// Has `made` hold `parent`, under that key, and the callbacks that it takes over from it.
+void hold_parent(nb::handle made, nb::handle parent);
+
+/// Hands a new object, or None, to Python. It holds its maker, if that is given.
 template <class T>
-Owned<T> owned(T* made, nb::handle parent) {
+Owned<T> owned(T* made, nb::handle parent = {}) {
   nb::object object = nb::cast(made, nb::rv_policy::take_ownership);
-  if (made != nullptr) hold(object, "parent", parent);
+  if (made != nullptr && parent.is_valid()) hold_parent(object, parent);
   return Owned<T>(std::move(object));
 }
 

@@ -23,6 +23,9 @@ class ITensor {
 class INetworkDefinition {
  public:
   virtual ~INetworkDefinition() = default;
+  virtual bool getFlag(NetworkDefinitionCreationFlag flag) const noexcept = 0;
+  const char* getName() const noexcept { return "Unnamed Network 0"; }
+  bool hasImplicitBatchDimension() const noexcept { return false; }
   virtual int32_t getNbInputs() const noexcept = 0;
   virtual ITensor* getInput(int32_t index) const noexcept = 0;
   virtual int32_t getNbOutputs() const noexcept = 0;

@@ -75,8 +75,13 @@ nb::object held(nb::handle owner, const std::string& key) {
   const auto found = holdings.find(owner.ptr());
   if (found == holdings.end()) return nb::none();
   const nb::dict values = found->second;
-  if (const nb::str name = lenient_str(key); values.contains(name)) return values[name];
-  return values.contains("parent") ? held(values["parent"], key) : nb::none();
+  const nb::str name = lenient_str(key);
+  return values.contains(name) ? nb::object(values[name]) : nb::none();
+}
+
+void hold_parent(nb::handle made, nb::handle parent) {
+  hold(made, "parent", parent);
+  for (const char* key : {"error_recorder", "gpu_allocator"}) hold(made, key, held(parent, key));
 }
 
 void def_scope(nb::handle type) {
