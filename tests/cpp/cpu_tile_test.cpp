@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backend/pieces.h"
 #include "cpu/kernels.h"
 #include "cpu/tile/kernel.h"
 #include "cpu_regions.h"

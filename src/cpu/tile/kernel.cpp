@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "backend/pieces.h"
 #include "cpu/lazy.h"
 #include "cpu/tile/machine.h"
 

@@ -1,8 +1,10 @@
+#include "backend/pieces.h"
+
 #include <algorithm>
 
-#include "cpu/tile/tiling.h"
+#include "backend/regions.h"
 
-namespace burnish::cpu {
+namespace burnish {
 namespace {
 
 constexpr size_t kMostPieces = 32;
@@ -108,4 +110,4 @@ std::vector<Region> cut_at_guards(const Region& region) {
   return pieces;
 }
 
-}  // namespace burnish::cpu
+}  // namespace burnish
