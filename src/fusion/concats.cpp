@@ -101,42 +101,12 @@ int count_divisions(const Size& size) {
   return size.count_atoms([](const Atom& atom) { return atom.kind == AtomKind::div; });
 }
 
-void drop_unused_operands(ComputeStep& step) {
-  remove_dead_nodes(step.region);
-  const std::vector<Operand> operands = std::exchange(step.region.operands, {});
-  const std::vector<int> buffers = std::exchange(step.buffers, {});
-  std::map<int, int> kept;
-  const auto keep = [&](int& operand) {
-    const auto [entry, fresh] = kept.try_emplace(operand, kept.size());
-    if (fresh) {
-      step.region.operands.push_back(operands[operand]);
-      step.buffers.push_back(buffers[operand]);
-    }
-    operand = entry->second;
-  };
-  for (Node& node : step.region.nodes) {
-    if (node.kind == Node::Kind::load) keep(node.operand);
-  }
-  keep(step.region.stores[0].operand);
-}
-
 class ConcatWriter {
  public:
   ConcatWriter(Program& program, const ViewFilter& accepts)
-      : program_(program), accepts_(accepts) {}
+      : program_(program), accepts_(accepts), fixed_(buffers_of_control_steps(program)) {}
 
   void run() {
-    for (const Step& step : program_.steps) {
-      if (const auto* read = std::get_if<ReadSizeStep>(&step)) fixed_.insert(read->buffer);
-      if (const auto* extend = std::get_if<ExtendStep>(&step))
-        fixed_.insert({extend->from, extend->to});
-      if (const auto* branch = std::get_if<BranchStep>(&step)) {
-        for (const Edge& edge : branch->edges) {
-          fixed_.insert(edge.from.begin(), edge.from.end());
-          fixed_.insert(edge.to.begin(), edge.to.end());
-        }
-      }
-    }
     std::vector<bool> gone(program_.steps.size());
     for (size_t i = 0; i < gone.size(); ++i) note_user(i);
     for (size_t i = 0; i < gone.size(); ++i) {
@@ -163,7 +133,12 @@ class ConcatWriter {
     std::vector<Piece> left;
     for (const Piece& piece : find_pieces(copy.region, axis, joints->second)) {
       const auto move = plan_move(copy, axis, piece);
-      if (!move || !apply(*move, copy, changed)) left.push_back(piece);
+      if (move && apply(*move, copy, changed)) continue;
+      if (!left.empty() && left.back().start + left.back().length == piece.start) {
+        left.back().length += piece.length;
+      } else {
+        left.push_back(piece);
+      }
     }
     // A kernel for each of several pieces could cost more than it saves.
     if (changed.empty() || left.size() > 1) return false;

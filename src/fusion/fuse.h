@@ -30,7 +30,8 @@ void write_into_concats(Program& program, const ViewFilter& accepts);
 
 /// For a GPU, where launches and waits are what small steps cost. Reorders each run of compute
 /// steps so that the host and the device alternate as seldom as can be, and makes one step of
-/// neighbouring elementwise steps that have the same loops and do not depend on each other.
+/// neighbouring elementwise steps that have the same loops, if neither needs more of the other
+/// than the element at its own index.
 void fuse_launches(Program& program);
 
 }  // namespace burnish

@@ -32,7 +32,13 @@ struct Inlining {
   Reader reader;
   const Block* block = nullptr;
   int barrier = FusionInfo::kNone;
+  /// The same for a reader that takes each element many times, since only cheap work is repeated.
+  int repeated_cost = 1;
 };
+
+bool repeats_operand(const Op& op, size_t position) {
+  return is_any<Broadcast, Window>(op) || (is_any<Gather>(op) && position == 0);
+}
 
 bool heads_group(const Op& op) {
   return is_matrix_work(op) || is_composite(op) ||
@@ -130,12 +136,20 @@ class Grouper {
     return info.group == FusionInfo::kNone && !info.stored;
   }
 
+  int cost_of(const Instruction& instruction, bool is_repeated) {
+    int cost = 1;
+    for (size_t i = 0; i < instruction.operands.size(); ++i) {
+      const Value operand = instruction.operands[i];
+      const Inlining& its = inlining_[operand];
+      const bool repeats = is_repeated || repeats_operand(instruction.op, i);
+      cost += !is_inlined(operand) ? 1 : repeats ? its.repeated_cost : its.cost;
+    }
+    return cost;
+  }
+
   // The cost of what would be computed inside `instruction`. If that is too much, it is stored.
   int inlined_cost(const Instruction& instruction) {
-    int cost = 1;
-    for (const Value operand : instruction.operands) {
-      cost += is_inlined(operand) ? inlining_[operand].cost : 1;
-    }
+    const int cost = cost_of(instruction, false);
     if (cost <= kMostCost) return cost;
     for (const Value operand : instruction.operands) {
       if (is_inlined(operand) && operand.as<Broadcast>() == nullptr) info_[operand].stored = true;
@@ -180,6 +194,8 @@ class Grouper {
       if (info.group != FusionInfo::kNone) groups_[info.group].members.push_back(result);
       inlining_[result] = {cost, reads_memory, {}, block_, barrier_};
       info_[result] = info;
+      if (is_inlined(result) && is_cheap(result))
+        inlining_[result].repeated_cost = cost_of(instruction, true);
     }
   }
 
@@ -302,8 +318,8 @@ class Grouper {
     for (size_t i = 0; i < instruction.operands.size(); ++i) {
       const Value operand = instruction.operands[i];
       if (info.group != FusionInfo::kNone && info_[operand].group == info.group) continue;
-      const bool repeats = is_any<Broadcast, Window>(op) || (is_any<Gather>(op) && i == 0);
-      read(operand, repeats || info_[operand].constant != info.constant ? kMany : reader);
+      const bool repeats = repeats_operand(op, i) || info_[operand].constant != info.constant;
+      read(operand, repeats ? kMany : reader);
     }
   }
 

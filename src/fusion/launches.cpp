@@ -11,6 +11,8 @@ namespace {
 
 constexpr size_t kMostOperands = 40;
 constexpr size_t kMostNodes = 160;
+/// As between the coordinates of points, or the channels of pixels.
+constexpr int64_t kLongestNearStride = 4;
 
 // The host has the even phases, and the device the odd ones.
 std::vector<ComputeStep> in_phases(std::vector<ComputeStep> steps) {
@@ -53,7 +55,28 @@ bool reads_in_order(const Region& region) {
   return std::ranges::all_of(region.nodes, [&](const Node& node) {
     if (node.kind != Node::Kind::load || innermost < 0) return true;
     const auto stride = node.expression.stride_of(AtomKind::index, innermost);
-    return stride && (*stride == 0 || *stride == 1);
+    return stride && stride->is_constant() && stride->constant_term() >= 0 &&
+           stride->constant_term() <= kLongestNearStride;
+  });
+}
+
+/// The store of `writer` that gives `load`, of `step`, its value at the same index.
+const Store* source_of(const Node& load, const ComputeStep& step, const ComputeStep& writer) {
+  for (const Store& store : writer.region.stores) {
+    if (writer.buffers[store.operand] == step.buffers[load.operand] && load.guards.empty() &&
+        store.offset == load.expression)
+      return &store;
+  }
+  return nullptr;
+}
+
+bool reads_only_own_elements(const ComputeStep& step, const ComputeStep& writer) {
+  return std::ranges::all_of(step.region.nodes, [&](const Node& node) {
+    if (node.kind != Node::Kind::load) return true;
+    const auto found = std::ranges::find(writer.buffers, step.buffers[node.operand]);
+    return found == writer.buffers.end() ||
+           !writer.region.operands[found - writer.buffers.begin()].written ||
+           source_of(node, step, writer) != nullptr;
   });
 }
 
@@ -81,6 +104,12 @@ void absorb(ComputeStep& step, ComputeStep other) {
   builder.inline_program(step.region, merged.index_variables());
   builder.inline_program(other.region, merged.index_variables());
   step.region = std::move(merged);
+  // What the first has just stored is taken from its registers, rounded as memory would round it.
+  for (Node& node : step.region.nodes) {
+    const Store* store = node.kind == Node::Kind::load ? source_of(node, step, step) : nullptr;
+    if (store != nullptr)
+      node = {.kind = Node::Kind::cast, .type = node.type, .args = {store->node}};
+  }
   for (const Origin& origin : other.origins) {
     if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
   }
@@ -89,12 +118,33 @@ void absorb(ComputeStep& step, ComputeStep other) {
 // A step moves up only past other elementwise steps, so that its result is not kept much longer.
 void add_merging(std::vector<ComputeStep>& steps, ComputeStep step) {
   for (size_t i = steps.size(); is_pointwise(step) && i-- > 0;) {
-    if (!is_pointwise(steps[i]) || uses_what_it_writes(step, steps[i]) ||
-        uses_what_it_writes(steps[i], step))
-      break;
-    if (may_share_a_kernel(steps[i], step)) return absorb(steps[i], std::move(step));
+    if (!is_pointwise(steps[i]) || uses_what_it_writes(steps[i], step)) break;
+    if (may_share_a_kernel(steps[i], step) && reads_only_own_elements(step, steps[i]))
+      return absorb(steps[i], std::move(step));
+    if (uses_what_it_writes(step, steps[i])) break;
   }
   steps.push_back(std::move(step));
+}
+
+// A store that checks for overflow stays, since its rounded value is still used.
+void drop_unread_stores(Program& program) {
+  std::map<int, int> users;
+  for (const int buffer : buffers_of_control_steps(program)) ++users[buffer];
+  for (const ComputeStep* step : program.layers()) {
+    for (const int buffer : step->buffers) ++users[buffer];
+  }
+  for (Step& each : program.steps) {
+    auto* step = std::get_if<ComputeStep>(&each);
+    if (step == nullptr || !is_pointwise(*step)) continue;
+    const auto is_unread = [&](const Store& store) {
+      const int buffer = step->buffers[store.operand];
+      return program.buffers[buffer].kind == Buffer::Kind::temporary && users[buffer] == 1 &&
+             !store.overflow;
+    };
+    std::vector<Store>& stores = step->region.stores;
+    if (!std::ranges::all_of(stores, is_unread) && std::erase_if(stores, is_unread) > 0)
+      drop_unused_operands(*step);
+  }
 }
 
 }  // namespace
@@ -120,6 +170,7 @@ void fuse_launches(Program& program) {
   }
   end_run();
   replace_steps(program, std::move(result), new_position);
+  drop_unread_stores(program);
 }
 
 }  // namespace burnish

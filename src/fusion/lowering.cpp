@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ir/builder.h"
 #include "support/error.h"
@@ -69,6 +70,41 @@ void remove_dead_nodes(Region& region) {
   }
   for (Store& store : region.stores) store.node = ids[store.node];
   region.nodes = std::move(nodes);
+}
+
+void drop_unused_operands(ComputeStep& step) {
+  remove_dead_nodes(step.region);
+  const std::vector<Operand> operands = std::exchange(step.region.operands, {});
+  const std::vector<int> buffers = std::exchange(step.buffers, {});
+  std::map<int, int> kept;
+  const auto keep = [&](int& operand) {
+    const auto [entry, fresh] = kept.try_emplace(operand, kept.size());
+    if (fresh) {
+      step.region.operands.push_back(operands[operand]);
+      step.buffers.push_back(buffers[operand]);
+    }
+    operand = entry->second;
+  };
+  for (Node& node : step.region.nodes) {
+    if (node.kind == Node::Kind::load) keep(node.operand);
+  }
+  for (Store& store : step.region.stores) keep(store.operand);
+}
+
+std::set<int> buffers_of_control_steps(const Program& program) {
+  std::set<int> buffers;
+  for (const Step& step : program.steps) {
+    if (const auto* read = std::get_if<ReadSizeStep>(&step)) buffers.insert(read->buffer);
+    if (const auto* extend = std::get_if<ExtendStep>(&step))
+      buffers.insert({extend->from, extend->to});
+    if (const auto* branch = std::get_if<BranchStep>(&step)) {
+      for (const Edge& edge : branch->edges) {
+        buffers.insert(edge.from.begin(), edge.from.end());
+        buffers.insert(edge.to.begin(), edge.to.end());
+      }
+    }
+  }
+  return buffers;
 }
 
 void replace_steps(Program& program, std::vector<Step> steps, std::span<const int> new_position) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "ir/program.h"
@@ -29,6 +30,12 @@ struct Memory {
 /// Drops the nodes that no store needs: folding leaves some behind, and a dead subscript would
 /// still report faults.
 void remove_dead_nodes(Region& region);
+
+/// Likewise for operands. The step has no anchor.
+void drop_unused_operands(ComputeStep& step);
+
+/// The buffers that steps other than compute steps name.
+std::set<int> buffers_of_control_steps(const Program& program);
 
 /// `new_position` says where each jump's target has gone.
 void replace_steps(Program& program, std::vector<Step> steps, std::span<const int> new_position);

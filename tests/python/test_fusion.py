@@ -1,5 +1,7 @@
 """Fusion that changes where values lie, or the order of sums."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -113,3 +115,30 @@ def test_a_bad_index_into_equal_rows_is_reported(flow_device, rows):
     engine = check_against_onnxruntime(model, flow_device, {"ids": np.array([4, -5, 0])})
     with pytest.raises(burnish.Error, match=r"(?s)'y' \(Gather\).*out of range"):
         engine.run({"ids": np.array([1, 5])})
+
+
+@pytest.mark.usefixtures("simulated_gpu")
+def test_the_positions_of_a_sampled_image_take_one_kernel(rng):
+    model = model_from_text(
+        "g (float[2,5,9,8] x, float[2,6,7,2] grid) => (y) { y = GridSample(x, grid) }"
+    )
+    feed = {"x": floats(rng, 2, 5, 9, 8), "grid": floats(rng, 2, 6, 7, 2)}
+    assert len(check_against_onnxruntime(model, "cpu", feed).layers) == 2
+
+
+@pytest.mark.parametrize(
+    ("second", "layers"),
+    [("Identity(a)", 1), ("Transpose(a)", 2), ("Slice(a, last, first, zero, last)", 2)],
+)
+def test_a_step_joins_its_producer_only_at_the_same_index(flow_device, rng, second, layers):
+    model = model_from_text(
+        f"""g (float[4,4] x) => (a, y) {{
+            a = Exp(x)
+            b = {second}
+            y = Sub(b, x)
+        }}""",
+        {"last": np.array([-1]), "first": np.array([-9]), "zero": np.array([0])},
+    )
+    engine = check_against_onnxruntime(model, flow_device, {"x": floats(rng, 4, 4)})
+    if flow_device == 0 or "BURNISH_SIMULATE_GPU" in os.environ:
+        assert len(engine.layers) == layers
