@@ -16,11 +16,19 @@ from benchmarks import deployment, live_peer, recorded_peer
 from benchmarks.exports import prepare_all
 from benchmarks.gpu import gpu_name
 from benchmarks.measure import RowFailed, Setup, measure_burnish, time_onnxruntime
-from benchmarks.rows import CPU_ROWS, GENERAL_ROWS, GPU_ROWS, QUANTIZED_ROWS, Row
+from benchmarks.rows import (
+    CPU_ROWS,
+    GENERAL_ROWS,
+    GPU_ROWS,
+    QUANTIZED_ROWS,
+    ZOO_SUITES,
+    Row,
+    ZooRow,
+)
 
-SUITES = ("main", "general", "quantized", "operators")
+SUITES = ("main", "general", "quantized", *ZOO_SUITES, "operators")
 HEADER = (
-    f"{'row':<20}{'type':<6}{'ours ms':>9}{'peer ms':>9}{'speed-up':>10}{'error':>9}"
+    f"{'row':<25}{'type':<6}{'ours ms':>9}{'peer ms':>9}{'speed-up':>10}{'error':>9}"
     f"{'build s':>9}{'load s':>8}{'peak MiB':>10}{'model MiB':>11}"
 )
 MEMORY_HEADER = f"{'GPU MiB':>9}{'peer MiB':>10}"
@@ -55,6 +63,8 @@ def parse_arguments() -> argparse.Namespace:
         for name in ("deployment", "reuse", "profile", "flag", "tiny", "prepare_only"):
             if getattr(args, name):
                 parser.error(f"--suite=operators does not take --{name.replace('_', '-')}")
+    if args.suite in ZOO_SUITES and args.deployment:
+        parser.error(f"--suite={args.suite} does not take --deployment: its shapes are fixed")
     parts = args.deployment.split(",") if args.deployment else []
     args.deployment = list(deployment.PARTS) if parts == ["all"] else parts
     if unknown := set(args.deployment) - set(deployment.PARTS):
@@ -67,6 +77,8 @@ def suite_rows(suite: str, on_gpu: bool) -> Sequence[Row]:
         return GPU_ROWS if on_gpu else CPU_ROWS
     if suite == "quantized":
         return QUANTIZED_ROWS if on_gpu else sys.exit("only a GPU multiplies in 8 bits")
+    if suite in ZOO_SUITES:
+        return [ZooRow(model, "fp16" if on_gpu else "fp32") for model in ZOO_SUITES[suite]]
     # The smaller batch of each model is enough for a CPU.
     return (
         GENERAL_ROWS if on_gpu else [Row(r.model, r.batch, "fp32", 1e-4) for r in GENERAL_ROWS[::2]]
@@ -106,7 +118,7 @@ def measure(
 
 
 def describe(row: Row, result: dict[str, Any]) -> str:
-    line = f"{row.name:<20}{row.precision:<6}"
+    line = f"{row.name:<25}{row.precision:<6}"
     if "ms" in result:
         line += (
             "{ms:>9.3f}{peer_ms:>9.3f}{speed_up:>10.2f}{error:>9.1e}"
@@ -153,6 +165,7 @@ def main() -> int:
     new_rows = [row for row in rows if row.name not in results]
     gpu = gpu_name(setup.device) if on_gpu else ""
     card = recorded_peer.choose_card(float_rows, gpu)
+    args.live_peer |= not card
     modes = "graph,frozen,compile" if args.suite == "main" else "graph,compile"
     is_live = on_gpu and args.live_peer and not args.prepare_only
     peers = live_peer.start([r for r in float_rows if is_live and r in new_rows], setup, modes)

@@ -2,16 +2,15 @@
 
 import multiprocessing
 from concurrent.futures import Future, ProcessPoolExecutor
-from pathlib import Path
 
 from benchmarks.measure import Setup
 from benchmarks.rows import Row
 
 
-def _prepare_model(rows: list[Row], work: Path, tiny: bool, threads: int) -> None:
+def _prepare_model(rows: list[Row], setup: Setup, tiny: bool, threads: int) -> None:
     from benchmarks.prepare import prepare  # Only a worker pays for importing PyTorch.
 
-    prepare(rows, work, tiny, threads)
+    prepare(rows, setup, tiny, threads)
 
 
 def prepare_all(rows: list[Row], setup: Setup, tiny: bool) -> dict[str, Future[None]]:
@@ -26,6 +25,6 @@ def prepare_all(rows: list[Row], setup: Setup, tiny: bool) -> dict[str, Future[N
     workers = min(len(missing), setup.threads)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("forkserver")) as pool:
         return {
-            model: pool.submit(_prepare_model, its, setup.work, tiny, setup.threads // workers)
+            model: pool.submit(_prepare_model, its, setup, tiny, setup.threads // workers)
             for model, its in missing.items()
         }

@@ -34,7 +34,7 @@ class Setup:
     profile: bool
 
     def model(self, row: Row) -> Path:
-        return self.work / row.model / "model.onnx"
+        return row.onnx(self.work)
 
     def log(self, row: Row) -> Path:
         return self.logs / f"{row.model}-{row.batch}.log"

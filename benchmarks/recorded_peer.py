@@ -45,6 +45,16 @@ MILLISECONDS = {
         "convnext_t:32": 2.170,
         "diffusion_unet:2": 2.255,
         "diffusion_unet:8": 6.723,
+        "bilstm_b16": 2.89,
+        "unet3d_128": 3.95,
+        "llama_1b_prefill_2048": 9.93,
+        "segformer_b2_b4": 3.28,
+        "dit_4608_tokens": 9.20,
+        "sam_vit_b_b1": 4.56,
+        "r3d_18_b8": 2.08,
+        "llama_1b_decode_1024": 1.47,
+        "deberta_v3_b16": 6.45,
+        "wav2vec2_base_b4": 6.13,
     },
 }
 # The lowest peak of device memory among the modes, on an H100.
@@ -71,9 +81,9 @@ PEAK_MIB = {
 
 
 def choose_card(rows: Sequence[Row], gpu: str) -> str:
-    """A card on which all of `rows` were recorded, and `gpu` itself if possible."""
+    """A card on which all of `rows` were recorded, and `gpu` itself if possible. Else empty."""
     cards = [card for card, ms in MILLISECONDS.items() if all(row.name in ms for row in rows)]
-    return max(cards, key=lambda card: card in gpu)
+    return max(cards, key=lambda card: card in gpu, default="")
 
 
 def figures(row: Row, card: str) -> dict[str, str | float | None]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from workloads import names
+
 SEQUENCE_LENGTH = 128
 
 
@@ -26,6 +28,23 @@ class Row:
 
     def folder(self, work: Path) -> Path:
         return work / self.model / f"batch{self.batch}-{self.precision}"
+
+    def onnx(self, work: Path) -> Path:
+        return work / self.model / "model.onnx"
+
+
+class ZooRow(Row):
+    """Its model has one shape, and its first output is checked whole, against PyTorch in fp32."""
+
+    def __init__(self, model: str, precision: str = "fp16") -> None:
+        super().__init__(model, 1, precision, 1e-3 if precision == "fp32" else 0.03)
+
+    @property
+    def name(self) -> str:
+        return self.model
+
+    def onnx(self, work: Path) -> Path:
+        return self.folder(work) / "model.onnx"
 
 
 GPU_ROWS = (
@@ -51,6 +70,7 @@ GENERAL_ROWS = (
     Row("diffusion_unet", 2, "fp16", 0.01),
     Row("diffusion_unet", 8, "fp16", 0.01),
 )
+ZOO_SUITES = {"wide": names.WIDE, "further": names.FURTHER}
 # The peer of each 8-bit row is our own 16-bit engine, which comes before it.
 QUANTIZED_ROWS = (
     *(row for row in GPU_ROWS[:6] if row.batch != 8),
