@@ -14,6 +14,7 @@
 
 namespace burnish {
 
+class OpRunner;
 class Stream;
 
 /// A point in a stream's work.
@@ -70,6 +71,8 @@ struct Launch {
   bool side_by_side = false;
   /// Whether the next launch may run beside this one.
   bool is_followed = false;
+  /// For a plugin's step: the context's own instance of it.
+  OpRunner* runner = nullptr;
 };
 
 /// One way to compute one region. Once loaded and packed it is shared between threads.

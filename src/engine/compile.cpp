@@ -110,7 +110,11 @@ std::shared_ptr<const Compiled> compile(CompileJob job, const TuningRequest& req
   model.trusts_names = true;
   Compiled result;
   try {
+    BoundOps plugins;
+    model.ops_to_save = &plugins;
     result = compile_decided(job, model, request);
+    result.plugin_states = save_ops(plugins);
+    job.source.plugin_states.merge(SavedOps(result.plugin_states));
     if (!result.module.presumed_equal.empty())
       result.fallback = variants_of(job, result.tensors, request.may_compile);
   } catch (const onnx::Question& question) {

@@ -31,6 +31,8 @@ struct Compiled {
   std::unique_ptr<Variants> fallback;
   /// The job's, and any whose weights overflowed.
   std::vector<std::string> overflowed;
+  /// Those that the source did not have yet.
+  std::map<std::string, std::string> plugin_states;
 };
 
 std::shared_ptr<const Compiled> compile(CompileJob job, const TuningRequest& request);

@@ -68,6 +68,7 @@ std::shared_ptr<Engine::Impl> build_from(EngineSource source, const std::string&
     request.known = TimingCache::read(cache, options.optimization_level);
   }
   engine->compiled = compile_for(*engine, engine->backend, request);
+  engine->file.source.plugin_states.merge(SavedOps(engine->compiled->plugin_states));
   for_each_instruction(engine->compiled->module.body, [&](const Instruction& instruction) {
     if (const auto* call = std::get_if<PluginCall>(&instruction.op))
       engine->file.source.plugins.insert(call->identity);

@@ -72,6 +72,8 @@ void lay_out(const EngineFile& engine,
   }
   for (const std::string& plugin : engine.source.plugins)
     sections.push_back({"plugin", plugin, ""});
+  for (const auto& [key, state] : engine.source.plugin_states)
+    sections.push_back({"plugin_state", key, state});
   for (const auto& [target, plan] : engine.plans) {
     sections.push_back({"choices", target, plan.choices.view()});
     sections.push_back({"binaries", target, plan.binaries.view()});
@@ -134,6 +136,7 @@ EngineFile parse_engine_file(const Bytes& file) {
       if (section.kind == "external") engine.source.external[name][0] = contents;
       if (section.kind == "external_at") add_external_part(engine.source.external, name, contents);
       if (section.kind == "plugin") engine.source.plugins.insert(name);
+      if (section.kind == "plugin_state") engine.source.plugin_states[name] = section.contents;
       if (section.kind == "choices") engine.plans[name].choices = contents;
       if (section.kind == "binaries") engine.plans[name].binaries = contents;
       if (section.kind == "toolchain") engine.plans[name].toolchain = section.contents;

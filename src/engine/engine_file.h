@@ -21,6 +21,8 @@ struct EngineSource {
   BuildOptions options;
   /// The user's plugins that it calls.
   std::set<std::string> plugins;
+  /// What those that have state keep: see SavedOps.
+  std::map<std::string, std::string> plugin_states;
   /// The files that this process built it from, which saving must spare. They are not saved.
   std::vector<NamedFile> origins;
   /// For calibration's trials, and never saved: each run gives the scales, as a last input.

@@ -130,7 +130,8 @@ void complete_source(EngineSource& source, const std::string& onnx_path) {
 onnx::ModelSource model_of(const EngineSource& source) {
   return {.bytes = source.model,
           .external = std::bind_front(external_bytes, std::cref(source.external)),
-          .scales_are_input = source.scales_are_input};
+          .scales_are_input = source.scales_are_input,
+          .saved_ops = &source.plugin_states};
 }
 
 Error in_model(const Error& error, const std::string& onnx_path, std::string_view subject) {

@@ -126,6 +126,7 @@ class Grouper {
     constexpr int64_t kMostFolded = 256;
     const Op& op = value.op();
     if (is_any<Parameter, ReadSize, Check>(op) || uses_symbols(op)) return false;
+    if (const auto* call = value.as<PluginCall>(); call != nullptr && !call->pure) return false;
     if (value.type().on_host) return is_any<Constant>(op);
     return block_ == &graph_ || !is_any<Gather, Scatter, RoiAlign>(op) ||
            element_count(value.shape()).opt() > kMostFolded;

@@ -286,6 +286,8 @@ std::optional<Tensor> Builder::known(Value value) {
       !std::ranges::all_of(instruction.types, is_few) || uses_symbols(value.op())) {
     return std::nullopt;
   }
+  if (const auto* call = value.as<PluginCall>(); call != nullptr && !call->can_fold)
+    return std::nullopt;
   // Deep chains are all but certain to end at an input.
   constexpr int kDeepest = 64;
   thread_local int depth = 0;

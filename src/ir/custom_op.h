@@ -1,26 +1,52 @@
-// A user's operator, as the compiler sees it. src/plugins adapts the C ABI to this.
+// A user's operator at one place in a module.
 #pragma once
 
-#include <optional>
-#include <span>
+#include <map>
+#include <mutex>
 
-#include "burnish/types.h"
+#include "burnish/custom_op.h"
+#include "ir/ops.h"
 
 namespace burnish {
 
-class CustomOp {
+/// What an engine file keeps of the operators that are not pure, by `BoundOp::Saved::key`.
+using SavedOps = std::map<std::string, std::string>;
+
+class BoundOp {
  public:
-  /// Dense and row-major.
-  struct Argument {
-    DataType type = DataType::f32;
-    Dims shape;
-    void* data = nullptr;
+  /// All that a load needs besides the setup.
+  struct Saved {
+    std::string key;
+    std::string description;
   };
 
-  virtual ~CustomOp() = default;
-  /// Queues its work on a CUDA `stream`, or does it on the CPU if none is given.
-  virtual void run(std::span<const Argument> inputs, std::span<const Argument> outputs,
-                   std::optional<void*> stream) const = 0;
+  /// `overwritten` has an entry for each output. `setup` is given if it was saved.
+  BoundOp(std::unique_ptr<CustomOp> op, OpRanges ranges,
+          std::vector<std::optional<size_t>> overwritten, Saved saved,
+          std::optional<OpSetup> setup);
+
+  const Saved& saved() const { return saved_; }
+  const std::vector<std::optional<size_t>>& overwritten() const { return overwritten_; }
+  /// Throws an Error if it cannot run there.
+  void require_device(bool on_gpu) const;
+  /// The first call configures the operator. An import that only infers shapes never makes it.
+  const OpSetup& setup() const;
+  std::unique_ptr<OpRunner> attach() const { return op_->attach(ranges_, setup()); }
+
+  /// `sizes` are those of `PluginCall::seen`, and `addresses` those of the inputs and then the
+  /// outputs. The caller must first copy each overwritten input to its output.
+  OpCall make_call(std::span<const int64_t> sizes, std::span<void* const> addresses) const;
+
+ private:
+  std::unique_ptr<CustomOp> op_;
+  OpRanges ranges_;
+  std::vector<std::optional<size_t>> overwritten_;
+  Saved saved_;
+  mutable std::mutex configuring_;
+  mutable std::optional<OpSetup> setup_;
 };
+
+/// Its operator, or an Error if that cannot run there.
+const BoundOp& runnable_op(const PluginCall& call, bool on_gpu);
 
 }  // namespace burnish

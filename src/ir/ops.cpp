@@ -31,13 +31,6 @@ std::string show(const Tensor& value) {
 
 }  // namespace
 
-const CustomOp& PluginCall::implementation(bool on_gpu) const {
-  if (!op) throw Error(text("the plugin {} is not loaded", identity));
-  if (!on_gpu && !has_cpu)
-    throw Error(text("the plugin {} has no CPU function", identity), "run it on a GPU");
-  return *op;
-}
-
 std::string_view name_of(const Op& op) {
   return std::visit([](const auto& attributes) { return attributes.kName; }, op);
 }

@@ -7,7 +7,6 @@
 #include <string_view>
 #include <variant>
 
-#include "ir/custom_op.h"
 #include "ir/size.h"
 #include "ir/tensor.h"
 
@@ -300,26 +299,31 @@ struct Stored {
   Fields fields() { return {}; }
 };
 
+class BoundOp;
+
 /// Calls a user's plugin on Stored operands. Its results have these `types` and `ranks`, and their
 /// `sizes` follow one another.
 struct PluginCall {
   static constexpr std::string_view kName = "plugin";
   /// Null in a module that was parsed. Calls with one `instance` do the same.
-  std::shared_ptr<const CustomOp> op;
+  std::shared_ptr<const BoundOp> op;
   std::string instance;
   std::string identity;
-  bool has_cpu = true;
+  /// See CustomOp::is_pure.
+  bool pure = true;
+  /// Whether the importer may run it.
+  bool can_fold = true;
   bool has_cuda = true;
   Axes types;
   Axes ranks;
   Shape sizes;
+  /// The sizes of its inputs and then of its outputs, as the plugin is told them.
+  Shape seen;
   Fields fields() {
     return {{"instance", &instance}, {"types", &types},       {"ranks", &ranks},
-            {"sizes", &sizes},       {"identity", &identity}, {"has_cpu", &has_cpu},
-            {"has_cuda", &has_cuda}};
+            {"sizes", &sizes},       {"seen", &seen},         {"identity", &identity},
+            {"pure", &pure},         {"can_fold", &can_fold}, {"has_cuda", &has_cuda}};
   }
-  /// `op`, or an Error if it cannot run there.
-  const CustomOp& implementation(bool on_gpu) const;
 };
 
 /// Binds `symbol` to the value of an i64 scalar. A value outside the symbol's range is an error.

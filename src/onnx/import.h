@@ -4,6 +4,7 @@
 #include "ir/graph.h"
 #include "onnx/proto.h"
 #include "onnx/repairs.h"
+#include "plugins/call.h"
 
 namespace burnish::onnx {
 
@@ -34,6 +35,9 @@ struct ModelSource {
   bool scales_are_input = false;
   /// If it is null, repairs are not logged.
   std::shared_ptr<LoggedRepairs> logged_repairs;
+  /// See PluginSite.
+  const SavedOps* saved_ops = nullptr;
+  BoundOps* ops_to_save = nullptr;
 };
 
 /// Of the options, it uses those about shapes, types and scales. It throws a Question

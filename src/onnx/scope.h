@@ -28,6 +28,7 @@ class Scope {
   std::span<const Decision> decisions() const { return source_.decisions; }
   /// For the node that is being converted.
   std::span<const Assumption> assumptions() const { return assumptions_; }
+  const ModelSource& source() const { return source_; }
   Repairs& repairs() { return repairs_; }
   /// A run may pass this subgraph by, so shapes that it cannot take fail only a run that does not.
   void mark_as_branch() { is_branch_ = true; }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "ir/custom_op.h"
 #include "support/interrupt.h"
 
 namespace burnish {
@@ -20,6 +21,17 @@ Executor::Executor(const Plan& plan, Stream& stream, std::shared_ptr<void> arena
       addresses_(plan.program.buffers.size()),
       blocks_(addresses_.size()) {
   set_arena(arena ? std::move(arena) : plan.backend->allocate(plan.arena_bytes));
+  attach_plugins();
+}
+
+void Executor::attach_plugins() {
+  runners_.resize(plan_.tuning.steps.size());
+  for (const ComputeStep* step : plan_.program.layers()) {
+    const auto* call = step->region.anchored_by<PluginCall>();
+    if (call == nullptr) continue;
+    // Through the stream, so that the engine's GPU is the current one.
+    stream_.hand_over([&](void* /*handle*/) { runners_[step->id] = call->op->attach(); });
+  }
 }
 
 void Executor::set_arena(std::shared_ptr<void> arena) {
@@ -257,7 +269,7 @@ void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
   plan_.tuning.steps[step.id].kernel->launch(
       {step.on_host ? *host_stream_ : stream_, operands_, symbols,
        scratch ? addresses[*scratch] : nullptr, status_.get(), fault_base(step.id),
-       std::exchange(wave_has_begun_, true), plan_.is_followed[step.id]});
+       std::exchange(wave_has_begun_, true), plan_.is_followed[step.id], runners_[step.id].get()});
 }
 
 void Executor::launch_deferred() {

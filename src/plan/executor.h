@@ -42,6 +42,7 @@ class Executor {
   bool use_graphs = true;
 
  private:
+  void attach_plugins();
   void lay_out_for(size_t profile);
   void follow_schedule();
   void abandon_run();
@@ -76,6 +77,8 @@ class Executor {
   StatusWords status_;
   Pool device_pool_;
   Pool host_pool_;
+  /// By step id. Null except for plugins.
+  std::vector<std::shared_ptr<OpRunner>> runners_;
   const RunArguments* arguments_ = nullptr;
 
   /// By buffer. A buffer has no block if its memory is not a pool's.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "ir/composites/composites.h"
+#include "ir/custom_op.h"
 #include "reference/primitives.h"
 #include "support/error.h"
 
@@ -85,13 +87,18 @@ std::vector<Tensor> call_plugin(const PluginCall& call, Operands in, std::span<c
   std::vector<Tensor> results = map_items(types, [](const Type& type) {
     return Tensor(type.element, burnish::evaluate(type.shape, {}));
   });
-  const auto argument = [](Tensor& x) {
-    return CustomOp::Argument{x.type(), x.dims(), x.mutable_data()};
-  };
-  if (std::ranges::any_of(results, &Tensor::count)) {
-    call.implementation(false).run(map_items(inputs, argument), map_items(results, argument),
-                                   std::nullopt);
+  if (std::ranges::none_of(results, &Tensor::count)) return results;
+  const BoundOp& op = runnable_op(call, false);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const auto input = op.overwritten()[i]; input && results[i].count() > 0)
+      std::memcpy(results[i].mutable_data(), inputs[*input].data(), results[i].byte_count());
   }
+  const auto address = [](Tensor& x) -> void* { return x.mutable_data(); };
+  OpCall arguments = op.make_call(burnish::evaluate(call.seen, {}),
+                                  joined(map_items(inputs, address), map_items(results, address)));
+  const std::shared_ptr<void> workspace = allocate_host(op.setup().workspace_bytes);
+  arguments.workspace = workspace.get();
+  op.attach()->run(arguments);
   return results;
 }
 

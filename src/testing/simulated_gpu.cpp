@@ -149,7 +149,9 @@ class LazyKernel : public KernelWrapper {
       std::vector<std::vector<float>> copies;
       for (const auto& [operand, elements] : checked_)
         operands.push_back(copies.emplace_back(elements.evaluate(symbols)).data());
-      inner_->launch({cpu, operands, symbols, launch.scratch, launch.fault, launch.fault_base});
+      Launch now{cpu, operands, symbols, launch.scratch, launch.fault, launch.fault_base};
+      now.runner = launch.runner;
+      inner_->launch(now);
       const auto overflows = [](float x) { return std::abs(x) >= kLargestF16 && std::isfinite(x); };
       for (size_t i = 0; i < copies.size(); ++i) {
         if (std::ranges::any_of(copies[i], overflows))
