@@ -34,4 +34,15 @@ foreach(file IN LISTS files)
     COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package}/${file})
   list(APPEND copies ${package}/${file})
 endforeach()
-add_custom_target(burnish_package ALL DEPENDS ${copies} burnish_python burnish_tensorrt)
+
+# A module that is built with a sanitizer cannot be imported by a plain interpreter.
+if(NOT BURNISH_SANITIZED)
+  set(stub ${package}/tensorrt/_bindings.pyi)
+  set(make_stub ${PROJECT_SOURCE_DIR}/tools/make_stub.py)
+  add_custom_command(OUTPUT ${stub} DEPENDS burnish_tensorrt ${make_stub} ${copies}
+    COMMAND Python::Interpreter -B ${make_stub} ${package})
+  if(SKBUILD)
+    install(FILES ${stub} DESTINATION burnish/tensorrt)
+  endif()
+endif()
+add_custom_target(burnish_package ALL DEPENDS ${copies} ${stub} burnish_python burnish_tensorrt)

@@ -119,7 +119,7 @@ BURNISH_ENUM_MAX(EngineCapability, kDLA_STANDALONE)
 /// A size that is not known is -1. So is `nbDims`, after a failure.
 class Dims64 {
  public:
-  static constexpr int32_t MAX_DIMS = 8;
+  BURNISH_NVINFER_API static constexpr int32_t MAX_DIMS = 8;
   int32_t nbDims;
   int64_t d[MAX_DIMS];
 };
@@ -207,7 +207,7 @@ class IErrorRecorder : public IVersionedInterface {
  public:
   using ErrorDesc = const char*;
   using RefCount = int32_t;
-  static constexpr std::size_t kMAX_DESC_LENGTH = 127;
+  BURNISH_NVINFER_API static constexpr std::size_t kMAX_DESC_LENGTH = 127;
 
   InterfaceInfo getInterfaceInfo() const noexcept override { return {"IErrorRecorder", 1, 0}; }
   virtual int32_t getNbErrors() const noexcept = 0;

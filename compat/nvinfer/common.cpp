@@ -34,6 +34,10 @@ class HostMemory : public nv::IHostMemory {
   mutable std::vector<std::byte> contents_;
 };
 
+// Before C++17, a program that takes a reference to one of these needs the library to define it.
+[[gnu::used]] const void* const kConstants[] = {&nv::Dims::MAX_DIMS,
+                                                &nv::IErrorRecorder::kMAX_DESC_LENGTH};
+
 thread_local std::optional<Error> first_failure;
 std::atomic<bool (*)()> stop_check = nullptr;
 

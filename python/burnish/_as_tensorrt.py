@@ -13,16 +13,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import burnish
-from burnish import _native, tensorrt
+from burnish import _native
 
 USAGE = """\
-usage: burnish as-tensorrt -- COMMAND [ARGUMENTS]
+usage: burnish as-tensorrt [--api=8] -- COMMAND [ARGUMENTS]
 
 Runs COMMAND with burnish in place of TensorRT:
   tensorrt     is burnish.tensorrt, in Python
   trtexec      is this tool, first on the PATH
   NvInfer.h    and -lnvinfer are burnish's, for the compiler and the loader
-  libcudart.so is NVIDIA's if there is a GPU, or else one that uses host memory"""
+  libcudart.so is NVIDIA's if there is a GPU, or else one that uses host memory
+
+--api=8 gives the interface of TensorRT 8.6, with bindings by index and implicit
+batch. The default, --api=10, gives that of 10.16."""
+
+VERSIONS = {"8": "8.6.1", "10": "10.16.0"}
 
 COMPAT = Path(burnish.__file__).parent / "compat"
 
@@ -32,16 +37,23 @@ import sys
 import burnish.tensorrt
 
 # Programs name types by the inner module, as in tensorrt.tensorrt.ICudaEngine.
-burnish.tensorrt.tensorrt = sys.modules[__name__] = burnish.tensorrt
+burnish.tensorrt.tensorrt = burnish.tensorrt
+sys.modules[__name__] = sys.modules[f"{__name__}.tensorrt"] = burnish.tensorrt
 """
+MODULE_NAMES = ("tensorrt", "tensorrt_bindings", "tensorrt_dispatch", "tensorrt_lean")
 
 # Programs that find no such record try to install the real one.
 METADATA = f"""\
 Metadata-Version: 2.1
-Name: tensorrt
-Version: {tensorrt.__version__}
+Name: {{name}}
+Version: {{version}}
 Summary: burnish {burnish.__version__}, standing in for TensorRT. It is not NVIDIA's package.
 """
+PACKAGE_NAMES = [
+    f"tensorrt{cuda}{part}"
+    for cuda in ("", "_cu11", "_cu12", "_cu13")
+    for part in ("", "_bindings", "_libs")
+]
 
 # By its path in the folder: a file's text, or the target of a link.
 Entries = Mapping[str, str | Path]
@@ -110,26 +122,35 @@ def _lay_out(entries: Entries) -> Path:
         return folder
 
 
-def _environment(tool: Path, has_gpu: bool) -> dict[str, str]:
+def _environment(tool: Path, has_gpu: bool, api: str) -> dict[str, str]:
+    version = VERSIONS[api]
     entries: Entries = {
         "bin/trtexec": tool,
-        "python/tensorrt.py": MODULE,
-        f"python/tensorrt-{tensorrt.__version__}.dist-info/METADATA": METADATA,
+        **{f"python/{name}.py": MODULE for name in MODULE_NAMES},
+        **{
+            f"python/{name}-{version}.dist-info/METADATA": METADATA.format(
+                name=name, version=version
+            )
+            for name in PACKAGE_NAMES
+        },
         **_runtime_links(has_gpu),
     }
     folder = _lay_out(entries)
     libraries = [folder / "lib", COMPAT / "lib"]
-    environment = {"PATH": os.defpath, **os.environ}
+    environment = {"PATH": os.defpath, **os.environ, "BURNISH_TENSORRT_API": api}
+    # The headers change where they can find this folder, which an outer command may have added.
+    marker = COMPAT / "api8"
     for variable, folders in {
         "PATH": [folder / "bin"],
         "PYTHONPATH": [folder / "python"],
         "LD_LIBRARY_PATH": libraries,
         "LIBRARY_PATH": libraries,
-        "CPLUS_INCLUDE_PATH": [COMPAT / "include"],
+        "CPLUS_INCLUDE_PATH": [COMPAT / "include", *[marker] * (api == "8")],
         "CMAKE_PREFIX_PATH": [COMPAT],
     }.items():
-        paths = [*map(str, folders), environment.get(variable)]
-        environment[variable] = ":".join(filter(None, paths))
+        inherited = environment[variable].split(":") if environment.get(variable) else []
+        kept = [path for path in inherited if path != str(marker)]
+        environment[variable] = ":".join([*map(str, folders), *kept])
     return environment
 
 
@@ -141,18 +162,26 @@ def main(tool: str, *words: str) -> int:
     if words[:1] in (("-h",), ("--help",)):
         print(USAGE)
         return 0
+    api = "10"
+    if words[:1] == ("--api",) and len(words) > 1:
+        api, words = words[1], words[2:]
+    elif words and words[0].startswith("--api="):
+        api, words = words[0].removeprefix("--api="), words[1:]
+    if api not in VERSIONS:
+        _say(f"--api is {api!r}\n  remedy: choose {' or '.join(VERSIONS)}")
+        return 1
     command = words[1:] if words[:1] == ("--",) else words
     if not command or command[0].startswith("-"):
         print(USAGE, file=sys.stderr)
         return 1
     has_gpu = isinstance(_native.current_device(), int)
     try:
-        environment = _environment(Path(tool), has_gpu)
+        environment = _environment(Path(tool), has_gpu, api)
     except OSError as error:
         _say(f"its links cannot be made: {error}\n  remedy: set BURNISH_CACHE_DIR to a folder")
         return 1
     place = "" if has_gpu else ", on the CPU: there is no GPU"
-    _say(f"version {burnish.__version__} stands in for TensorRT{place}")
+    _say(f"version {burnish.__version__} stands in for TensorRT {VERSIONS[api]}{place}")
     # The command would inherit that the tool and Python ignore these.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)

@@ -153,6 +153,16 @@ def load_plugins(path: Path) -> None:
     _native.load_plugins(encode_path(path))
 
 
+def _is_contents(source: Any) -> bool:
+    """Any buffer will do, such as an IHostMemory. Every engine holds a null byte, and no path."""
+    if isinstance(source, bytes):
+        return b"\0" in source
+    try:
+        return memoryview(source).contiguous
+    except TypeError:
+        return False
+
+
 def load(
     path: Path | bytes | bytearray | memoryview,
     *,
@@ -166,7 +176,6 @@ def load(
     One with no plan for `device` is planned again, with a warning, unless `allow_replan` is false.
     """
     how = _checked_device(device), bool(allow_replan), progress, _log.sink_for(logger)
-    # Every engine holds a null byte, and no path does.
-    if isinstance(path, bytearray | memoryview) or (isinstance(path, bytes) and b"\0" in path):
-        return Engine(_native.load(np.frombuffer(path, np.uint8), *how))
-    return Engine(_native.load(encode_path(path), *how))
+    source: Any = path
+    opened = np.frombuffer(source, np.uint8) if _is_contents(source) else encode_path(source)
+    return Engine(_native.load(opened, *how))

@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
 #include <set>
+#include <utility>
 
+#include "burnish/model.h"
 #include "cli/accuracy.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -13,6 +16,7 @@
 #include "cli/scales.h"
 #include "cli/values.h"
 #include "engine/front_end.h"
+#include "ir/scalar.h"
 #include "support/error.h"
 #include "support/file.h"
 
@@ -48,6 +52,26 @@ std::vector<std::string> outputs_with(const std::vector<std::string>& extra,
   return names;
 }
 
+/// Programs for TensorRT 8, which lacks int64, give and take int32 in its place.
+void narrow_boundary_for_tensorrt_8(const std::string& path, BuildOptions& build) {
+  const char* const api = std::getenv("BURNISH_TENSORRT_API");
+  if (api == nullptr || std::string_view(api) != "8") return;
+  const OnnxModel model = OnnxModel::read(path);
+  const auto narrow = [](const std::vector<TensorInfo>& tensors, std::vector<DataType>& types) {
+    if (std::ranges::count(tensors, DataType::i64, &TensorInfo::type) == 0) return;
+    // A single float type stands for every float. Any other list is the user's own choice.
+    if (types.size() > 1 || (types.size() == 1 && !is_float(types[0]))) return;
+    const std::vector<DataType> asked = std::exchange(types, {});
+    for (const TensorInfo& tensor : tensors) {
+      const DataType own = tensor.type == DataType::i64 ? DataType::i32 : tensor.type;
+      types.push_back(!asked.empty() && is_float(own) ? asked[0] : own);
+    }
+  };
+  narrow(model.inputs(), build.input_types);
+  narrow(build.outputs.empty() ? model.outputs() : model.describe(build.outputs),
+         build.output_types);
+}
+
 Engine obtain_engine(const Options& options, Device device) {
   const Clock::time_point start = Clock::now();
   if (!options.load_engine.empty()) {
@@ -60,6 +84,7 @@ Engine obtain_engine(const Options& options, Device device) {
   build.scales = scales_for(options);
   if (!options.debug_tensors.empty())
     build.outputs = outputs_with(options.debug_tensors, options.onnx);
+  narrow_boundary_for_tensorrt_8(options.onnx, build);
   build.device = device;
   build.progress = progress_bar();
   Engine engine = Engine::build(options.onnx, build);

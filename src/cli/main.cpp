@@ -24,8 +24,8 @@ struct Command {
 int print_help(Arguments arguments);
 
 constexpr auto kCommands = std::to_array<Command>({
-    {"as-tensorrt", "-- COMMAND", "Run a program with burnish in place of TensorRT", as_tensorrt,
-     true},
+    {"as-tensorrt", "[--api=8] -- COMMAND", "Run a program with burnish in place of TensorRT",
+     as_tensorrt, true},
     {"bench", "SUITE [--locked] [--device=N] [--output=FILE]",
      "Time a file's models, precisions and batch sizes on one toolchain", bench},
     {"doctor", "[--json] [--device=N]",

@@ -1,6 +1,4 @@
 // A program that knows only TensorRT 10's documented calls and CUDA's runtime, in C++14.
-// test_as_tensorrt.py compiles it, and gives it a model with these tensors:
-//   x: float[n, 4]  ->  y = relu(x W): float[n, 3], and found = nonzero(y): int64[2, ?]
 #include <NvInfer.h>
 #include <NvInferPlugin.h>
 #include <NvOnnxParser.h>
@@ -17,38 +15,14 @@
 #include <thread>
 #include <vector>
 
+#include "program_support.h"
+
 using namespace nvinfer1;
 
-#define CHECK(condition) \
-  if (!(condition)) std::printf("line %d: %s\n", __LINE__, #condition), std::exit(1)
-
-static_assert(NV_TENSORRT_MAJOR == 10, "");
+static_assert(NV_TENSORRT_VERSION == NV_TENSORRT_VERSION_INT(10, 16, 0), "");
+static_assert(EnumMax<DataType>() == 12 && EnumMax<ILogger::Severity>() == 5, "");
 
 namespace {
-
-struct Logger : ILogger {
-  void log(Severity severity, const char* message) noexcept override {
-    if (severity <= Severity::kINFO) std::puts(message);
-    if (severity <= Severity::kERROR) error = message;
-  }
-  bool said(const char* words) const { return error.find(words) != std::string::npos; }
-  std::string error;
-} logger;
-
-struct DeviceBuffer {
-  explicit DeviceBuffer(size_t bytes) { CHECK(cudaMalloc(&data, bytes) == cudaSuccess); }
-  DeviceBuffer(const DeviceBuffer&) = delete;
-  ~DeviceBuffer() { cudaFree(data); }
-
-  template <class T>
-  std::vector<T> read(size_t count) const {
-    std::vector<T> values(count);
-    CHECK(cudaMemcpy(values.data(), data, count * sizeof(T), cudaMemcpyDeviceToHost) ==
-          cudaSuccess);
-    return values;
-  }
-  void* data = nullptr;
-};
 
 struct Allocator : IOutputAllocator {
   void* reallocateOutputAsync(const char* /*name*/, void* /*current*/, uint64_t size,
@@ -60,22 +34,6 @@ struct Allocator : IOutputAllocator {
   std::unique_ptr<DeviceBuffer> buffer;
   Dims shape{};
 };
-
-std::vector<float> make_input(int rows) {
-  std::vector<float> x(rows * 4);
-  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>((i * 7 + rows) % 9) - 4;
-  return x;
-}
-
-std::vector<float> expected_y(const std::vector<float>& x) {
-  std::vector<float> y(x.size() / 4 * 3);
-  for (size_t i = 0; i < y.size(); ++i) {
-    for (size_t k = 0; k < 4; ++k)
-      y[i] += x[i / 3 * 4 + k] * (static_cast<float>(k * 3 + i % 3) / 8 - 0.5F);
-    y[i] = std::max(y[i], 0.0F);
-  }
-  return y;
-}
 
 struct Calibrator : IInt8MinMaxCalibrator {
   int32_t getBatchSize() const noexcept override { return 1; }
@@ -222,6 +180,76 @@ void check_two_loggers(const char* path) {
   other.join();
 }
 
+struct Recorder : IErrorRecorder {
+  int32_t getNbErrors() const noexcept override { return static_cast<int32_t>(errors.size()); }
+  ErrorCode getErrorCode(int32_t /*index*/) const noexcept override {
+    return ErrorCode::kUNSPECIFIED_ERROR;
+  }
+  ErrorDesc getErrorDesc(int32_t index) const noexcept override { return errors[index].c_str(); }
+  bool hasOverflowed() const noexcept override { return false; }
+  void clear() noexcept override { errors.clear(); }
+  bool reportError(ErrorCode /*code*/, ErrorDesc description) noexcept override {
+    errors.emplace_back(description);
+    return false;
+  }
+  RefCount incRefCount() noexcept override { return ++references; }
+  RefCount decRefCount() noexcept override { return --references; }
+  std::vector<std::string> errors;
+  int references = 0;
+};
+
+struct Profiler : IProfiler {
+  void reportLayerTime(const char* layer, float /*milliseconds*/) noexcept override {
+    layers.emplace_back(layer);
+  }
+  std::vector<std::string> layers;
+};
+
+// Objects are freed in the order of their making, which TensorRT's users often do.
+void check_services(const char* path) {
+  Recorder recorder;
+  IBuilder* builder = createInferBuilder(logger);
+  builder->setErrorRecorder(&recorder);
+  INetworkDefinition* network = builder->createNetworkV2(0);
+  IBuilderConfig* config = builder->createBuilderConfig();
+  nvonnxparser::IParser* parser = nvonnxparser::createParser(*network, logger);
+  CHECK(parser->parseFromFile(path, 0));
+  IOptimizationProfile* profile = builder->createOptimizationProfile();
+  for (int selector = 0; selector < EnumMax<OptProfileSelector>(); ++selector)
+    profile->setDimensions("x", static_cast<OptProfileSelector>(selector), Dims2(selector + 1, 4));
+  config->addOptimizationProfile(profile);
+  ITimingCache* cache = config->createTimingCache(nullptr, 0);
+  const size_t empty = std::unique_ptr<IHostMemory>(cache->serialize())->size();
+  CHECK(config->setTimingCache(*cache, false));
+  ICudaEngine* engine = builder->buildEngineWithConfig(*network, *config);
+  CHECK(engine && std::unique_ptr<IHostMemory>(cache->serialize())->size() > empty);
+  CHECK(cache->queryKeys(nullptr, 0) == -1 && !engine->setWeightStreamingBudgetV2(1));
+  CHECK(recorder.getNbErrors() == 2 && logger.said("weight streaming is not supported"));
+
+  IExecutionContext* context = engine->createExecutionContext();
+  IEngineInspector* inspector = engine->createEngineInspector();
+  Profiler profiler;
+  context->setProfiler(&profiler);
+  check_run(*context, 3, nullptr);
+  CHECK(static_cast<int32_t>(profiler.layers.size()) == 2 * engine->getNbLayers());
+  CHECK(std::strstr(inspector->getLayerInformation(0, LayerInformationFormat::kONELINE),
+                    profiler.layers[0].c_str()));
+  CHECK(context->getTensorStrides("y").d[0] == 3);
+  CHECK(context->updateDeviceMemorySizeForShapes() == engine->getDeviceMemorySize());
+  getLogger()->log(ILogger::Severity::kERROR, "from a plugin");
+  CHECK(logger.said("from a plugin"));
+
+  delete builder;
+  delete network;
+  delete config;
+  delete parser;
+  delete cache;
+  delete engine;
+  delete context;
+  delete inspector;
+  CHECK(recorder.references == 0);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -250,5 +278,7 @@ int main(int argc, char** argv) {
 
   check_calibration(argv[1]);
   check_two_loggers(argv[1]);
+  check_services(argv[1]);
+  CHECK(std::min(engine->getNbIOTensors(), Dims::MAX_DIMS) == 3);
   std::puts("all checks hold");
 }

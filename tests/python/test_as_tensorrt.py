@@ -28,8 +28,8 @@ def surroundings(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(os.path.isabs, sys.path)))
 
 
-def as_tensorrt(*command, status=0):
-    done = run_tool("as-tensorrt", "--", *command, status=status)
+def as_tensorrt(*command, status=0, flags=()):
+    done = run_tool("as-tensorrt", *flags, "--", *command, status=status)
     return done.stdout + done.stderr
 
 
@@ -45,6 +45,7 @@ def test_a_program_finds_the_module_and_the_tool():
     script = """if True:
         import importlib.metadata, subprocess, sys, tensorrt
         print(tensorrt.__name__, importlib.metadata.version("tensorrt"), sys.argv[1:], flush=True)
+        assert importlib.metadata.version("tensorrt-cu12") == tensorrt.__version__
         subprocess.run(["trtexec", "--version"], check=True)
         sys.exit(7)"""
     printed = as_tensorrt(sys.executable, "-c", script, "--help", "a b", status=7)
@@ -62,6 +63,7 @@ def test_it_needs_no_cache_folder(cache, monkeypatch, tmp_path):
 
 def test_bad_commands_are_explained():
     assert "usage:" in as_tensorrt(status=1)
+    assert "choose 8 or 10" in as_tensorrt("true", flags=["--api=9"], status=1)
     assert "'no-such-program' cannot be run" in as_tensorrt("no-such-program", status=127)
 
 
