@@ -99,7 +99,12 @@ std::vector<NamedFile> raw_files(const std::vector<TensorInfo>& infos,
   for (size_t i = 0; i < tensors.size(); ++i) {
     std::string stem = infos[i].name;
     std::ranges::replace_if(
-        stem, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
+        stem,
+        [](unsigned char letter) {
+          return std::isalnum(letter) == 0 &&
+                 std::string_view("-.,").find(letter) == std::string_view::npos;
+        },
+        '_');
     while (!stems.insert(stem).second) stem += '_';
     files.push_back({text("{} {}", role, infos[i].name),
                      text("{}.{}.{}.{}.raw", stem, role, join(tensors[i].dims(), "."),

@@ -58,6 +58,12 @@ void set_verbosity(Options& options, Value value) {
   }
 }
 
+void check_platform(Options& /*options*/, Value value) {
+  if (value == "SameAsBuild") return;
+  throw Error(text("the platform '{}' is not supported: burnish runs only on Linux", value),
+              "use SameAsBuild");
+}
+
 void set_sparsity(Options& options, Value value) {
   if (value != "enable" && value != "disable") {
     throw Error("burnish has no sparse kernels, and never alters weights", "leave the flag out");
@@ -162,7 +168,7 @@ const auto kBuildFlags = with_build_options({
     {"int4", "", "Follow the model's INT4 Q/DQ nodes (always so)", keep_on},
     {"precisionConstraints", "MODE", "With none, ignore the types given by node (default obey)",
      set_constraints},
-    {"stronglyTyped", "", "Follow the model's types, refusing --fp16, --bf16 and --int8",
+    {"stronglyTyped", "", "Follow the model's types, ignoring --fp16, --bf16 and --int8",
      on(&Options::strongly_typed)},
     {"memPoolSize", "workspace:SIZE", "The most scratch memory for one layer: 256, 512K, 1.5G",
      set_pools},
@@ -171,6 +177,8 @@ const auto kBuildFlags = with_build_options({
     {"markDebug", "NAME,...", "Make these tensors outputs too, for --saveDebugTensors",
      add_debug_tensors},
     {"sparsity", "enable|disable", "Accepted: all kernels are dense", set_sparsity},
+    {"runtimePlatform", "SameAsBuild", "Accepted: an engine opens on any Linux machine",
+     check_platform},
 });
 
 const auto kRunFlags = std::vector<Flag>({
@@ -270,23 +278,31 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
      "it steers TensorRT's builder"},
     {ignored,
      "versionCompatible vc hardwareCompatibilityLevel excludeLeanRuntime useRuntime "
-     "ignoreParsedPluginLibs",
+     "ignoreParsedPluginLibs leanDLLPath",
      "every engine opens on any device, in this release and later ones"},
-    {ignored, "allocationStrategy persistentCacheRatio useManagedMemory allowGPUFallback nvtxMode",
+    {ignored,
+     "allocationStrategy persistentCacheRatio useManagedMemory allowGPUFallback nvtxMode "
+     "asyncFileReader",
      "it steers TensorRT's runtime"},
     {ignored, "explicitBatch explicitPrecision", "that is how ONNX models always are"},
     {ignored, "minShapesCalib optShapesCalib maxShapesCalib calibProfile",
      "the tool reads calibration caches, and burnish.build makes them"},
     {refused, "setPluginsToSerialize", "an engine holds no plugin's code; load it with --plugins"},
-    {refused, "useDLACore buildDLAStandalone layerDeviceTypes", "there is no DLA back end"},
-    {refused, "safe consistency restricted", "there is no safety-certified runtime"},
+    {refused,
+     "useDLACore buildDLAStandalone layerDeviceTypes adjustForDLA reportCapabilityDLA "
+     "uint8AsymmetricQuantizationDLA",
+     "there is no DLA back end"},
+    {refused,
+     "safe consistency restricted safetyPlugins dumpKernelText cpuOnly remoteAutoTuningConfig",
+     "there is no safety-certified runtime"},
     {refused, "deploy model output uff uffInput uffNHWC batch maxBatch",
      "only ONNX models are read, and their batch size is set with --shapes"},
     {refused,
      "refit dumpRefit timeRefit stripWeights stripAllWeights weightless allowWeightStreaming "
      "weightStreamingBudget refitFromOnnx",
      "weights cannot be replaced, stripped or streamed"},
-    {refused, "runtimePlatform", "only Linux is supported, where an engine opens on any machine"},
+    {refused, "distributiveIndependence", "rows may be summed in different orders"},
+    {refused, "enablePluginOverride", "a plugin cannot replace one of ONNX's operators"},
     {refused, "tuneBuildRoute* setBuildRoute tuning* saveAllEngines dryRun continue",
      "there are no build routes: each layer is tuned, as --builderOptimizationLevel says"},
     {refused, "markUnfusedTensorsAsDebugTensors saveAllDebugTensors",

@@ -1,5 +1,7 @@
 #include "cli/options.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <functional>
 #include <numeric>
@@ -218,12 +220,22 @@ void settle_precision(Options& options) {
   if (std::ranges::count(options.build_flags, "--fp16") == 0) build.fp16 = options.best;
   if (std::ranges::count(options.build_flags, "--int8") == 0) build.int8 = options.best;
   const bool by_layer = !build.layer_precisions.empty() || !build.layer_output_types.empty();
-  if (options.strongly_typed && (build.fp16 || build.bf16 || build.int8 || by_layer)) {
-    throw Error("--stronglyTyped keeps the model's types, which the precision flags would change",
-                "leave out either it, or --fp16, --bf16, --int8, --best and the layers' types");
+  if (options.strongly_typed && by_layer) {
+    throw Error("--stronglyTyped keeps the model's types, which the layers' types would change",
+                "leave out either it, or --layerPrecisions and --layerOutputTypes");
   }
-  if (!options.calibration_cache.empty() && !build.int8)
-    throw Error("--calib has no effect without --int8", "add --int8, or leave --calib out");
+  if (options.strongly_typed && (build.fp16 || build.bf16 || build.int8)) {
+    options.warnings.emplace_back(
+        "--fp16, --bf16, --int8 and --best are ignored, since --stronglyTyped keeps the model's "
+        "types");
+    build.fp16 = build.bf16 = build.int8 = false;
+  }
+  if (!options.calibration_cache.empty() && !build.int8) {
+    if (access(options.calibration_cache.c_str(), F_OK) != 0)
+      throw Error(text("--calib names no file: '{}'", options.calibration_cache), "check the path");
+    options.warnings.emplace_back("--calib is ignored without --int8");
+    options.calibration_cache.clear();
+  }
   if (by_layer && !options.precision_constraints) {
     options.warnings.emplace_back(
         "--layerPrecisions and --layerOutputTypes are ignored under --precisionConstraints=none");

@@ -29,7 +29,7 @@ FOLLOWED = """
     sleepTime=1 idleTime=1 exposeDMA dumpRawBindingsToFile dumpOptimizationProfile timeDeserialize
     getPlanVersionOnly markDebug=t saveDebugTensors=t:f noBuilderCache fp8 int4
     precisionConstraints=obey layerPrecisions=a:fp32 layerOutputTypes=a:fp32 loadRefOutputs=y:f
-    refPair=0 atol=1 rtol=1 accuracyAlgorithm=l0 accuracyThreshold=1
+    refPair=0 atol=1 rtol=1 accuracyAlgorithm=l0 accuracyThreshold=1 runtimePlatform=SameAsBuild
 """
 IGNORED = """
     tacticSources=+CUDNN avgTiming=8 maxTactics=1 preview=+a maxAuxStreams=0 sparsity=enable
@@ -40,13 +40,16 @@ IGNORED = """
     decomposableAttentions=* pluginInstanceNorm pi allowGPUFallback ignoreParsedPluginLibs
     minShapesCalib=x:1 optShapesCalib=x:1 maxShapesCalib=x:1 calibProfile=0 explicitBatch
     explicitPrecision minTiming=1 nvtxMode=none heuristic nativeInstanceNorm ni
+    asyncFileReader leanDLLPath=l
 """
 REFUSED = """
     useDLACore=0 buildDLAStandalone layerDeviceTypes=a:DLA safe consistency restricted deploy=d
     model=m output=o uff=u uffInput=i uffNHWC batch=1 maxBatch=1 refit dumpRefit timeRefit
     stripWeights stripAllWeights weightless allowWeightStreaming weightStreamingBudget=0
-    runtimePlatform=WindowsAMD64 setPluginsToSerialize=p tuneBuildRoutes=r setBuildRoute=r
-    tuningSearch=fast
+    setPluginsToSerialize=p tuneBuildRoutes=r setBuildRoute=r
+    tuningSearch=fast cpuOnly distributiveIndependence enablePluginOverride dumpKernelText
+    remoteAutoTuningConfig=c safetyPlugins=p adjustForDLA reportCapabilityDLA
+    uint8AsymmetricQuantizationDLA
 """
 
 
@@ -218,3 +221,11 @@ def test_sleeping_before_and_during_the_run(lookup_path, flow_device, tmp_path):
     run_tool(*flags, "--sleepTime=200", "--noSpinWait", "--exportTimes=t.json", cwd=tmp_path)
     assert time.monotonic() - start >= 0.2
     assert len(json.loads((tmp_path / "t.json").read_text())) == 7
+
+
+def test_raw_files_keep_the_dots_and_commas_of_a_name(tmp_path):
+    model = model_from_text("g (float[2] x) => (y) { y = Neg(x) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = "a/input.1,2"
+    onnx.save(model, tmp_path / "m.onnx")
+    run_tool("--onnx=m.onnx", "--device=cpu", "--dumpRawBindingsToFile", *ONCE, cwd=tmp_path)
+    assert (tmp_path / "a_input.1,2.input.2.fp32.raw").stat().st_size == 8
