@@ -30,6 +30,9 @@ Status give(Value* to, Value value) {
 #pragma GCC visibility push(default)
 extern "C" {
 
+// Tells it from NVIDIA's. Only with this one are TensorRT's plugins given host memory.
+void burnishHostRuntime() {}
+
 Status cudaMalloc(void** data, size_t bytes) {
   constexpr size_t kAlignment = 256;
   if (data == nullptr) return fail(kInvalidValue);

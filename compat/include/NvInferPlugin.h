@@ -2,6 +2,7 @@
 #pragma once
 
 #include "NvInfer.h"
+#include "NvInferPluginUtils.h"
 
-/// The standard plugins are built in, so there is nothing to register.
-inline bool initLibNvInferPlugins(void* /*logger*/, const char* /*name_space*/) { return true; }
+/// The built-in plugins are always there. This lets them also be found in `name_space`.
+extern "C" BURNISH_NVINFER_API bool initLibNvInferPlugins(void* logger, const char* name_space);

@@ -30,6 +30,7 @@ batch. The default, --api=10, gives that of 10.16."""
 VERSIONS = {"8": "8.6.1", "10": "10.16.0"}
 
 COMPAT = Path(burnish.__file__).parent / "compat"
+LIBRARIES = ["nvinfer", "nvinfer_plugin", "nvonnxparser"]
 
 MODULE = """\
 import sys
@@ -134,6 +135,8 @@ def _environment(tool: Path, has_gpu: bool, api: str) -> dict[str, str]:
             for name in PACKAGE_NAMES
         },
         **_runtime_links(has_gpu),
+        # For dlopen, which cannot read the linker's scripts of the same names.
+        **{f"loader/lib{name}.so": COMPAT / "lib/libburnish_nvinfer.so" for name in LIBRARIES},
     }
     folder = _lay_out(entries)
     libraries = [folder / "lib", COMPAT / "lib"]
@@ -143,7 +146,8 @@ def _environment(tool: Path, has_gpu: bool, api: str) -> dict[str, str]:
     for variable, folders in {
         "PATH": [folder / "bin"],
         "PYTHONPATH": [folder / "python"],
-        "LD_LIBRARY_PATH": libraries,
+        # A library that is opened through a link looks for libburnish.so beside the link.
+        "LD_LIBRARY_PATH": [folder / "loader", *libraries, COMPAT.parent],
         "LIBRARY_PATH": libraries,
         "CPLUS_INCLUDE_PATH": [COMPAT / "include", *[marker] * (api == "8")],
         "CMAKE_PREFIX_PATH": [COMPAT],

@@ -3,16 +3,15 @@
 // Loading engines.
 #pragma once
 
+#include "../NvInferRuntimeCommon.h"
 #include "context.h"
 
 namespace nvinfer1 {
 class IPluginFactory;
-class IPluginRegistry;
 }  // namespace nvinfer1
 
 extern "C" {
 BURNISH_NVINFER_API void* createInferRuntime_INTERNAL(void* logger, int32_t version) noexcept;
-BURNISH_NVINFER_API nvinfer1::IPluginRegistry* getPluginRegistry() noexcept;
 /// It passes each message to the logger of the newest builder or runtime that is still alive.
 BURNISH_NVINFER_API nvinfer1::ILogger* getLogger() noexcept;
 }
