@@ -39,6 +39,8 @@ struct TensorInfo {
   std::optional<int64_t> index_limit;
   /// For an input that decides sizes or steers control flow, the values it was built for.
   std::optional<ShapeRange> values;
+  /// The shapes above are those of the buffer. This relates them to the model's.
+  Layout layout;
 };
 
 /// A dense row-major tensor in memory that belongs to someone else.

@@ -19,7 +19,7 @@ BURNISH_API std::vector<double> profile_in_current_context(Context& context, voi
 BURNISH_API void record_in_current_context(const Context& context, void* event, void* stream);
 
 /// Those that its file keeps.
-BURNISH_API const BuildOptions& build_options(const Engine& engine);
+BURNISH_API BuildOptions build_options(const Engine& engine);
 
 /// A JSON object for each of `Engine::layers`, as in trtexec's detailed layer information.
 BURNISH_API std::vector<std::string> layer_information(const Engine& engine);

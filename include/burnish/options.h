@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "burnish/formats.h"
 #include "burnish/log.h"
 #include "burnish/types.h"
 
@@ -43,6 +44,7 @@ struct BuildOptions {
   /// Profile 0.
   Profile shapes;
   /// Types of the engine's inputs and outputs, in order. A single entry applies to every float.
+  /// With `int8`, a float tensor that has a scale may be int8.
   std::vector<DataType> input_types;
   std::vector<DataType> output_types;
   /// The most scratch memory, in bytes, that one tactic may use.
@@ -63,6 +65,10 @@ struct BuildOptions {
   Log log;
   /// Notes of the caller's, which the engine file keeps. They change nothing in the engine.
   std::vector<std::string> labels;
+  /// Formats of the inputs and outputs, in order. A single entry applies to all with enough axes.
+  /// Profiles give the model's shapes, and the engine takes and reports those of its buffers.
+  std::vector<Format> input_formats;
+  std::vector<Format> output_formats;
 };
 
 struct LoadOptions {
@@ -107,10 +113,12 @@ void for_each_build_option(Visit visit) {
                                .saved = always,
                                .most = 5});
   add(&B::workspace, {"workspace", "workspace=SIZE", "The same as --memPoolSize=workspace:SIZE"});
-  add(&B::input_types, {"input_types", "inputIOFormats=TYPE:chw,...",
-                        "Input types, in order; a single one applies to every float", always});
+  add(&B::input_types, {"input_types", "inputIOFormats=TYPE:FORMAT,...",
+                        "Inputs in order, as fp16:hwc8; a single entry applies to all", always});
   add(&B::output_types,
-      {"output_types", "outputIOFormats=TYPE:chw,...", "Output types, likewise", always});
+      {"output_types", "outputIOFormats=TYPE:FORMAT,...", "Outputs, likewise", always});
+  add(&B::input_formats, {"input_formats"});
+  add(&B::output_formats, {"output_formats"});
   add(&B::shapes, {"shapes"});
   add(&B::more_profiles, {.name = "more_profiles", .key = "next_profile"});
   add(&B::outputs, {.name = "outputs", .key = "result"});

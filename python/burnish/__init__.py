@@ -2,7 +2,7 @@
 
 from burnish import _native
 from burnish._build import build, load, load_plugins
-from burnish._engine import Device, Engine, LayerInfo, TensorInfo
+from burnish._engine import Device, Engine, LayerInfo, TensorInfo, WeightInfo
 from burnish._error import Error
 from burnish._tensors import SupportsDLPack
 
@@ -15,6 +15,7 @@ __all__ = [
     "LayerInfo",
     "SupportsDLPack",
     "TensorInfo",
+    "WeightInfo",
     "build",
     "load",
     "load_plugins",

@@ -71,6 +71,8 @@ def build(
     outputs: Sequence[str] = (),
     input_types: DTypeLike | Sequence[DTypeLike] | None = None,
     output_types: DTypeLike | Sequence[DTypeLike] | None = None,
+    input_formats: str | Sequence[str] = (),
+    output_formats: str | Sequence[str] = (),
     workspace: int | None = None,
     optimization_level: int = 3,
     device: Device | None = None,
@@ -93,6 +95,8 @@ def build(
         more_profiles: Further `shapes`, for profiles 1 and up. They share the weights.
         outputs: Tensors of the main graph to give in place of the model's outputs.
         input_types, output_types: One type for every float tensor, or a list in the graph's order.
+        input_formats, output_formats: Likewise, as "hwc" or "chw32". Arrays then have the shape of
+            that format, and `shapes` stay the model's.
         workspace: The most scratch memory, in bytes, that one layer may use.
         optimization_level: From 0 (time nothing) to 5 (time five times as many as 3 does).
         device: A GPU's number, "cpu" or "reference". By default GPU 0 if usable, or else the CPU.
@@ -117,6 +121,8 @@ def build(
         outputs=[outputs] if isinstance(outputs, str) else outputs,
         input_types=_type_names(input_types),
         output_types=_type_names(output_types),
+        input_formats=[input_formats] if isinstance(input_formats, str) else input_formats,
+        output_formats=[output_formats] if isinstance(output_formats, str) else output_formats,
         workspace=None if workspace is None else int(workspace),
         timing_cache=encode_path(timing_cache or ""),
     )

@@ -1,15 +1,15 @@
 import math
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from burnish import _native, _tensors
+from burnish import _checkpoints, _native, _tensors
 from burnish._error import Error
 from burnish._files import check_spares
 from burnish._tensors import SupportsDLPack
@@ -21,7 +21,11 @@ Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. -1 is a size that varies in `shape`, and has no bound in `max_shape`."""
+    """An input or output. -1 is a size that varies in `shape`, and has no bound in `max_shape`.
+
+    The shapes are those of arrays in its `format`. If it has a `scale`, it is int8, and the model's
+    values are its elements times that.
+    """
 
     name: str
     type: str
@@ -29,6 +33,8 @@ class TensorInfo:
     min_shape: tuple[int, ...]
     opt_shape: tuple[int, ...]
     max_shape: tuple[int, ...]
+    format: str = "chw"
+    scale: float | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -43,6 +49,26 @@ class LayerInfo:
     tactic: str
 
 
+@dataclass(frozen=True)
+class WeightInfo:
+    """What `Engine.refit` can replace.
+
+    A "copy" is an Identity of another weight, and follows it until it is given values of its own.
+    `save` can leave out those that are `strippable`, which are then `missing` until a refit.
+    """
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    kind: Literal["initializer", "constant", "copy"]
+    strippable: bool
+    missing: bool
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _tensors.numpy_type(self.type)
+
+
 def encode_path(path: Path | bytes) -> bytes:
     encoded = os.fsencode(path)
     if b"\0" in encoded:
@@ -52,6 +78,15 @@ def encode_path(path: Path | bytes) -> bytes:
 
 def describe(tensors: list[tuple[Any, ...]]) -> tuple[TensorInfo, ...]:
     return tuple(TensorInfo(name, kind, *map(tuple, shapes)) for name, kind, *shapes in tensors)
+
+
+def _laid_out(
+    tensors: list[tuple[Any, ...]], layouts: list[tuple[str, float]]
+) -> tuple[TensorInfo, ...]:
+    return tuple(
+        replace(info, format=name, scale=scale or None)
+        for info, (name, scale) in zip(describe(tensors), layouts, strict=True)
+    )
 
 
 def fits(shape: Sequence[int], info: TensorInfo) -> bool:
@@ -79,9 +114,12 @@ class Engine:
         self._native = native
         self._spared = [os.path.realpath(calibration_cache)] if calibration_cache else []
         self._device = native.device()
-        self._profiles = tuple(describe(native.inputs(i)) for i in range(native.profile_count()))
+        self._profiles = tuple(
+            _laid_out(native.inputs(i), native.input_layouts())
+            for i in range(native.profile_count())
+        )
         self._inputs = self._profiles[0]
-        self._outputs = describe(native.outputs())
+        self._outputs = _laid_out(native.outputs(), native.output_layouts())
         self._input_names = {info.name for info in self._inputs}
         self._idle_contexts: list[_native.Context] = []
 
@@ -116,10 +154,59 @@ class Engine:
         """The memory that each simultaneous run holds for intermediate values."""
         return self._native.arena_bytes()
 
-    def save(self, path: Path) -> None:
-        """Replaces `path` atomically, creating missing folders. It refuses the engine's sources."""
-        check_spares(encode_path(path), self._spared, "the calibration cache")
-        self._native.save(encode_path(path))
+    @property
+    def weights(self) -> dict[str, WeightInfo]:
+        return {each[0]: WeightInfo(*each) for each in _native.list_weights(self._native)}
+
+    def read_weight(self, name: str) -> NDArray[Any]:
+        """A copy of its values, as the model has them."""
+        return _tensors.from_bytes(*_native.read_weight(self._native, name)).copy()
+
+    def refit(
+        self,
+        weights: Inputs | Path,
+        *,
+        calibration_cache: Path | None = None,
+        progress: Callable[[str, int, int], None] | None = None,
+    ) -> None:
+        """Makes the engine what a build with other weights would give, without tuning it again.
+
+        After an Error it is as it was. Other threads may be running it: each run has all of the
+        old weights, or all of the new.
+
+        Args:
+            weights: Tensors by name, on the host or the engine's device; those left out stay. Or
+                the path of an ONNX model with the same layers, or of a checkpoint: safetensors,
+                .npz, .pt or .pth.
+            calibration_cache: The int8 scales for the new weights, if the engine has scales.
+            progress: As for `build`.
+        """
+        scales = None
+        if calibration_cache is not None:
+            scales = _native.read_calibration_cache(encode_path(calibration_cache))
+        sources = [calibration_cache] if calibration_cache else []
+        if isinstance(weights, Mapping):
+            _native.refit(self._native, self._weight_tensors(weights), scales, progress)
+        elif (named := _checkpoints.read(encode_path(weights))) is not None:
+            _native.refit(self._native, self._weight_tensors(named), scales, progress)
+            sources.append(weights)
+        else:
+            _native.refit_from_file(self._native, encode_path(weights), scales, progress)
+        self._spared += map(os.path.realpath, sources)
+        # They would hold the old weights until their next run.
+        self._idle_contexts.clear()
+
+    def save(self, path: Path, *, strip_weights: bool = False) -> None:
+        """Replaces `path` atomically, creating missing folders. It refuses the engine's sources.
+
+        With `strip_weights`, the file is small, and must be refitted after loading.
+        """
+        check_spares(encode_path(path), self._spared, "the calibration cache or a checkpoint")
+        if strip_weights:
+            names = [name for name, info in self.weights.items() if info.strippable]
+            _native.save_stripped(self._native, encode_path(path), names)
+        else:
+            self._native.save(encode_path(path))
 
     def serialize(self) -> bytes:
         """What `save` would write."""
@@ -205,6 +292,23 @@ class Engine:
         except Error as error:
             subject = f"input {info.name!r} cannot be used"
             raise Error(error.cause, error.remedy, subject) from error.__cause__
+
+    def _weight_tensors(self, weights: Inputs) -> dict[str, _native.InputTensor]:
+        known, tensors = self.weights, {}
+        for name, value in weights.items():
+            # The library reports a name that it does not know.
+            kind = known[name].type if name in known else "f32"
+            try:
+                if not isinstance(name, str):
+                    raise Error("its name is not a string", "give a dict of tensors by name")
+                plain = value.detach() if hasattr(value, "detach") else value
+                tensors[name] = _tensors.to_input(
+                    plain, kind, self._device, _tensors.DEFAULT_STREAM
+                )
+            except Error as error:
+                subject = f"the weight {name!r} cannot be used"
+                raise Error(error.cause, error.remedy, subject) from error.__cause__
+        return tensors
 
     def _read(self, context: _native.Context, info: TensorInfo) -> NDArray[Any]:
         shape = context.output_shape(info.name)

@@ -41,6 +41,13 @@ inline nb::list describe(const std::vector<TensorInfo>& tensors) {
   return described;
 }
 
+inline nb::list describe_layouts(const std::vector<TensorInfo>& tensors) {
+  nb::list described;
+  for (const TensorInfo& info : tensors)
+    described.append(nb::make_tuple(info_of(info.layout.format).name, info.layout.scale));
+  return described;
+}
+
 inline nb::dict describe_values(const std::vector<TensorInfo>& inputs) {
   nb::dict described;
   for (const TensorInfo& info : inputs) {
@@ -65,6 +72,7 @@ inline Progress progress_to(nb::handle callback) {
 }
 
 void define_options(nb::module_& module);
+void define_refit(nb::module_& module);
 /// What surrounds a build: models, calibration, caches and the current device.
 void define_preparation(nb::module_& module);
 

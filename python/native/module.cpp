@@ -139,6 +139,9 @@ void define_engine(nb::module_& module) {
       .def("input_values", [](const Engine& engine,
                               size_t profile) { return describe_values(engine.inputs(profile)); })
       .def("outputs", [](const Engine& engine) { return describe(engine.outputs()); })
+      .def("input_layouts", [](const Engine& engine) { return describe_layouts(engine.inputs()); })
+      .def("output_layouts",
+           [](const Engine& engine) { return describe_layouts(engine.outputs()); })
       .def("layers",
            [](const Engine& engine) {
              nb::list layers;
@@ -229,6 +232,7 @@ void define_module(nb::module_& module) {
   define_engine(module);
   define_batching(module);
   define_options(module);
+  define_refit(module);
   define_preparation(module);
   module.def("version", version);
   module.def("build", build, "model"_a, "is_path"_a, "options"_a, "device"_a.none(),

@@ -5,13 +5,15 @@
 namespace burnish::python {
 namespace {
 
-/// Types are names, a range is three shapes, and text may be the bytes of a path.
+/// Types and formats are names, a range is three shapes, and text may be the bytes of a path.
 template <class Value>
 Value to_option(nb::handle given) {
   if constexpr (std::is_same_v<Value, bool>) {
     return static_cast<bool>(nb::bool_(given));
   } else if constexpr (std::is_same_v<Value, DataType>) {
     return type_named(nb::cast<std::string>(given));
+  } else if constexpr (std::is_same_v<Value, Format>) {
+    return format_named(nb::cast<std::string>(given));
   } else if constexpr (std::is_same_v<Value, ShapeRange>) {
     const auto shapes = nb::cast<std::vector<Dims>>(given);
     return {shapes.at(0), shapes.at(1), shapes.at(2)};

@@ -43,6 +43,8 @@ class Stream {
   virtual void* handle() const { return nullptr; }
   /// Sends later work to a caller's stream, or to the stream's own if `handle` is null.
   virtual void redirect(void* /*handle*/) {}
+  /// Whether a caller is capturing the stream that work goes to.
+  virtual bool is_captured() const { return false; }
 
   /// Has other code, such as a library or a plugin, queue work on the handle that `work` is given.
   /// `replay` keeps `work` and calls it each time, so it must own its arguments.
@@ -85,7 +87,8 @@ class Kernel {
 
   /// Whether it keeps its own copy of this constant operand, which `launch` is then not given.
   virtual bool packs(int /*operand*/) const { return false; }
-  /// Makes those copies. Only constant operands are set, and only for the length of the call.
+  /// Makes those copies. Only constant operands are set, and only for the length of the call. On a
+  /// GPU, a second call writes over the copies that the first made.
   virtual void pack(std::span<void* const> /*operands*/, Stream& /*stream*/) {}
 
   /// Whether it can be among launches that run side by side.

@@ -6,10 +6,11 @@
 #include <future>
 #include <thread>
 
+#include "cli/console.h"
+
 namespace burnish::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
 // While the host waits for the oldest of these, the device has the others queued behind it. So the

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <set>
@@ -12,6 +11,7 @@
 #include "cli/describe.h"
 #include "cli/destinations.h"
 #include "cli/inputs.h"
+#include "cli/refit.h"
 #include "cli/report.h"
 #include "cli/scales.h"
 #include "cli/values.h"
@@ -22,12 +22,6 @@
 
 namespace burnish::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 // Not getrusage, which also counts what the parent process held when it started this one.
 double peak_mebibytes() {
@@ -188,9 +182,10 @@ int build_and_run(const Options& options) {
       device.kind == Device::Kind::reference ? "the reference evaluator" : backend->description();
   say("Device: {}, opened in {:g} sec.", device_name, seconds_since(start));
   const Engine engine = obtain_engine(options, device);
+  apply_refit_flags(engine, options);
   for (const std::string& line : describe_engine(engine)) say("{}", line);
   if (!options.save_engine.empty()) {
-    engine.save(options.save_engine);
+    save_as_asked(engine, options);
     say("Engine saved to {}", options.save_engine);
   }
   say("Peak host memory so far: {:.0f} MiB", peak_mebibytes());

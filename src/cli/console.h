@@ -1,6 +1,7 @@
 // The tool's dealings with the terminal: trtexec's log lines, progress, and Ctrl-C.
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <string_view>
 
@@ -8,6 +9,12 @@
 #include "support/format.h"
 
 namespace burnish::cli {
+
+using Clock = std::chrono::steady_clock;
+
+inline double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 std::string tool_path();
 /// "burnish 0.1.0 at /usr/bin/burnish"

@@ -21,14 +21,23 @@ std::string show_range(const ShapeRange& range) {
               show_sizes(range.max));
 }
 
+std::string show_layout(const TensorInfo& info) {
+  const Layout& layout = info.layout;
+  std::string shown = layout.scale != 0 ? text(", scale {:g}", layout.scale) : "";
+  if (layout.format == Format::chw) return shown;
+  return text(", which is {} in the format {}{}", show_sizes(layout.model_shape(info.shape)),
+              info_of(layout.format).name, shown);
+}
+
 std::string describe(const TensorInfo& info, std::string_view role) {
   const ShapeRange& range = info.values ? *info.values : info.range;
   const bool takes_any = info.values && range.max[0] == kUnbounded;
   const bool has_range = role != "Output" && !takes_any && (info.values || range.min != range.max);
-  return text("{} {}: {} {}{}", role, info.name, name_of(info.type),
+  return text("{} {}: {} {}{}{}", role, info.name, name_of(info.type),
               show_sizes(role != "Output" && info.range.min == info.range.max ? info.range.opt
                                                                               : info.shape),
-              has_range ? text(" ({}{})", info.values ? "values: " : "", show_range(range)) : "");
+              has_range ? text(" ({}{})", info.values ? "values: " : "", show_range(range)) : "",
+              show_layout(info));
 }
 
 std::string describe(const onnx::ValueInfo& info, std::string_view role) {

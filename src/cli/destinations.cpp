@@ -21,8 +21,9 @@ std::vector<NamedFile> files_read(const Options& options) {
                                {kEngineRole, options.load_engine},
                                {"the calibration cache", options.calibration_cache},
                                {kTimingCacheRole, options.build.timing_cache}};
-  if (!options.onnx.empty()) {
-    for (std::string& path : model_files(options.onnx))
+  for (const std::string& model : {options.onnx, options.refit_file}) {
+    if (model.empty()) continue;
+    for (std::string& path : model_files(model))
       files.push_back({"the model's weights", std::move(path)});
   }
   for (const std::string& path : options.plugins) files.push_back({"a library of plugins", path});

@@ -91,7 +91,7 @@ void read_option(BuildOptions& build, Option BuildOptions::* member, int64_t mos
   } else if constexpr (std::is_same_v<Option, std::optional<size_t>>) {
     option = parse_bytes(value);
   } else if constexpr (std::is_same_v<Option, std::vector<DataType>>) {
-    option = parse_io_formats(value);
+    std::tie(option, build.*formats_beside(member)) = parse_io_formats(value);
   } else if constexpr (std::is_same_v<Option, std::map<std::string, std::vector<DataType>>>) {
     add_entries(option, parse_layer_types(value));
   } else if constexpr (std::is_same_v<Option, std::map<std::string, DataType>>) {
@@ -146,6 +146,18 @@ const auto kModelFlags = std::vector<Flag>({
     {"loadEngine", "FILE", "Load an engine instead of building one", path(&Options::load_engine)},
     {"saveEngine", "FILE", "Save the engine; an existing file is replaced only on success",
      path(&Options::save_engine)},
+    {"refitFrom", "FILE", "Give the engine the weights of an ONNX model or a safetensors file",
+     path(&Options::refit_file)},
+    {"refitFromOnnx", "", "The same for the model of --onnx, with --loadEngine",
+     on(&Options::refit)},
+    {"refit", "", "Likewise; every engine can be refitted", on(&Options::refit)},
+    {"timeRefit", "", "Time a refit with the weights that the engine has",
+     on(&Options::time_refit)},
+    {"dumpRefit", "", "Print the weights that a refit can replace", on(&Options::dump_refit)},
+    {"stripWeights", "", "Save the engine without its weights, to be refitted after loading",
+     on(&Options::strip_weights)},
+    {"stripAllWeights", "", "The same as --stripWeights", on(&Options::strip_weights)},
+    {"weightless", "", "The same as --stripWeights", on(&Options::strip_weights)},
     {"device", "N|cpu|reference", "Where to run (default: GPU 0 if usable, or else the CPU)",
      store(&BuildOptions::device, parse_device)},
     {"plugins", "FILE", "Load a library of plugins; may be repeated", add_plugins},
@@ -297,10 +309,7 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlags>({
      "there is no safety-certified runtime"},
     {refused, "deploy model output uff uffInput uffNHWC batch maxBatch",
      "only ONNX models are read, and their batch size is set with --shapes"},
-    {refused,
-     "refit dumpRefit timeRefit stripWeights stripAllWeights weightless allowWeightStreaming "
-     "weightStreamingBudget refitFromOnnx",
-     "weights cannot be replaced, stripped or streamed"},
+    {refused, "allowWeightStreaming weightStreamingBudget", "weights cannot be streamed"},
     {refused, "distributiveIndependence", "rows may be summed in different orders"},
     {refused, "enablePluginOverride", "a plugin cannot replace one of ONNX's operators"},
     {refused, "tuneBuildRoute* setBuildRoute tuning* saveAllEngines dryRun continue",

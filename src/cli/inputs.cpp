@@ -68,7 +68,7 @@ Tensor tensor_of_values(const TensorInfo& info, const Dims& values) {
 Tensor make_input(const TensorInfo& info, const Options& options, const NamedFiles& files) {
   const Dims* given = find_named(options.run_shapes, info.name);
   const bool gives_shape = given != nullptr && !info.values;
-  const Dims& shape = gives_shape ? *given : info.range.opt;
+  const Dims shape = gives_shape ? info.layout.buffer_shape(*given) : info.range.opt;
   if (gives_shape) check_shape(info, shape);
   if (given == nullptr && std::ranges::count(info.range.max, -1) > 0) {
     print_log(Severity::warning, text("no shape was given for input '{}', so it runs as {}; "

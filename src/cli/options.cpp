@@ -52,6 +52,14 @@ std::string_view nearest_flag(std::string_view name) {
   return std::ranges::min(accepted_flags(), {}, std::bind_front(edit_distance, name));
 }
 
+// As in trtexec, a model that is given beside an engine is for refitting it. So is a calibration.
+void settle_refit(Options& options) {
+  if (options.load_engine.empty()) return;
+  if (options.refit && options.refit_file.empty())
+    options.refit_file = std::exchange(options.onnx, {});
+  if (!options.refit_file.empty()) std::erase(options.build_flags, "--calib");
+}
+
 class Parser {
  public:
   explicit Parser(std::span<const std::string> arguments) : rest_(arguments) {}
@@ -63,6 +71,7 @@ class Parser {
                   text("--help lists the flags of this tool, {}", tool_identity()),
                   "the command line is not understood");
     }
+    settle_refit(options_);
     if (!options_.load_engine.empty() && !options_.build_flags.empty()) {
       options_.warnings.push_back(text("the engine is already built, so these are ignored: {}",
                                        join(options_.build_flags, " ")));
@@ -278,7 +287,7 @@ Options parse_options_without_model(std::span<const std::string> arguments) {
     settle_profiles(options);
     settle_timing_cache(options);
   } else if (!options.onnx.empty()) {
-    options.warnings.emplace_back("--onnx is ignored, since --loadEngine is given");
+    options.warnings.emplace_back("--onnx is ignored, since --loadEngine is given without --refit");
   }
   return options;
 }

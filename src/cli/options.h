@@ -80,6 +80,12 @@ struct Options {
   std::string onnx;
   std::string load_engine;
   std::string save_engine;
+  /// An ONNX model or a safetensors file.
+  std::string refit_file;
+  bool refit = false;
+  bool time_refit = false;
+  bool dump_refit = false;
+  bool strip_weights = false;
   BuildOptions build;
   /// The flags for building that were given, without their values.
   std::vector<std::string> build_flags;

@@ -1,6 +1,7 @@
 // Commands that are written in Python.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -92,6 +93,17 @@ std::string parsed_flags(std::span<const std::string> flags) {
   if (!options.load_engine.empty()) {
     throw Error("this command builds parts of a model, so it cannot start from --loadEngine",
                 "give the ONNX model, and the flags that burnish inspect shows for the engine");
+  }
+  if (!options.refit_file.empty())
+    throw Error("this command checks the model that it is given", "leave out --refitFrom");
+  const BuildOptions& build = options.build;
+  const auto quantizes = [&](const auto& types) {
+    return build.int8 && std::ranges::count(types, DataType::i8) > 0;
+  };
+  if (!build.input_formats.empty() || !build.output_formats.empty() ||
+      quantizes(build.input_types) || quantizes(build.output_types)) {
+    throw Error("this command compares tensors as the model has them: in chw, and not as int8",
+                "leave out --inputIOFormats and --outputIOFormats");
   }
   if (options.samples.size() > 1)
     throw Error("this command takes one set of inputs", "run it once for each --refPair");

@@ -196,24 +196,23 @@ AccuracyOptions::Loss parse_loss(std::string_view value) {
   throw Error(text("there is no loss named '{}'", value), "choose from " + join(kNames, ", "));
 }
 
-std::vector<DataType> parse_io_formats(std::string_view value) {
+std::pair<std::vector<DataType>, std::vector<Format>> parse_io_formats(std::string_view value) {
   std::vector<DataType> types;
+  std::vector<Format> formats;
   const std::vector<std::string_view> entries = split(value, ',');
   for (const std::string_view entry : entries) {
     const size_t colon = entry.find(':');
     const bool typed = colon != std::string_view::npos;
-    // Formats joined by '+' are alternatives, so the linear one need only be among them.
-    const std::vector<std::string_view> formats = split(entry.substr(typed ? colon + 1 : 0), '+');
-    if (std::ranges::find(formats, "chw") == formats.end()) {
-      throw Error(text("'{}' does not allow the linear format, chw, which is the only one", entry),
-                  "write TYPE:chw, as in fp16:chw; layouts inside the engine are chosen for you");
-    }
+    // Formats joined by '+' are alternatives, of which the model's own is the best.
+    const std::vector<std::string_view> names = split(entry.substr(typed ? colon + 1 : 0), '+');
+    formats.push_back(std::ranges::count(names, "chw") > 0 ? Format::chw : format_named(names[0]));
     if (typed) types.push_back(parse_type(entry.substr(0, colon)));
   }
   if (!types.empty() && types.size() != entries.size()) {
-    throw Error("only some entries have a type", "write each as TYPE:chw");
+    throw Error("only some entries have a type", "write each as TYPE:FORMAT");
   }
-  return types;
+  if (std::ranges::count(formats, Format::chw) == std::ssize(formats)) formats.clear();
+  return {types, formats};
 }
 
 std::map<std::string, std::vector<DataType>> parse_layer_types(std::string_view value) {

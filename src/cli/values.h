@@ -33,8 +33,8 @@ NamedFiles parse_named_files(std::string_view value);
 std::vector<std::string> parse_names(std::string_view value);
 /// "l0", "cos"
 AccuracyOptions::Loss parse_loss(std::string_view value);
-/// "fp16:chw,int32:chw". Empty if the entries give only formats.
-std::vector<DataType> parse_io_formats(std::string_view value);
+/// "fp16:hwc8,int32:chw". There are no types if no entry gives one, and no formats if all are chw.
+std::pair<std::vector<DataType>, std::vector<Format>> parse_io_formats(std::string_view value);
 /// "conv1:fp32+fp16,*:fp16"
 std::map<std::string, std::vector<DataType>> parse_layer_types(std::string_view value);
 /// "0", "cpu", "reference"

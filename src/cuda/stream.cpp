@@ -97,6 +97,7 @@ void GpuStream::hand_over(std::function<void(void*)> work) {
 }
 
 bool GpuStream::is_captured() const {
+  const auto scope = enter();
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   check(driver().cuStreamIsCapturing(current_, &status), "use the stream");
   return status != CU_STREAM_CAPTURE_STATUS_NONE;

@@ -24,6 +24,7 @@ class GpuStream : public Stream {
   void synchronize() override;
   void* handle() const override { return current_; }
   void redirect(void* handle) override;
+  bool is_captured() const override;
   void hand_over(std::function<void(void*)> work) override;
   void replay(std::span<const int64_t> key, const std::function<void()>& launches) override;
   double measure(const std::function<void()>& launches) override;
@@ -43,8 +44,6 @@ class GpuStream : public Stream {
     std::optional<Recording> recording;
   };
 
-  /// Whether a caller is capturing the stream that work goes to.
-  bool is_captured() const;
   Recording record(const std::function<void()>& launches);
 
   Gpu gpu_;

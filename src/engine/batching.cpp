@@ -8,11 +8,16 @@
 namespace burnish {
 
 Batching analyze_batching(const Engine& engine) {
-  const Compiled& built = *Engine::Impl::of(engine).compiled;
+  const std::shared_ptr<const EngineState> state = Engine::Impl::of(engine).state();
+  const Compiled& built = *state->compiled;
   const RowProof proof = built.variants ? RowProof{"its inputs decide its structure"}
                                         : prove_rows_independent(built.module);
-  const auto covers = [engine, proof](const std::vector<Dims>& shapes) {
-    const Module& module = Engine::Impl::of(engine).compiled->module;
+  const auto covers = [engine, proof,
+                       proved = std::weak_ptr(state)](const std::vector<Dims>& shapes) {
+    // The proof may rest on weights that a refit has since replaced.
+    const std::shared_ptr<const EngineState> held = proved.lock();
+    if (!held || !Engine::Impl::of(engine).is_current(*held)) return false;
+    const Module& module = held->compiled->module;
     if (!proof.obstacle.empty() || shapes.size() != module.inputs.size()) return false;
     std::vector<int64_t> symbols(module.symbol_count);
     for (size_t i = 0; i < shapes.size(); ++i) {

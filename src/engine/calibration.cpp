@@ -147,7 +147,7 @@ std::map<std::string, float> calibrate(const Engine& engine,
                                        const std::function<std::optional<Batch>()>& next_batch,
                                        CalibrationMethod method, double tolerance,
                                        const Progress& progress) {
-  const BuildOptions& options = Engine::Impl::of(engine).file.source.options;
+  const BuildOptions options = Engine::Impl::of(engine).state()->file.source.options;
   const LogScope logging(options.log);
   if (!options.calibrating)
     throw Error("the engine was not built for calibrating", "set BuildOptions::calibrating");

@@ -79,7 +79,7 @@ std::vector<std::string> compared_tensors(const onnx::Graph& graph, const Tensor
 }
 
 Engine build_for_trials(const Engine& observer) {
-  EngineSource source = Engine::Impl::of(observer).file.source;
+  EngineSource source = Engine::Impl::of(observer).state()->file.source;
   source.scales_are_input = true;
   BuildOptions options = source.options;
   options.calibrating = options.fp16 = options.bf16 = false;
@@ -88,6 +88,7 @@ Engine build_for_trials(const Engine& observer) {
   options.device = observer.device();
   options.timing_cache.clear();
   options.output_types.clear();
+  options.output_formats.clear();
   options.scales.clear();
   TensorNames quantized;
   for (const TensorInfo& tensor : observer.outputs()) {

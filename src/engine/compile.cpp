@@ -48,14 +48,15 @@ onnx::ModelSource model_to_import(const CompileJob& job) {
   return model;
 }
 
-Compiled compile_decided(const CompileJob& job, const onnx::ModelSource& model,
-                         TuningRequest request) {
+Compiled compile_decided(const CompileJob& job, onnx::ModelSource model, TuningRequest request) {
   if (request.progress) request.progress("Importing", 0, 1);
+  onnx::Layouts layouts;
+  model.layouts = &layouts;
   Compiled result{.module = onnx::import_model(model, job.source.options)};
   Module& module = result.module;
   optimize(module, pass_options(job));
   warn_if_opt_shapes_fail(module);
-  result.tensors = describe_tensors(module, job.source);
+  result.tensors = describe_tensors(module, job.source, layouts);
   if (request.progress) request.progress("Importing", 1, 1);
   if (job.interpreted) return result;
 
@@ -120,8 +121,10 @@ std::shared_ptr<const Compiled> compile(CompileJob job, const TuningRequest& req
   } catch (const onnx::Question& question) {
     log_at(Severity::info, "the inputs decide, for {}; a plan is built for each value on first use",
            question.subject);
+    onnx::Layouts layouts;
+    model.layouts = &layouts;
     result.module = onnx::import_interface(model, job.source.options);
-    result.tensors = describe_tensors(result.module, job.source);
+    result.tensors = describe_tensors(result.module, job.source, layouts);
     result.variants = variants_of(job, result.tensors, request.may_compile);
   } catch (const Overflow& in_weights) {
     job.overflowed.push_back(in_weights.node());

@@ -6,6 +6,7 @@
 
 #include "engine/engine_impl.h"
 #include "engine/output_memory.h"
+#include "engine/source_weights.h"
 #include "plan/executor.h"
 #include "reference/evaluate.h"
 #include "support/error.h"
@@ -68,24 +69,6 @@ void bind_abbreviations(const Module& module, std::span<int64_t> symbols,
   }
 }
 
-/// Neither a GPU's memory nor the host memory that is pinned for it passes to a forked child.
-bool was_lost_in_fork(const Engine::Impl& engine) {
-  return engine.opened_at_depth != fork_depth() && !engine.backend->uses_host_memory();
-}
-
-Backend& usable_backend(const Engine::Impl& engine) {
-  if (!was_lost_in_fork(engine)) return *engine.backend;
-  throw Error("the engine is on a GPU, and this process is a fork of the one that opened it",
-              "load engines only after forking, or start workers with the 'spawn' method");
-}
-
-/// A library's workspace lies in the arena, and needs more alignment than callers must give.
-size_t arena_bytes_to_lend(const Engine::Impl& engine) {
-  const std::optional<Plan>& plan = engine.compiled->plan;
-  if (!plan || plan->arena_bytes == 0) return 0;
-  return plan->arena_bytes + (engine.backend->uses_host_memory() ? 0 : kArenaAlignment);
-}
-
 /// Numbers runs for random operators. Those with a seed use only the low half, which is a count.
 class RunNumbers {
  public:
@@ -119,9 +102,10 @@ void check_shape(const TensorInfo& input, const Dims& shape) {
 struct Context::Impl {
   Impl(std::shared_ptr<const Engine::Impl> shared, bool with_arena)
       : engine(std::move(shared)),
-        built(engine->compiled),
+        state(engine->state()),
+        built(state->compiled),
         current(built),
-        backend(usable_backend(*engine)),
+        backend(engine->usable_backend()),
         stream(backend.make_stream()),
         own_stream(stream->handle()),
         inputs(current->tensors.inputs().size()),
@@ -132,7 +116,7 @@ struct Context::Impl {
   }
 
   ~Impl() {
-    if (was_lost_in_fork(*engine)) return;
+    if (engine->was_lost_in_fork()) return;
     set_faults_aside();
     log_unreported();
   }
@@ -280,11 +264,21 @@ struct Context::Impl {
     });
   }
 
+  void run_input_checks() {
+    for (const auto& instruction : built->module.body.instructions) {
+      const auto* check = std::get_if<Check>(&instruction->op);
+      // Those on the inputs come first.
+      if (check == nullptr) break;
+      run_check(*check, instruction->origin, symbols);
+    }
+  }
+
   // Every variant numbers the symbols of the inputs alike.
   void use(Variants::Variant variant) {
-    if (variant == current) return;
+    if (variant == current && (executor || !variant->plan)) return;
     wait_and_set_aside();
     unfinished = false;
+    if (std::exchange(is_captured, false)) retired.emplace_back(current, std::move(executor));
     executor.reset();
     current = built;
     if (variant->plan)
@@ -294,18 +288,41 @@ struct Context::Impl {
     current = std::move(variant);
   }
 
+  /// The next run then has the engine's newest weights. The outputs of the last stay as they are.
+  void follow_refit() {
+    if (engine->is_current(*state)) return;
+    state = engine->state();
+    built = state->compiled;
+    symbols.resize(std::max<size_t>(symbols.size(), built->module.symbol_count));
+    was_refitted = true;
+  }
+
+  void check_ready() {
+    if (lacks_arena) throw Error("the context has no arena", "give it one, with set_arena");
+    if (!state->missing.empty()) {
+      throw Error(text("the engine was stripped of the weights {}", some_names(state->missing)),
+                  "refit it first");
+    }
+    if (was_refitted && stream->is_captured()) {
+      throw Error("the engine was refitted since this context last ran",
+                  "run it once before capturing it");
+    }
+  }
+
   void enqueue(std::vector<double>* milliseconds, bool waits) {
     set_faults_aside();
-    const LogScope logging(engine->file.source.options.log);
+    const LogScope logging(engine->log);
     const InterruptScope interruptible(interrupt_check);
     has_outputs = false;
-    if (lacks_arena) throw Error("the context has no arena", "give it one, with set_arena");
+    follow_refit();
+    check_ready();
     bind_symbols();
     if (built->variants) {
       use(select(*built->variants));
-    } else if (!may_need_fallback()) {
+    } else if (!may_need_fallback() || was_refitted) {
       use(built);
     }
+    was_refitted = false;
     try {
       run_current(milliseconds, waits);
     } catch (const Overflow&) {
@@ -352,7 +369,7 @@ struct Context::Impl {
   }
 
   void run(void* handle, std::vector<double>* milliseconds) {
-    usable_backend(*engine);
+    engine->usable_backend();
     stream->redirect(handle);
     if (std::exchange(unfinished, false)) wait_and_set_aside();
     try {
@@ -360,7 +377,7 @@ struct Context::Impl {
       finish();
     } catch (const Overflow& overflow) {
       stream->synchronize();
-      if (!engine->may_replan) throw;
+      if (!state->may_replan) throw;
       widen(overflow);
       run(handle, milliseconds);
     } catch (...) {
@@ -375,8 +392,7 @@ struct Context::Impl {
     has_outputs = unfinished = false;
     // Kernels that were still running may have reported the same again.
     if (executor) executor->forget_faults();
-    Variants::Variant wider = engine->widen(*built, overflow);
-    if (may_be_captured) retired.emplace_back(current, std::move(executor));
+    Variants::Variant wider = state->widen(*built, overflow);
     use(wider);
     built = std::move(wider);
   }
@@ -388,7 +404,7 @@ struct Context::Impl {
   }
 
   void log_unreported() const {
-    const LogScope logging(engine->file.source.options.log);
+    const LogScope logging(engine->log);
     if (unreported) log_message(Severity::error, unreported->what());
   }
 
@@ -415,7 +431,8 @@ struct Context::Impl {
   }
 
   std::shared_ptr<const Engine::Impl> engine;
-  /// The engine's, or what has taken over since fp16 overflowed.
+  std::shared_ptr<const EngineState> state;
+  /// The state's, or what has taken over since fp16 overflowed.
   std::shared_ptr<const Compiled> built;
   /// The same, or the variant that the last run chose.
   std::shared_ptr<const Compiled> current;
@@ -424,9 +441,12 @@ struct Context::Impl {
   void* own_stream;
   std::function<void()> interrupt_check;
   std::unique_ptr<Executor> executor;
-  /// From before an overflow. A CUDA graph that the caller has captured still uses their memory.
+  /// A CUDA graph that the caller has captured still uses their memory.
   std::vector<std::pair<Variants::Variant, std::unique_ptr<Executor>>> retired;
-  bool may_be_captured = false;
+  /// Whether there is such a graph of `executor`.
+  bool is_captured = false;
+  /// Whether `current` still has the weights from before a refit.
+  bool was_refitted = false;
   std::vector<InputBinding> inputs;
   std::vector<OutputBinding> outputs;
   std::vector<const void*> addresses;
@@ -443,7 +463,7 @@ struct Context::Impl {
   RunNumbers run_numbers;
 };
 
-size_t Engine::arena_bytes() const { return arena_bytes_to_lend(*impl_); }
+size_t Engine::arena_bytes() const { return impl_->arena_bytes; }
 
 Context Engine::create_context() const {
   return Context(std::make_unique<Context::Impl>(impl_, true));
@@ -465,7 +485,7 @@ void Context::use_profile(size_t profile) {
 
 void Context::set_arena(void* data, size_t bytes) {
   constexpr size_t kAlignment = 64;
-  const size_t needed = arena_bytes_to_lend(*impl_->engine);
+  const size_t needed = impl_->engine->arena_bytes;
   if (data == nullptr) bytes = 0;
   if (bytes < needed) {
     throw Error(text("the arena holds {} bytes, but the engine needs {}", bytes, needed),
@@ -475,7 +495,7 @@ void Context::set_arena(void* data, size_t bytes) {
     throw Error(text("the arena is not aligned to {} bytes", kAlignment),
                 "give the start of an allocation");
   }
-  if (!usable_backend(*impl_->engine).uses_host_memory() &&
+  if (!impl_->engine->usable_backend().uses_host_memory() &&
       std::align(kArenaAlignment, 0, data, bytes) == nullptr) {
     bytes = 0;
   }
@@ -490,17 +510,14 @@ void Context::set_input(std::string_view name, const TensorView& tensor, Locatio
 }
 
 void Context::check_inputs() {
+  impl_->follow_refit();
   impl_->bind_symbols();
   if (impl_->built->variants || impl_->may_need_fallback()) return;
-  for (const auto& instruction : impl_->built->module.body.instructions) {
-    const auto* check = std::get_if<Check>(&instruction->op);
-    // Those on the inputs come first.
-    if (check == nullptr) break;
-    run_check(*check, instruction->origin, impl_->symbols);
-  }
+  impl_->run_input_checks();
 }
 
 std::optional<Dims> Context::output_shape(std::string_view name) {
+  impl_->follow_refit();
   const Block& body = impl_->built->module.body;
   const Shape& shape = body.results[impl_->current->tensors.output_named(name)].shape();
   if (impl_->built->variants) return std::nullopt;
@@ -508,7 +525,7 @@ std::optional<Dims> Context::output_shape(std::string_view name) {
   const int bound = impl_->bind_symbols();
   if (impl_->may_need_fallback()) return std::nullopt;
   // Sizes mean nothing unless the checks on the inputs hold.
-  check_inputs();
+  impl_->run_input_checks();
   std::vector<bool> known(impl_->symbols.size());
   std::fill_n(known.begin(), bound, true);
   const auto can_evaluate = [&] {
@@ -533,10 +550,13 @@ void Context::set_output(std::string_view name, void* data, size_t bytes, Locati
 }
 
 void Context::enqueue(void* stream) {
-  usable_backend(*impl_->engine);
+  impl_->engine->usable_backend();
   impl_->stream->redirect(stream);
-  impl_->may_be_captured = true;
   reporting_exhaustion([&] { impl_->enqueue(nullptr, false); });
+  if (!impl_->is_captured && impl_->stream->is_captured()) {
+    impl_->is_captured = true;
+    impl_->engine->add_captured(impl_->current);
+  }
 }
 
 void Context::run(void* stream) { impl_->run(stream, nullptr); }
@@ -544,13 +564,13 @@ void Context::run(void* stream) { impl_->run(stream, nullptr); }
 void* Context::stream() const { return impl_->own_stream; }
 
 void Context::synchronize() {
-  usable_backend(*impl_->engine);
+  impl_->engine->usable_backend();
   impl_->finish();
   if (const std::optional<Error> error = take_error()) throw Error(*error);
 }
 
 std::optional<Error> Context::take_error() {
-  if (was_lost_in_fork(*impl_->engine)) return std::nullopt;
+  if (impl_->engine->was_lost_in_fork()) return std::nullopt;
   impl_->set_faults_aside();
   return std::exchange(impl_->unreported, std::nullopt);
 }
@@ -574,7 +594,7 @@ std::shared_ptr<void> Context::keep_output(std::string_view name) {
 
 void Context::read_output(std::string_view name, void* host_data) {
   const OutputBinding& output = impl_->outputs[impl_->finished_output(name)];
-  usable_backend(*impl_->engine);
+  impl_->engine->usable_backend();
   impl_->stream->copy(host_data, output.computed_at, output.bytes);
   impl_->finish();
 }
@@ -582,10 +602,10 @@ void Context::read_output(std::string_view name, void* host_data) {
 std::vector<double> Context::profile(void* stream) {
   std::vector<double> milliseconds;
   impl_->run(stream, &milliseconds);
-  if (impl_->current != impl_->engine->compiled) {
+  if (impl_->current != impl_->state->compiled) {
     // The layers that ran are not those that the engine lists, so the first stands for them all.
     milliseconds = {std::reduce(milliseconds.begin(), milliseconds.end())};
-    if (const auto& plan = impl_->engine->compiled->plan)
+    if (const auto& plan = impl_->state->compiled->plan)
       milliseconds.resize(plan->program.layers().size());
   }
   return milliseconds;

@@ -7,6 +7,7 @@
 #include "engine/engine_impl.h"
 #include "engine/foreign_files.h"
 #include "engine/source.h"
+#include "engine/source_weights.h"
 #include "plugins/registry.h"
 #include "support/code_digest.h"
 #include "support/debug.h"
@@ -25,7 +26,7 @@ std::string plan_key(const Backend& backend) {
 }
 
 /// Starts from the file's plan for this back end, if it has one.
-std::shared_ptr<const Compiled> compile_for(const Engine::Impl& engine,
+std::shared_ptr<const Compiled> compile_for(const EngineState& engine,
                                             const std::shared_ptr<Backend>& backend,
                                             TuningRequest request,
                                             const std::vector<std::string>& overflowed = {}) {
@@ -34,7 +35,7 @@ std::shared_ptr<const Compiled> compile_for(const Engine::Impl& engine,
     request.known = TimingCache::parse(saved->second.choices.view());
     backend->restore_binaries(saved->second.binaries.view());
   }
-  const bool interpreted = engine.device.kind == Device::Kind::reference;
+  const bool interpreted = engine.device.kind == Device::Kind::reference || !engine.missing.empty();
   return reporting_exhaustion(
       [&] { return compile({engine.file.source, backend, interpreted, overflowed}, request); });
 }
@@ -50,11 +51,23 @@ void keep_plan(const Plan& plan, EngineFile& file) {
     log_at(Severity::info, "The plan was made with {}", saved.toolchain);
 }
 
-std::shared_ptr<Engine::Impl> build_from(EngineSource source, const std::string& onnx_path,
-                                         const BuildOptions& options) {
+/// Compiles a source that is new, and notes in the file what loading will need.
+void compile_anew(EngineState& engine, const TuningRequest& request) {
+  engine.compiled = compile_for(engine, engine.backend, request);
+  engine.file.source.plugin_states.merge(SavedOps(engine.compiled->plugin_states));
+  for_each_instruction(engine.compiled->module.body, [&](const Instruction& instruction) {
+    if (const auto* call = std::get_if<PluginCall>(&instruction.op))
+      engine.file.source.plugins.insert(call->identity);
+  });
+  if (const std::optional<Plan>& plan = engine.compiled->plan) keep_plan(*plan, engine.file);
+}
+
+std::shared_ptr<EngineState> build_from(EngineSource source, const std::string& onnx_path,
+                                        const BuildOptions& options) {
   const LogScope logging(options.log);
   reporting_exhaustion([&] { complete_source(source, onnx_path); });
-  auto engine = std::make_shared<Engine::Impl>();
+  auto engine = std::make_shared<EngineState>();
+  engine->missing = missing_weights(source);
   engine->file.source = std::move(source);
   engine->file.source.options = options;
   engine->file.source.options.progress = nullptr;
@@ -67,14 +80,8 @@ std::shared_ptr<Engine::Impl> build_from(EngineSource source, const std::string&
     engine->file.source.origins.push_back({"the timing cache", real_path(cache)});
     request.known = TimingCache::read(cache, options.optimization_level);
   }
-  engine->compiled = compile_for(*engine, engine->backend, request);
-  engine->file.source.plugin_states.merge(SavedOps(engine->compiled->plugin_states));
-  for_each_instruction(engine->compiled->module.body, [&](const Instruction& instruction) {
-    if (const auto* call = std::get_if<PluginCall>(&instruction.op))
-      engine->file.source.plugins.insert(call->identity);
-  });
+  compile_anew(*engine, request);
   const std::optional<Plan>& plan = engine->compiled->plan;
-  if (plan) keep_plan(*plan, engine->file);
   // Level 0's choices are unchecked, and a later build would take them on trust.
   if (plan && !cache.empty() && options.optimization_level > 0)
     plan->tuning.choices.add_to_file(cache, options.optimization_level);
@@ -82,18 +89,19 @@ std::shared_ptr<Engine::Impl> build_from(EngineSource source, const std::string&
 }
 
 /// `name` is for messages.
-std::shared_ptr<Engine::Impl> load_engine(const Bytes& file, const std::string& name,
-                                          const LoadOptions& options) {
+std::shared_ptr<EngineState> load_engine(const Bytes& file, const std::string& name,
+                                         const LoadOptions& options) {
   const LogScope logging(options.log);
   const auto failure = [&](const Error& error) {
     return Error(error.cause(), error.remedy(),
                  text("{} cannot be loaded{}{}", name, error.subject().empty() ? "" : ": ",
                       error.subject()));
   };
-  auto engine = std::make_shared<Engine::Impl>();
+  auto engine = std::make_shared<EngineState>();
   try {
     engine->file =
         parse_engine_file(is_burnish_engine(file.view()) ? detach_from_file(file) : file);
+    engine->missing = missing_weights(engine->file.source);
   } catch (const Error& error) {
     throw failure(error);
   }
@@ -160,8 +168,27 @@ std::shared_ptr<Backend> open_device(Device& device, const TacticOptions& option
   return with_planted_faults(std::move(backend));
 }
 
-std::shared_ptr<const Compiled> Engine::Impl::widen(const Compiled& failed,
-                                                    const Overflow& overflow) const {
+std::shared_ptr<const EngineState> EngineState::with(EngineSource source,
+                                                     const Progress& progress) const {
+  auto state = std::make_shared<EngineState>();
+  state->file = {std::move(source), file.plans};
+  state->device = device;
+  // A back end of its own, since another thread may be building a variant with this one.
+  state->backend = open_device(state->device, tactic_options(file.source.options));
+  state->may_replan = may_replan;
+  compile_anew(*state, {.may_compile = may_replan, .progress = progress, .reuses_similar = true});
+  return state;
+}
+
+// A library's workspace lies in the arena, and needs more alignment than callers must give.
+size_t EngineState::arena_bytes() const {
+  const std::optional<Plan>& plan = compiled->plan;
+  if (!plan || plan->arena_bytes == 0) return 0;
+  return plan->arena_bytes + (backend->uses_host_memory() ? 0 : kArenaAlignment);
+}
+
+std::shared_ptr<const Compiled> EngineState::widen(const Compiled& failed,
+                                                   const Overflow& overflow) const {
   const LogScope logging(file.source.options.log);
   const std::scoped_lock one_at_a_time(widening.get());
   const std::shared_ptr<const Compiled> last = latest();
@@ -180,7 +207,7 @@ std::shared_ptr<const Compiled> Engine::Impl::widen(const Compiled& failed,
   return widened = std::move(wider);
 }
 
-std::shared_ptr<const Compiled> Engine::Impl::latest() const {
+std::shared_ptr<const Compiled> EngineState::latest() const {
   const TableLock lock;
   return widened ? widened : compiled;
 }
@@ -207,30 +234,37 @@ Engine Engine::build(std::span<const std::byte> onnx_model, const BuildOptions& 
 
 Engine Engine::load(const std::string& engine_path, const LoadOptions& options) {
   const std::string name = text("the engine '{}'", engine_path);
-  return Engine(load_engine(map_file(engine_path, "engine"), name, options));
+  return Impl::wrap(load_engine(map_file(engine_path, "engine"), name, options));
 }
 
 Engine Engine::load(std::span<const std::byte> engine_file, const LoadOptions& options) {
-  return Engine(load_engine(copy_bytes(engine_file), "the engine", options));
+  return Impl::wrap(load_engine(copy_bytes(engine_file), "the engine", options));
 }
 
-void Engine::save(const std::string& path) const { write_engine_file(path, impl_->file); }
-std::vector<std::byte> Engine::serialize() const { return serialize_engine_file(impl_->file); }
+void Engine::save(const std::string& path) const { write_engine_file(path, impl_->state()->file); }
+std::vector<std::byte> Engine::serialize() const {
+  return serialize_engine_file(impl_->state()->file);
+}
 const std::vector<TensorInfo>& Engine::inputs() const { return inputs(0); }
 const std::vector<TensorInfo>& Engine::inputs(size_t profile) const {
-  return impl_->compiled->tensors.inputs(profile);
+  return impl_->tensors.inputs(profile);
 }
-size_t Engine::profile_count() const { return impl_->compiled->tensors.profiles.size(); }
-const std::vector<TensorInfo>& Engine::outputs() const { return impl_->compiled->tensors.outputs; }
+size_t Engine::profile_count() const { return impl_->tensors.profiles.size(); }
+const std::vector<TensorInfo>& Engine::outputs() const { return impl_->tensors.outputs; }
 void load_plugins(const std::string& path) { register_plugins(path); }
 
-std::vector<std::string> Engine::overflowed_nodes() const { return impl_->latest()->overflowed; }
+std::vector<std::string> Engine::overflowed_nodes() const {
+  return impl_->state()->latest()->overflowed;
+}
 Device Engine::device() const { return impl_->device; }
 
-std::vector<LayerInfo> Engine::layers() const {
-  const std::optional<Plan>& plan = impl_->compiled->plan;
+std::vector<LayerInfo> Engine::layers() const { return impl_->state()->layers(); }
+
+std::vector<LayerInfo> EngineState::layers() const {
+  const std::optional<Plan>& plan = compiled->plan;
+  if (!missing.empty()) return {{"the whole model", "planned on refit"}};
   if (!plan)
-    return {{"the whole model", impl_->compiled->variants ? "planned on first use" : "reference"}};
+    return {{"the whole model", compiled->variants ? "planned on first use" : "reference"}};
   std::vector<LayerInfo> layers;
   for (const ComputeStep* step : plan->program.layers()) {
     const std::string tactic = plan->tuning.steps[step->id].choice.str();

@@ -27,7 +27,7 @@ struct LayerDetails {
   std::vector<LayerTensor> inputs;
   std::vector<LayerTensor> outputs;
   /// In the engine's plan. Null if it has none.
-  const ComputeStep* step = nullptr;
+  std::shared_ptr<const ComputeStep> step;
   int64_t scratch_bytes = 0;
   /// All the intermediate values that are held while it runs, at the opt sizes.
   int64_t live_bytes = 0;

@@ -84,8 +84,8 @@ void record_in_current_context(const Context& context, void* event, void* stream
               "record the caller's event");
 }
 
-const BuildOptions& build_options(const Engine& engine) {
-  return Engine::Impl::of(engine).file.source.options;
+BuildOptions build_options(const Engine& engine) {
+  return Engine::Impl::of(engine).state()->file.source.options;
 }
 
 std::optional<std::string> best_match(const std::vector<std::string>& patterns,

@@ -42,7 +42,6 @@ class TensorNamer {
 
 void describe_step(const ComputeStep& step, TensorNamer& tensors, LayerDetails& layer) {
   const Region& region = step.region;
-  layer.step = &step;
   layer.kind = region.anchor            ? name_of(region.anchor->op)
                : region.reduced.empty() ? "elementwise"
                                         : "reduce";
@@ -74,9 +73,10 @@ std::vector<int64_t> live_bytes(const Plan& plan) {
 }  // namespace
 
 std::vector<LayerDetails> layer_details(const Engine& engine) {
-  const Compiled& built = *Engine::Impl::of(engine).compiled;
+  const std::shared_ptr<const EngineState> state = Engine::Impl::of(engine).state();
+  const Compiled& built = *state->compiled;
   std::vector<LayerDetails> layers;
-  for (const LayerInfo& info : engine.layers()) layers.push_back({info, "graph"});
+  for (const LayerInfo& info : state->layers()) layers.push_back({info, "graph"});
   if (!built.plan) return layers;
 
   const Program& program = built.plan->program;
@@ -87,6 +87,7 @@ std::vector<LayerDetails> layer_details(const Engine& engine) {
     const auto* step = std::get_if<ComputeStep>(&program.steps[position]);
     if (step == nullptr) continue;
     describe_step(*step, tensors, *layer);
+    layer->step = {state->compiled, step};
     layer->live_bytes = live[position];
     if (const auto scratch = built.plan->scratch[step->id])
       layer->scratch_bytes = program.buffers[*scratch].bytes().opt();

@@ -35,14 +35,21 @@ std::string flag_value(Number value) {
 }
 std::string flag_value(const std::string& value) { return value; }
 std::string flag_value(const std::optional<size_t>& bytes) { return text("{}B", *bytes); }
-std::string flag_value(const std::vector<DataType>& types) {
-  return join(types, ",", [](DataType type) { return text("{}:chw", flag_name_of(type)); });
-}
 std::string flag_value(const std::map<std::string, DataType>& layers) {
   return named_list(layers, flag_name_of);
 }
 std::string flag_value(const std::map<std::string, std::vector<DataType>>& layers) {
   return named_list(layers, [](const auto& types) { return join(types, "+", flag_name_of); });
+}
+
+/// One flag gives both. Either may have a single entry for all, or none.
+std::string io_formats(const std::vector<DataType>& types, const std::vector<Format>& formats) {
+  std::vector<std::string> entries(std::max(types.size(), formats.size()));
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!types.empty()) entries[i] = text("{}:", flag_name_of(types[i % types.size()]));
+    entries[i] += info_of(formats.empty() ? Format::chw : formats[i % formats.size()]).name;
+  }
+  return join(entries, ",");
 }
 
 void add_shape_flags(const Profile& profile, std::vector<std::string>& flags) {
@@ -67,6 +74,12 @@ std::vector<std::string> build_flags(const BuildOptions& options) {
   std::vector<std::string> flags;
   for_each_build_option([&](auto member, const OptionInfo& info) {
     if (info.flag.empty() || info.saved == OptionInfo::Saved::never) return;
+    if constexpr (std::is_same_v<decltype(member), decltype(&BuildOptions::input_types)>) {
+      const std::string value = io_formats(options.*member, options.*formats_beside(member));
+      if (!value.empty())
+        flags.push_back(text("--{}={}", info.flag.substr(0, info.flag.find('=')), value));
+      return;
+    }
     if (options.*member == defaults.*member) return;
     // trtexec ignores the layers' types without it.
     if (info.flag.starts_with("layer") && std::ranges::count(flags, kObey) == 0)

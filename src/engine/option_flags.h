@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "burnish/types.h"
+#include "burnish/options.h"
 
 namespace burnish {
 
@@ -28,5 +28,11 @@ inline constexpr auto kFlagTypes = std::to_array<FlagType>({
 
 /// trtexec's name for a type, if it has one: "fp16".
 std::string_view flag_name_of(DataType type);
+
+/// The formats that share a flag with these types.
+inline auto formats_beside(std::vector<DataType> BuildOptions::* types) {
+  return types == &BuildOptions::input_types ? &BuildOptions::input_formats
+                                             : &BuildOptions::output_formats;
+}
 
 }  // namespace burnish

@@ -73,6 +73,7 @@ ExternalParts read_external_data(const Bytes& model, const std::string& onnx_pat
 Bytes external_bytes(const ExternalParts& parts, const onnx::ExternalRange& range) {
   if (range.length == 0) return Bytes(std::string());
   if (const auto bytes = find_part(parts, range)) return *bytes;
+  if (is_stripped(parts, range)) return onnx::zero_bytes(range.length);
   throw Error(text("its external data, '{}', is not at hand", range.location),
               "build from the model's path");
 }
@@ -94,6 +95,10 @@ std::string external_data_file(const std::string& onnx_path, const std::string& 
   throw Error(text("its external data, '{}', is a link to '{}', outside the model's folder",
                    location, real),
               "if that is the file that you mean, put it or a copy in the link's place");
+}
+
+bool is_stripped(const ExternalParts& parts, const onnx::ExternalRange& range) {
+  return range.location.starts_with(kOwnLocation) && range.length > 0 && !find_part(parts, range);
 }
 
 ExternalParts used_parts(const ExternalParts& parts, const Bytes& model) {

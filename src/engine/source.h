@@ -6,6 +6,13 @@
 
 namespace burnish {
 
+/// Starts the locations of the weights that a refit has moved out of a model. No model that is read
+/// from a file can use it, as it lies outside the model's folder.
+inline constexpr std::string_view kOwnLocation = "/weights/";
+
+/// Whether this is such a weight, and the engine was saved without it. It is imported as zeros.
+bool is_stripped(const ExternalParts& parts, const onnx::ExternalRange& range);
+
 Bytes copy_bytes(std::span<const std::byte> bytes);
 
 /// Gives `source` its own copy of the model, and of the external data beside `onnx_path`, unless it

@@ -80,7 +80,9 @@ std::vector<std::vector<TensorInfo>> describe_profiles(const std::vector<TensorI
        onnx::resolve_profiles(onnx::fed_inputs(model.graph), source.options)) {
     std::vector<TensorInfo>& inputs = profiles.emplace_back(covering);
     for (size_t i = 0; i < profile.size(); ++i) {
-      inputs[i].range = describe_extents(profile[i].shape);
+      ShapeRange& range = inputs[i].range = describe_extents(profile[i].shape);
+      for (Dims* bound : {&range.min, &range.opt, &range.max})
+        *bound = inputs[i].layout.buffer_shape(*bound);
       if (inputs[i].values && profile[i].values)
         inputs[i].values = describe_extents(*profile[i].values);
     }
@@ -146,7 +148,8 @@ std::vector<SizeProfile> size_profiles(const Module& module, const Interface& te
   return profiles;
 }
 
-Interface describe_tensors(const Module& module, const EngineSource& source) {
+Interface describe_tensors(const Module& module, const EngineSource& source,
+                           const onnx::Layouts& layouts) {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   const auto limits = index_limits(module.body);
@@ -162,6 +165,8 @@ Interface describe_tensors(const Module& module, const EngineSource& source) {
     const Value result = module.body.results[i];
     outputs.push_back(describe_tensor(module.output_names[i], result.element(), result.shape()));
   }
+  for (size_t i = 0; i < layouts.inputs.size(); ++i) inputs[i].layout = layouts.inputs[i];
+  for (size_t i = 0; i < layouts.outputs.size(); ++i) outputs[i].layout = layouts.outputs[i];
   return {describe_profiles(inputs, source), outputs, positions_of(inputs), positions_of(outputs)};
 }
 

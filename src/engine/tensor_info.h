@@ -3,6 +3,7 @@
 
 #include "engine/engine_file.h"
 #include "ir/graph.h"
+#include "onnx/import.h"
 #include "plan/size_ranges.h"
 
 namespace burnish {
@@ -22,7 +23,8 @@ struct Interface {
   size_t output_named(std::string_view name) const;
 };
 
-Interface describe_tensors(const Module& module, const EngineSource& source);
+Interface describe_tensors(const Module& module, const EngineSource& source,
+                           const onnx::Layouts& layouts = {});
 
 /// The ranges and opt sizes of each profile, with no probes yet.
 std::vector<SizeProfile> size_profiles(const Module& module, const Interface& tensors);

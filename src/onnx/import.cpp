@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "onnx/boundary.h"
 #include "onnx/inputs.h"
 #include "onnx/layer_precision.h"
 #include "onnx/operators.h"
@@ -11,23 +12,6 @@
 
 namespace burnish::onnx {
 namespace {
-
-DataType boundary_type(const std::vector<DataType>& asked, size_t position, size_t count,
-                       DataType own, std::string_view role) {
-  if (asked.empty()) return own;
-  if (asked.size() == 1 && count > 1) return is_float(asked[0]) == is_float(own) ? asked[0] : own;
-  if (asked.size() != count) {
-    throw Error(
-        text("{} {} types were given, but the model has {} {}s", asked.size(), role, count, role),
-        "give one type for all, or one for each");
-  }
-  if (is_float(asked[position]) != is_float(own)) {
-    throw Error(text("{} {} is {}, and cannot be made {}", role, position, name_of(own),
-                     name_of(asked[position])),
-                "give a float type for a float tensor, and an integer type for any other");
-  }
-  return asked[position];
-}
 
 std::vector<Value> declared_outputs(const Model& model, Scope& scope, Builder& b) {
   const auto decode = [&](const TensorProto& tensor) { scope.decode(tensor); };
@@ -48,8 +32,8 @@ std::vector<Value> declared_outputs(const Model& model, Scope& scope, Builder& b
   return outputs;
 }
 
-void output_activations(const LayerPrecision& precision, Builder& b) {
-  if (precision.activations().empty()) {
+void output_activations(const std::map<std::string, Value>& activations, Builder& b) {
+  if (activations.empty()) {
     throw Error(
         "there is nothing to calibrate: it is already quantized, or has no float Conv, Gemm or "
         "MatMul with constant weights",
@@ -58,7 +42,7 @@ void output_activations(const LayerPrecision& precision, Builder& b) {
   Module& module = b.module();
   module.body.results.clear();
   module.output_names.clear();
-  for (const auto& [name, value] : precision.activations()) {
+  for (const auto& [name, value] : activations) {
     module.body.results.push_back(b.cast(value, DataType::f32));
     module.output_names.push_back(name);
   }
@@ -106,11 +90,11 @@ Module import_with(const ModelSource& source, const BuildOptions& options, bool 
   const ResolvedProfile profile = unite(resolve_profiles(inputs, options));
   module.inputs = declare_inputs(inputs, profile, module);
   if (source.trusts_names) module.equal_by_name = find_named_equals(inputs, module);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const DataType own = element_type(inputs[i]->element_type);
-    const DataType type = boundary_type(options.input_types, i, inputs.size(), own, "input");
-    scope.bind(inputs[i]->name, b.cast(b.parameter({type, module.inputs[i].shape}), own));
-  }
+  const bool in_float = options.calibrating || source.scales_are_input;
+  Boundary entry(Boundary::Side::inputs, inputs.size(), options, in_float);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    scope.bind(inputs[i]->name,
+               entry.read(module.inputs[i], element_type(inputs[i]->element_type), b));
   declare_values(inputs, profile, b);
   if (source.scales_are_input) {
     module.inputs.push_back({"(int8 scales)", {std::ssize(options.scales)}});
@@ -121,15 +105,21 @@ Module import_with(const ModelSource& source, const BuildOptions& options, bool 
   const std::vector<Value> outputs =
       interface_only ? declared_outputs(model, scope, b) : scope.import_graph(model.graph, b);
   module.is_random = module.is_random && !source.scales_are_input;
+  Boundary exit(Boundary::Side::outputs, outputs.size(), options, in_float);
   for (size_t i = 0; i < outputs.size(); ++i) {
     require_tensor(outputs[i], text("output '{}'", model.graph.outputs[i].name));
     const Value output = with_declared_type(outputs[i], model.graph.outputs[i], b, repairs);
-    const DataType type =
-        boundary_type(options.output_types, i, outputs.size(), output.element(), "output");
-    module.body.results.push_back(b.cast(output, type));
-    module.output_names.emplace_back(model.graph.outputs[i].name);
+    const std::string& name = module.output_names.emplace_back(model.graph.outputs[i].name);
+    module.body.results.push_back(exit.write(name, {b, output}));
   }
-  if (options.calibrating) output_activations(precision, b);
+  if (options.calibrating) {
+    std::map<std::string, Value> activations = precision.activations();
+    for (const Boundary* side : {&entry, &exit})
+      activations.insert(side->quantized().begin(), side->quantized().end());
+    output_activations(activations, b);
+  } else if (source.layouts != nullptr) {
+    *source.layouts = {entry.layouts(), exit.layouts()};
+  }
   precision.report();
   if (source.logged_repairs) repairs.log(*source.logged_repairs);
   tidy(module);

@@ -25,6 +25,12 @@ struct Decision {
   std::vector<int64_t> answer;
 };
 
+/// In the order of the model's inputs and outputs.
+struct Layouts {
+  std::vector<Layout> inputs;
+  std::vector<Layout> outputs;
+};
+
 struct ModelSource {
   Bytes bytes;
   ExternalData external;
@@ -38,6 +44,8 @@ struct ModelSource {
   /// See PluginSite.
   const SavedOps* saved_ops = nullptr;
   BoundOps* ops_to_save = nullptr;
+  /// If it is not null, the import fills it in.
+  Layouts* layouts = nullptr;
 };
 
 /// Of the options, it uses those about shapes, types and scales. It throws a Question

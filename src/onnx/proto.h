@@ -100,11 +100,16 @@ struct ExternalRange {
 };
 using ExternalData = std::function<Bytes(const ExternalRange& range)>;
 
+/// Nothing if the data of this dense tensor is in the model.
+std::optional<ExternalRange> external_range(const TensorProto& tensor);
 /// Those of all its tensors, in subgraphs and functions too.
 std::vector<ExternalRange> external_ranges(const Model& model);
 
 /// Weights are not copied unless their encoding needs it. `model` holds `tensor`'s bytes.
 Tensor decode_tensor(const TensorProto& tensor, const Bytes& model, const ExternalData& external);
+
+/// The pages of a large run take up no memory until they are written.
+Bytes zero_bytes(size_t size);
 
 /// Throws an Error that names the type if we have none like it.
 DataType element_type(int64_t onnx_number);

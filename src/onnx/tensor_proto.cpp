@@ -120,14 +120,6 @@ Tensor unpack(DataType type, const Dims& dims, std::string_view packed, int stri
   return tensor;
 }
 
-// The pages of a large one take up no memory until they are written.
-Tensor zeros(DataType type, const Dims& dims) {
-  const size_t size = count_of(dims) * size_of(type);
-  const std::shared_ptr<char> memory(static_cast<char*>(std::calloc(size + 1, 1)), std::free);
-  if (!memory) throw std::bad_alloc();
-  return {type, dims, Bytes(memory, {memory.get(), size})};
-}
-
 Tensor decode_sparse(std::string_view message, const Bytes& model, const ExternalData& external) {
   std::array<TensorProto, 2> parts;
   const Dims dims = parse_checked([&] {
@@ -145,7 +137,7 @@ Tensor decode_sparse(std::string_view message, const Bytes& model, const Externa
   const Tensor values = decode_tensor(parts[0], model, external);
   const Tensor indices = decode_tensor(parts[1], model, external);
   limits::kSparseElements.check(count_of(dims));
-  Tensor dense = zeros(values.type(), dims);
+  Tensor dense(values.type(), dims, zero_bytes(count_of(dims) * size_of(values.type())));
   const Dims extents = indices.dims().size() == 2 ? dims : Dims{dense.count()};
   const Dims coordinates = indices.integers();
   if (coordinates.size() != values.count() * extents.size()) {
@@ -165,6 +157,12 @@ Tensor decode_sparse(std::string_view message, const Bytes& model, const Externa
 
 }  // namespace
 
+Bytes zero_bytes(size_t size) {
+  const std::shared_ptr<char> memory(static_cast<char*>(std::calloc(size + 1, 1)), std::free);
+  if (!memory) throw std::bad_alloc();
+  return {memory, {memory.get(), size}};
+}
+
 DataType element_type(int64_t onnx_number) {
   if (const auto type = data_type_numbered(onnx_number)) return *type;
   const std::map<int64_t, std::string> names = {
@@ -178,6 +176,12 @@ DataType element_type(int64_t onnx_number) {
 void for_each_tensor(const Graph& graph, const TensorVisitor& visit) {
   for (const TensorProto& initializer : graph.initializers) visit(initializer);
   for (const NodeProto& node : graph.nodes) visit_tensors(node.attributes, visit);
+}
+
+std::optional<ExternalRange> external_range(const TensorProto& tensor) {
+  std::vector<ExternalRange> ranges;
+  add_ranges(tensor, ranges);
+  return ranges.empty() ? std::nullopt : std::optional(ranges[0]);
 }
 
 std::vector<ExternalRange> external_ranges(const Model& model) {

@@ -51,6 +51,11 @@ void lay_out_memory(Plan& plan, std::span<const SizeProfile> profiles);
 /// little more than the finished ones is ever in memory.
 void prepare_weights(Plan& plan);
 
+/// Whether the two differ only in the weights that they hold on a GPU.
+bool can_take_weights(const Plan& plan, const Plan& other);
+/// Writes those over the weights of `plan`, at the same addresses. Nothing may be running it.
+void take_weights(const Plan& plan, const Plan& other);
+
 /// Kernels report a fault as this base plus a node's id.
 constexpr int64_t fault_base(int step_id) { return (int64_t{step_id} + 1) << 32; }
 

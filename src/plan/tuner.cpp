@@ -47,6 +47,8 @@ struct Problem {
   /// Once picked: the best of the first tactic that works, then any clearly faster of another.
   std::vector<Candidate> candidates;
   std::unique_ptr<Kernel> baseline;
+  /// The key without the region's float constants, which a refit may change.
+  std::string likeness;
 };
 
 /// A kernel of one step, and the amounts of work and the profiles in which it won.
@@ -55,6 +57,13 @@ struct Winner {
   std::vector<std::pair<int64_t, const SizeProfile*>> works;
   std::unique_ptr<Kernel> kernel;
 };
+
+Region without_float_constants(Region region) {
+  for (Node& node : region.nodes) {
+    if (node.kind == Node::Kind::constant && is_float(node.type)) node.literal = {};
+  }
+  return region;
+}
 
 TunedStep assemble(const ComputeStep& step, std::vector<Winner> winners) {
   if (winners.size() == 1) return {winners[0].choice, std::move(winners[0].kernel)};
@@ -117,6 +126,7 @@ class Tuner {
     tuning.steps.resize(steps.size());
     std::vector<std::vector<Winner>> winners(steps.size());
     for (Problem& problem : problems) {
+      tuning.choices.set(problem.likeness, problem.candidates.back().choice);
       tuning.choices.set(problem.key, problem.candidates.back().choice);
       for (const StepUse& use : problem.steps) add_winner(winners[use.step->id], problem, use);
       problem = {};
@@ -155,7 +165,11 @@ class Tuner {
           const std::string key = digest(context + region.str());
           const auto [entry, fresh] = positions.try_emplace(key, problems.size());
           region.name = steps[i]->name();
-          if (fresh) problems.push_back({key, std::move(region)});
+          if (fresh) {
+            Problem& added = problems.emplace_back(Problem{key, std::move(region)});
+            added.likeness =
+                digest("like " + context + without_float_constants(added.region).str());
+          }
           Problem& problem = problems[entry->second];
           problem.steps.push_back({steps[i], &profile});
           const Scrutiny tried = timed ? Scrutiny::timed : Scrutiny::checked;
@@ -221,7 +235,10 @@ class Tuner {
   // A step keeps one kernel for each choice, made at the first sizes that chose it. Its code may
   // differ at later sizes, and an engine does not save that.
   void recall(Problem& problem) {
-    if (const Choice* choice = request_.known.find(problem.key)) {
+    const Choice* choice = request_.known.find(problem.key);
+    if (choice == nullptr && request_.reuses_similar)
+      choice = request_.known.find(problem.likeness);
+    if (choice != nullptr) {
       const auto first =
           first_to_recall_.try_emplace({problem.steps.back().step, choice->str()}, &problem);
       add_candidate(problem, *choice, *first.first->second);

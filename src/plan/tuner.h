@@ -21,6 +21,8 @@ struct TuningRequest {
   Progress progress;
   /// At least one. Each has choices of its own.
   std::vector<SizeProfile> profiles = std::vector<SizeProfile>(1);
+  /// Whether a known choice also serves a region that differs only in its float constants.
+  bool reuses_similar = false;
 };
 
 struct Tuning {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "plan/plan.h"
 #include "support/file.h"
@@ -8,15 +9,16 @@ namespace {
 
 class WeightLoader {
  public:
-  explicit WeightLoader(Plan& plan)
+  WeightLoader(const Plan& plan, std::vector<std::shared_ptr<const void>>& constants)
       : plan_(plan),
+        constants_(constants),
         buffers_(plan.program.buffers),
         backend_(*plan.backend),
         stream_(backend_.make_stream()),
         status_(backend_),
         makers_(buffers_.size()),
         claims_(buffers_.size()) {
-    plan.constants.resize(buffers_.size());
+    constants.resize(buffers_.size());
     for (const ComputeStep& step : plan.program.preparation) {
       for (size_t i = 0; i < step.buffers.size(); ++i) {
         if (step.region.operands[i].written) makers_[step.buffers[i]].push_back(&step);
@@ -44,6 +46,30 @@ class WeightLoader {
     status_.raise(plan_);
   }
 
+  /// Gives the weights to a plan with the same program.
+  void write_over(const Plan& target) {
+    // All that may run out of memory comes first.
+    std::vector<std::pair<Kernel*, std::vector<void*>>> packing;
+    for (const ComputeStep* step : target.program.layers()) {
+      Kernel& kernel = *target.tuning.steps[step->id].kernel;
+      const auto packs = [&](int operand) { return kernel.packs(operand); };
+      const auto operands = std::views::iota(0, static_cast<int>(step->buffers.size()));
+      if (!step->on_host && std::ranges::any_of(operands, packs))
+        packing.emplace_back(&kernel, constants_of(*step));
+    }
+    const size_t count = std::min(buffers_.size(), target.constants.size());
+    for (size_t buffer = 0; buffer < count; ++buffer) {
+      if (target.constants[buffer]) keep(static_cast<int>(buffer));
+    }
+    for (const auto& [kernel, operands] : packing) kernel->pack(operands, *stream_);
+    for (size_t buffer = 0; buffer < count; ++buffer) {
+      if (!target.constants[buffer]) continue;
+      stream_->copy(const_cast<void*>(target.constants[buffer].get()), constants_[buffer].get(),
+                    buffers_[buffer].bytes().constant_term());
+    }
+    stream_->synchronize();
+  }
+
  private:
   void claim(const ComputeStep& step) {
     for (size_t i = 0; i < step.buffers.size(); ++i) {
@@ -59,7 +85,7 @@ class WeightLoader {
   void release(int buffer) {
     if (--claims_[buffer] > 0) return;
     stream_->synchronize();
-    plan_.constants[buffer].reset();
+    constants_[buffer].reset();
     if (backend_.uses_host_memory()) release_pages(buffers_[buffer].weight.bytes().view());
   }
 
@@ -72,30 +98,30 @@ class WeightLoader {
   }
 
   void* make(int buffer) {
-    if (!plan_.constants[buffer]) {
+    if (!constants_[buffer]) {
       if (buffers_[buffer].kind == Buffer::Kind::weight) upload(buffer);
       for (const ComputeStep* step : makers_[buffer]) compute(*step);
     }
-    return const_cast<void*>(plan_.constants[buffer].get());
+    return const_cast<void*>(constants_[buffer].get());
   }
 
   void upload(int buffer) {
     const Tensor& weight = buffers_[buffer].weight;
     if (backend_.uses_host_memory()) {
       const auto aligned = std::make_shared<const Tensor>(weight.aligned());
-      plan_.constants[buffer] = {aligned, aligned->data()};
+      constants_[buffer] = {aligned, aligned->data()};
       if (aligned->data() != weight.data()) release_pages(weight.bytes().view());
       return;
     }
     if (buffers_[buffer].on_host) {
       const std::shared_ptr<void> memory = backend_.allocate_pinned(weight.byte_count());
       std::ranges::copy(weight.bytes().view(), static_cast<char*>(memory.get()));
-      plan_.constants[buffer] = memory;
+      constants_[buffer] = memory;
       return;
     }
     const std::shared_ptr<void> memory = backend_.allocate(weight.byte_count());
     stream_->copy(memory.get(), weight.data(), weight.byte_count());
-    plan_.constants[buffer] = memory;
+    constants_[buffer] = memory;
   }
 
   void compute(const ComputeStep& step) {
@@ -104,7 +130,7 @@ class WeightLoader {
     kernel.pack(operands, *stream_);
     for (size_t i = 0; i < operands.size(); ++i) {
       if (!step.region.operands[i].written) continue;
-      std::shared_ptr<const void>& memory = plan_.constants[step.buffers[i]];
+      std::shared_ptr<const void>& memory = constants_[step.buffers[i]];
       if (!memory) memory = backend_.allocate(buffers_[step.buffers[i]].bytes().constant_term());
       operands[i] = const_cast<void*>(memory.get());
     }
@@ -120,7 +146,8 @@ class WeightLoader {
     }
   }
 
-  Plan& plan_;
+  const Plan& plan_;
+  std::vector<std::shared_ptr<const void>>& constants_;
   const std::vector<Buffer>& buffers_;
   Backend& backend_;
   std::unique_ptr<Stream> stream_;
@@ -133,6 +160,20 @@ class WeightLoader {
 
 }  // namespace
 
-void prepare_weights(Plan& plan) { WeightLoader(plan).run(); }
+void prepare_weights(Plan& plan) { WeightLoader(plan, plan.constants).run(); }
+
+// What the host computes from its weights reaches the GPU as arguments of kernels.
+bool can_take_weights(const Plan& plan, const Plan& other) {
+  const auto same_on_host = [](const Buffer& a, const Buffer& b) {
+    return !a.on_host || a.weight.bytes().view() == b.weight.bytes().view();
+  };
+  return plan.program.str() == other.program.str() &&
+         std::ranges::equal(plan.program.buffers, other.program.buffers, same_on_host);
+}
+
+void take_weights(const Plan& plan, const Plan& other) {
+  std::vector<std::shared_ptr<const void>> constants = other.constants;
+  WeightLoader(other, constants).write_over(plan);
+}
 
 }  // namespace burnish

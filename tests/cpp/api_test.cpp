@@ -30,7 +30,7 @@ class Api : public testing::Test {
 
   static OnnxModel model() {
     return OnnxModel::read(
-        std::as_bytes(std::span(Engine::Impl::of(load()).file.source.model.view())));
+        std::as_bytes(std::span(Engine::Impl::of(load()).state()->file.source.model.view())));
   }
 
   // The engine is a temporary: a context must keep it alive.
@@ -99,7 +99,7 @@ TEST_F(Api, ChecksInputsAgainstTheChosenProfile) {
   EXPECT_EQ(engine.profile_count(), 2);
   EXPECT_EQ(engine.inputs(1).at(1).range.min, Dims{2});
   EXPECT_THROW(engine.inputs(2), Error);
-  const Compiled& built = *Engine::Impl::of(engine).compiled;
+  const Compiled& built = *Engine::Impl::of(engine).state()->compiled;
   EXPECT_EQ(size_profiles(built.module, built.tensors).at(1).opt.at(0), 3);
 
   context = engine.create_context();

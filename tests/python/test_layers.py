@@ -19,7 +19,16 @@ CPP_FILES = [
     if path.suffix in (".h", ".cpp", ".cuh")
 ]
 # These public headers hold plain types, which every folder may use.
-VOCABULARY = {"custom_op.h", "error.h", "log.h", "options.h", "plugin.h", "types.h"}
+VOCABULARY = {
+    "custom_op.h",
+    "error.h",
+    "formats.h",
+    "log.h",
+    "options.h",
+    "plugin.h",
+    "types.h",
+    "weights.h",
+}
 
 
 def includes_of(path):

@@ -89,7 +89,7 @@ def test_unknown_flag_is_named_with_the_nearest_and_the_tool(wrong, nearest):
         (["--workspace=-1"], "is not a size"),
         (["--memPoolSize=workspace:1T"], "is not a size"),
         (["--memPoolSize=heap:1"], "no pool named 'heap'"),
-        (["--inputIOFormats=fp16:hwc8"], "linear format"),
+        (["--inputIOFormats=fp16:dla_linear"], "is not a format"),
         (["--inputIOFormats=half:chw"], "'half' is not a type"),
         (["--onnx=m.onnx", "--stronglyTyped", "--layerPrecisions=a:fp16"], "--stronglyTyped keeps"),
         (["--runtimePlatform=WindowsAMD64"], "runs only on Linux"),

@@ -30,6 +30,7 @@ FOLLOWED = """
     getPlanVersionOnly markDebug=t saveDebugTensors=t:f noBuilderCache fp8 int4
     precisionConstraints=obey layerPrecisions=a:fp32 layerOutputTypes=a:fp32 loadRefOutputs=y:f
     refPair=0 atol=1 rtol=1 accuracyAlgorithm=l0 accuracyThreshold=1 runtimePlatform=SameAsBuild
+    refit dumpRefit timeRefit stripWeights stripAllWeights weightless refitFromOnnx
 """
 IGNORED = """
     tacticSources=+CUDNN avgTiming=8 maxTactics=1 preview=+a maxAuxStreams=0 sparsity=enable
@@ -44,8 +45,8 @@ IGNORED = """
 """
 REFUSED = """
     useDLACore=0 buildDLAStandalone layerDeviceTypes=a:DLA safe consistency restricted deploy=d
-    model=m output=o uff=u uffInput=i uffNHWC batch=1 maxBatch=1 refit dumpRefit timeRefit
-    stripWeights stripAllWeights weightless allowWeightStreaming weightStreamingBudget=0
+    model=m output=o uff=u uffInput=i uffNHWC batch=1 maxBatch=1
+    allowWeightStreaming weightStreamingBudget=0
     setPluginsToSerialize=p tuneBuildRoutes=r setBuildRoute=r
     tuningSearch=fast cpuOnly distributiveIndependence enablePluginOverride dumpKernelText
     remoteAutoTuningConfig=c safetyPlugins=p adjustForDLA reportCapabilityDLA

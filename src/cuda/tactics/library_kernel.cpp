@@ -117,7 +117,7 @@ void LibraryKernel::pack_bias(int bias, int result, std::span<void* const> opera
   stream.synchronize();
   Tensor converted(region_.operands[result].type, given.dims());
   for (int64_t i = 0; i < given.count(); ++i) converted.set(i, given.get(i));
-  bias_ = gpu_.allocate(converted.byte_count());
+  if (!bias_) bias_ = gpu_.allocate(converted.byte_count());
   stream.copy(bias_.get(), converted.data(), converted.byte_count());
   stream.synchronize();
 }

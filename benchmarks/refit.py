@@ -1,0 +1,109 @@
+"""Times refits of an fp16 engine with other weights, and compares its answers with a new build's.
+
+Prints JSON. The model is a workload's, such as bert_base.
+"""
+
+import argparse
+import json
+import logging
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+
+import burnish
+from workloads import cases, export, models
+
+_REPEATS = 3
+
+
+class _TimedLayers(logging.Handler):
+    """Counts the layers that the tuner times."""
+
+    count = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.count += record.getMessage().startswith("timed")
+
+
+def _seconds(work: Callable[[], object]) -> list[float]:
+    times = []
+    for _ in range(_REPEATS):
+        start = time.perf_counter()
+        work()
+        times.append(round(time.perf_counter() - start, 3))
+    return times
+
+
+def _write_other_checkpoint(model_path: Path, path: Path) -> None:
+    rng = np.random.default_rng(0)
+    model = onnx.load(model_path)
+    for tensor in model.graph.initializer:
+        if tensor.data_type != onnx.TensorProto.FLOAT:
+            continue
+        values = numpy_helper.to_array(tensor)
+        changed = values * (0.75 + rng.random(values.shape, np.float32) / 2)
+        tensor.CopyFrom(numpy_helper.from_array(np.asarray(changed), tensor.name))
+    onnx.save(model, path)
+
+
+def prepare(name: str, tiny: bool, work: Path) -> None:
+    if not (work / "other.onnx").exists():
+        cases.write(export.make_case(name, tiny), work, with_data=False)
+        _write_other_checkpoint(work / "model.onnx", work / "other.onnx")
+
+
+def measure(name: str, tiny: bool, work: Path) -> dict[str, Any]:
+    tuner, logger = _TimedLayers(), logging.Logger("refit")
+    logger.addHandler(tuner)
+    names = [each.name for each in onnx.load(work / "model.onnx").graph.input]
+    feed = dict(zip(names, models.input_maker(name, tiny)(8, 128), strict=True))
+    shapes = {key: tuple(value.shape) for key, value in feed.items()}
+
+    def build(file: str) -> burnish.Engine:
+        cache = work / "timing.cache"
+        return burnish.build(
+            work / file, fp16=True, shapes=shapes, timing_cache=cache, logger=logger
+        )
+
+    engine, fresh = build("model.onnx"), build("other.onnx")
+    tuner.count = 0
+    wanted = fresh.run(feed)
+    own = [key for key, info in fresh.weights.items() if info.kind == "initializer"]
+    arrays = {key: fresh.read_weight(key) for key in own}
+    sources: dict[str, Any] = {"arrays": arrays, "onnx_file": work / "other.onnx"}
+    if isinstance(engine.device, int):
+        sources["gpu_tensors"] = {
+            k: torch.as_tensor(v).to(engine.device) for k, v in arrays.items()
+        }
+    results: dict[str, Any] = {"weight_bytes": sum(each.nbytes for each in arrays.values())}
+    for source, weights in sources.items():
+        engine.refit(work / "model.onnx")
+        seconds = _seconds(partial(engine.refit, weights))
+        got = engine.run(feed)
+        difference = max(float(np.abs(got[key] - wanted[key]).max()) for key in wanted)
+        results[source] = {"seconds": seconds, "largest_difference": difference}
+    return results | {"layers_timed": tuner.count}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", default="bert_base")
+    parser.add_argument("--tiny", action="store_true", help="the same layers at a small size")
+    parser.add_argument("--work", type=Path, help="a folder that keeps the exported models")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        work = args.work or Path(temporary)
+        prepare(args.model, args.tiny, work)
+        print(json.dumps(measure(args.model, args.tiny, work), indent=2))
+
+
+if __name__ == "__main__":
+    main()
