@@ -16,7 +16,26 @@ struct OnnxNode {
   /// Tensors' names. One that is left out is empty.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  /// The main graph's tensors that its subgraphs read.
+  std::vector<std::string> captured;
 };
+
+/// What a model states about a tensor.
+struct Declaration {
+  std::string name;
+  DataType type = DataType::f32;
+  /// -1 where a size is open. Nothing if the rank is too.
+  std::optional<Dims> shape;
+  /// By axis. One that is missing or empty has no name.
+  std::vector<std::string> axis_names;
+};
+
+/// The positions of the main graph's nodes that use an operator which is not supported, with those
+/// nodes. `count` is set to the number of all. Throws an Error if the model is damaged.
+BURNISH_API std::map<size_t, OnnxNode> unsupported_nodes(std::span<const std::byte> onnx_model,
+                                                         size_t& count);
+/// Whether some opset, or some plugin that is built in, has an operator of this name.
+BURNISH_API bool supports_operator(std::string_view op_type);
 
 /// Copies share it, and any thread may use it.
 class BURNISH_API OnnxModel {
@@ -30,6 +49,8 @@ class BURNISH_API OnnxModel {
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::vector<OnnxNode>& nodes() const;
+  const std::vector<Declaration>& declared_inputs() const;
+  const std::vector<Declaration>& initializers() const;
   /// Infers the types and shapes of tensors of the main graph. Throws an Error if it cannot.
   std::vector<TensorInfo> describe(const std::vector<std::string>& tensors) const;
 
@@ -38,6 +59,7 @@ class BURNISH_API OnnxModel {
   struct Impl;
 
  private:
+  friend class Network;
   explicit OnnxModel(std::shared_ptr<const Impl> impl);
   std::shared_ptr<const Impl> impl_;
 };

@@ -1,7 +1,8 @@
+#include "engine/onnx_model.h"
+
 #include <ranges>
 #include <unordered_set>
 
-#include "burnish/model.h"
 #include "engine/engine_impl.h"
 #include "engine/foreign_files.h"
 #include "engine/source.h"
@@ -9,18 +10,10 @@
 #include "onnx/inputs.h"
 #include "onnx/operators.h"
 #include "onnx/scope.h"
+#include "onnx/tensor_header.h"
 #include "support/file.h"
 
 namespace burnish {
-
-struct OnnxModel::Impl {
-  std::string path;
-  /// It holds the external data too, so the files may be deleted before the build.
-  EngineSource source;
-  std::vector<TensorInfo> inputs;
-  std::vector<TensorInfo> outputs;
-  std::vector<OnnxNode> nodes;
-};
 
 namespace {
 
@@ -35,6 +28,44 @@ TensorInfo as_declared(const onnx::ValueInfo& declared) {
   }
   info.range.max = info.shape;
   return info;
+}
+
+Declaration declaration_of(const onnx::ValueInfo& declared) {
+  const TensorInfo info = as_declared(declared);
+  if (!declared.shape) return {info.name, info.type};
+  return {info.name, info.type, info.shape,
+          map_items(*declared.shape, [](const auto& axis) { return std::string(axis.name); })};
+}
+
+using Names = std::set<std::string_view>;
+
+void add_captured(const onnx::NodeProto& node, Names& captured) {
+  for (const onnx::Attribute& attribute : node.attributes) {
+    const auto* body = std::get_if<std::shared_ptr<const onnx::Graph>>(&attribute.value);
+    if (body == nullptr) continue;
+    const onnx::Graph& graph = **body;
+    Names defined{""};
+    for (const onnx::ValueInfo& input : graph.inputs) defined.insert(input.name);
+    for (const onnx::TensorProto& tensor : graph.initializers) defined.insert(tensor.name);
+    Names read;
+    for (const onnx::ValueInfo& output : graph.outputs) read.insert(output.name);
+    for (const onnx::NodeProto& inner : graph.nodes) {
+      read.insert(inner.inputs.begin(), inner.inputs.end());
+      add_captured(inner, read);
+      defined.insert(inner.outputs.begin(), inner.outputs.end());
+    }
+    std::ranges::set_difference(read, defined, std::inserter(captured, captured.end()));
+  }
+}
+
+OnnxNode outline_of(const onnx::NodeProto& node) {
+  Names captured;
+  add_captured(node, captured);
+  return {std::string(onnx::display_name(node)),
+          std::string(node.op_type),
+          {node.inputs.begin(), node.inputs.end()},
+          {node.outputs.begin(), node.outputs.end()},
+          {captured.begin(), captured.end()}};
 }
 
 // With no range for its values, a size may be computed from an input as data. It is still one whose
@@ -74,21 +105,11 @@ Interface infer_tensors(EngineSource& source, const std::string& path) {
 }
 
 std::shared_ptr<OnnxModel::Impl> read_model(Bytes bytes, const std::string& path) {
-  auto read = std::make_shared<OnnxModel::Impl>(OnnxModel::Impl{path, {std::move(bytes)}});
+  std::shared_ptr<OnnxModel::Impl> read;
   try {
-    refuse_foreign_model(read->source.model.view());
-    const onnx::Model model = onnx::parse_model(read->source.model.view());
-    onnx::require_supported(model);
-    for (const onnx::ValueInfo* input : onnx::fed_inputs(model.graph))
-      read->inputs.push_back(as_declared(*input));
-    for (const onnx::ValueInfo& output : model.graph.outputs)
-      read->outputs.push_back(as_declared(output));
-    for (const onnx::NodeProto& node : model.graph.nodes) {
-      read->nodes.push_back({std::string(onnx::display_name(node)),
-                             std::string(node.op_type),
-                             {node.inputs.begin(), node.inputs.end()},
-                             {node.outputs.begin(), node.outputs.end()}});
-    }
+    refuse_foreign_model(bytes.view());
+    read = read_declarations({std::move(bytes)});
+    read->path = path;
   } catch (const Error& error) {
     throw in_model(error, path, "the model cannot be read");
   }
@@ -103,6 +124,49 @@ std::shared_ptr<OnnxModel::Impl> read_model(Bytes bytes, const std::string& path
 }
 
 }  // namespace
+
+std::shared_ptr<OnnxModel::Impl> read_declarations(EngineSource source) {
+  auto read = std::make_shared<OnnxModel::Impl>(OnnxModel::Impl{{}, std::move(source)});
+  const onnx::Model model = onnx::parse_model(read->source.model.view());
+  onnx::require_supported(model);
+  for (const onnx::ValueInfo* input : onnx::fed_inputs(model.graph)) {
+    read->inputs.push_back(as_declared(*input));
+    read->declared_inputs.push_back(declaration_of(*input));
+  }
+  read->outputs = map_items(model.graph.outputs, as_declared);
+  read->nodes = map_items(model.graph.nodes, outline_of);
+  for (const onnx::TensorProto& tensor : model.graph.initializers) {
+    const auto [type, dims] = onnx::tensor_header(tensor);
+    read->initializers.push_back(
+        {std::string(tensor.name), data_type_numbered(type).value_or(DataType::f32), dims});
+  }
+  return read;
+}
+
+std::map<size_t, OnnxNode> unsupported_nodes(std::span<const std::byte> onnx_model, size_t& count) {
+  onnx::Model model =
+      onnx::parse_model({reinterpret_cast<const char*>(onnx_model.data()), onnx_model.size()});
+  const std::vector<onnx::NodeProto> nodes = std::move(model.graph.nodes);
+  std::map<size_t, OnnxNode> unsupported;
+  count = nodes.size();
+  for (size_t i = 0; i < count; ++i) {
+    model.graph.nodes = {nodes[i]};
+    try {
+      onnx::require_supported(model);
+    } catch (const Error&) {
+      unsupported[i] = outline_of(nodes[i]);
+    }
+  }
+  return unsupported;
+}
+
+bool supports_operator(std::string_view op_type) {
+  const auto has_it = [&](std::span<const onnx::Operator> table) {
+    return std::ranges::binary_search(table, op_type, {}, &onnx::Operator::name);
+  };
+  return has_it(onnx::built_in_plugins()) ||
+         std::ranges::any_of(onnx::all_domains(), has_it, &onnx::Domain::operators);
+}
 
 int64_t newest_opset(std::string_view domain) {
   const auto found = std::ranges::find(onnx::all_domains(), domain, &onnx::Domain::name);
@@ -122,6 +186,8 @@ OnnxModel OnnxModel::read(std::span<const std::byte> onnx_model, const std::stri
 const std::vector<TensorInfo>& OnnxModel::inputs() const { return impl_->inputs; }
 const std::vector<TensorInfo>& OnnxModel::outputs() const { return impl_->outputs; }
 const std::vector<OnnxNode>& OnnxModel::nodes() const { return impl_->nodes; }
+const std::vector<Declaration>& OnnxModel::declared_inputs() const { return impl_->declared_inputs; }
+const std::vector<Declaration>& OnnxModel::initializers() const { return impl_->initializers; }
 
 std::vector<TensorInfo> OnnxModel::describe(const std::vector<std::string>& tensors) const {
   if (tensors.empty()) return {};
