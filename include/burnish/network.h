@@ -7,6 +7,9 @@
 
 namespace burnish {
 
+/// The bytes that a constant takes, with elements of under 8 bits packed.
+BURNISH_API size_t packed_size(DataType type, const Dims& shape);
+
 /// The usual importer reads it, both to infer a tensor's shape and to build. Only one thread may
 /// use it at a time.
 class BURNISH_API Network {
@@ -69,8 +72,8 @@ class BURNISH_API Network {
   std::optional<TensorInfo> describe(Tensor tensor);
   /// The elements of a short list of integers, if they are the same in every run.
   std::optional<Dims> known_integers(Tensor tensor);
-  /// How often the nodes converted so far have narrowed a size, or made two equal.
-  size_t assumption_count() const;
+  /// How often the nodes so far have narrowed a size, or made two equal.
+  size_t assumption_count();
 
   /// It holds its own copy of the weights.
   OnnxModel model();

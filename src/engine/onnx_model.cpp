@@ -186,7 +186,9 @@ OnnxModel OnnxModel::read(std::span<const std::byte> onnx_model, const std::stri
 const std::vector<TensorInfo>& OnnxModel::inputs() const { return impl_->inputs; }
 const std::vector<TensorInfo>& OnnxModel::outputs() const { return impl_->outputs; }
 const std::vector<OnnxNode>& OnnxModel::nodes() const { return impl_->nodes; }
-const std::vector<Declaration>& OnnxModel::declared_inputs() const { return impl_->declared_inputs; }
+const std::vector<Declaration>& OnnxModel::declared_inputs() const {
+  return impl_->declared_inputs;
+}
 const std::vector<Declaration>& OnnxModel::initializers() const { return impl_->initializers; }
 
 std::vector<TensorInfo> OnnxModel::describe(const std::vector<std::string>& tensors) const {

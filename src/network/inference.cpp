@@ -9,7 +9,8 @@ namespace burnish::network {
 Inference::Inference(const Contents& contents)
     : contents_(contents), main_(module_, reference::evaluate) {
   source_.external = [this](const onnx::ExternalRange& range) {
-    if (range.location.empty() && store_.parts().contains(range.offset)) return store_.parts().at(range.offset);
+    if (range.location.empty() && store_.parts().contains(range.offset))
+      return store_.parts().at(range.offset);
     return model_of(contents_.base.value().read->source).external(range);
   };
   module_.run_number = module_.new_symbol({0, kUnbounded}, 0);
@@ -22,7 +23,9 @@ Inference::Inference(const Contents& contents)
 std::optional<TensorInfo> Inference::describe(TensorId tensor) {
   const Value value = value_of(tensor);
   if (!value) return std::nullopt;
-  const auto fixed = [&](const Size& size) { return main_.canonical(size).constant().value_or(-1); };
+  const auto fixed = [&](const Size& size) {
+    return main_.canonical(size).constant().value_or(-1);
+  };
   return TensorInfo{contents_.at(tensor).name, value.element(), map_items(value.shape(), fixed)};
 }
 
@@ -34,8 +37,17 @@ std::optional<Dims> Inference::known_integers(TensorId tensor) {
   return sizes ? static_dims(*sizes) : std::nullopt;
 }
 
-Value Inference::value_of(TensorId tensor) {
+size_t Inference::assumption_count() {
+  catch_up();
+  return module_.body.facts.size();
+}
+
+void Inference::catch_up() {
   while (converted_ < contents_.nodes.size()) convert(contents_.nodes[converted_++]);
+}
+
+Value Inference::value_of(TensorId tensor) {
+  catch_up();
   const Outcome& outcome = outcome_of(tensor);
   if (outcome.error) throw *outcome.error;
   const Value value = outcome.value;

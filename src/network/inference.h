@@ -14,7 +14,7 @@ class Inference {
 
   std::optional<TensorInfo> describe(TensorId tensor);
   std::optional<Dims> known_integers(TensorId tensor);
-  size_t assumption_count() const { return module_.body.facts.size(); }
+  size_t assumption_count();
 
  private:
   /// With neither, only a run can tell.
@@ -31,6 +31,7 @@ class Inference {
     Builder builder;
   };
 
+  void catch_up();
   /// Throws the Error that kept the tensor from having one.
   Value value_of(TensorId tensor);
   const Outcome& outcome_of(TensorId tensor);

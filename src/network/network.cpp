@@ -35,6 +35,11 @@ int64_t Contents::opset() const {
 
 }  // namespace network
 
+size_t packed_size(DataType type, const Dims& shape) {
+  limits::kElements.check(count_of(shape));
+  return ceil_div(count_of(shape) * bit_width(type), 8);
+}
+
 struct Network::Impl : network::Contents {
   network::Inference& inference() { return live ? *live : live.emplace(*this); }
 
@@ -84,7 +89,7 @@ Network::Tensor Network::add_input(const Declaration& declared) {
 }
 
 Network::Tensor Network::add_constant(const TensorView& value, bool copies) {
-  const size_t size = ceil_div(count_of(value.shape) * bit_width(value.type), 8);
+  const size_t size = packed_size(value.type, value.shape);
   if (size > 0 && value.data == nullptr) throw Error("a constant has no data", "give its address");
   const std::string_view view(static_cast<const char*>(value.data), size);
   const bool borrows = !copies && size > network::kSmallBytes;
@@ -151,9 +156,7 @@ std::optional<Dims> Network::known_integers(Tensor tensor) {
   return impl_->inference().known_integers(tensor);
 }
 
-size_t Network::assumption_count() const {
-  return impl_->live ? impl_->live->assumption_count() : 0;
-}
+size_t Network::assumption_count() { return impl_->inference().assumption_count(); }
 
 OnnxModel Network::model() {
   const std::string location = "weights";

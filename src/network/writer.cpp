@@ -246,7 +246,7 @@ class Writer {
 
   // Within the function, tensors keep the names that they have outside it.
   Message as_function(const NodeEntry& entry, const Message& inner) {
-    const std::string name = 
+    const std::string name =
         text("Call{}{}", static_cast<int>(entry.outputs.at(0)), entry.node.op_type);
     Message& function = functions_.emplace_back();
     Message call;
