@@ -80,6 +80,7 @@ if(BURNISH_TESTS AND BURNISH_PYTHON)
 endif()
 include(cmake/Install.cmake)
 add_subdirectory(compat)
+add_subdirectory(providers/onnxruntime)
 
 if(BURNISH_TESTS)
   enable_testing()

@@ -13,13 +13,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import burnish
-from burnish import _native
+from burnish import _native, _route_files
 
 USAGE = """\
 usage: burnish as-tensorrt [--api=8] -- COMMAND [ARGUMENTS]
 
 Runs COMMAND with burnish in place of TensorRT:
   tensorrt     is burnish.tensorrt, in Python
+  onnxruntime  has burnish for TensorrtExecutionProvider
   trtexec      is this tool, first on the PATH
   NvInfer.h    and -lnvinfer are burnish's, for the compiler and the loader
   libcudart.so is NVIDIA's if there is a GPU, or else one that uses host memory
@@ -134,6 +135,7 @@ def _environment(tool: Path, has_gpu: bool, api: str) -> dict[str, str]:
             )
             for name in PACKAGE_NAMES
         },
+        **_route_files.FILES,
         **_runtime_links(has_gpu),
         # For dlopen, which cannot read the linker's scripts of the same names.
         **{f"loader/lib{name}.so": COMPAT / "lib/libburnish_nvinfer.so" for name in LIBRARIES},

@@ -234,6 +234,7 @@ void define_module(nb::module_& module) {
   define_options(module);
   define_refit(module);
   define_preparation(module);
+  define_embedding(module);
   module.def("version", version);
   module.def("build", build, "model"_a, "is_path"_a, "options"_a, "device"_a.none(),
              "progress"_a.none(), "log"_a.none(), nb::keep_alive<0, 6>());

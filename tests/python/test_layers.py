@@ -14,7 +14,7 @@ MODULES = {
 }
 CPP_FILES = [
     path.relative_to(REPOSITORY)
-    for folder in ("src", "include", "compat", "python")
+    for folder in ("src", "include", "compat", "providers", "python")
     for path in (REPOSITORY / folder).rglob("*")
     if path.suffix in (".h", ".cpp", ".cuh")
 ]

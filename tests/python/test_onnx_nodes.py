@@ -116,11 +116,16 @@ CORRECTIONS = {
 EXACT_ON_THE_CPU = "logsoftmax_small_log_probability_float16"
 
 
-@pytest.mark.parametrize("case", SUPPORTED)
-def test_node(case, device):
+def corrected(case, device):
     as_given = device == "cpu" and case.name.startswith(EXACT_ON_THE_CPU)
     for pattern, correct in CORRECTIONS.items():
         case = correct(case) if re.fullmatch(pattern, case.name) and not as_given else case
+    return case
+
+
+@pytest.mark.parametrize("case", SUPPORTED)
+def test_node(case, device):
+    case = corrected(case, device)
     assert_same(list(backend.run_model(case.model, case.inputs, device)), case.outputs, case)
 
 
