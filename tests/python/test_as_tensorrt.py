@@ -106,17 +106,33 @@ def cuda_headers():
     return next(folder for folder in folders if (folder / "cuda_runtime_api.h").exists())
 
 
-@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def compile_program(name, standard, flags=()):
+    if not shutil.which("c++"):
+        pytest.skip("there is no C++ compiler")
+    options = [f"-std={standard}", "-pthread", "-Wall", "-Wextra", "-Werror", "-o", "program"]
+    source = ["-isystem", cuda_headers(), REPOSITORY / "tests/compat" / name]
+    libraries = ["-lnvinfer", "-lnvonnxparser", "-lnvinfer_plugin", "-lcudart"]
+    as_tensorrt("c++", *options, *source, *libraries, flags=flags)
+
+
 def test_a_cpp_program_compiles_and_is_right():
     graph = """g (float[n, 4] x) => (float[n, 3] y, int64[2, k] found) {
         product = MatMul(x, w)
         y = Relu(product)
         found = NonZero(y) }"""
     onnx.save(model_from_text(graph, {"w": np.float32(lookup_model.WEIGHT)}), "m.onnx")
-    source = REPOSITORY / "tests/compat/nvinfer_program.cpp"
-    flags = ["-std=c++14", "-pthread", "-Wall", "-Wextra", "-Werror", "-isystem", cuda_headers()]
-    libraries = ["-lnvinfer", "-lnvonnxparser", "-lnvinfer_plugin", "-lcudart"]
-    as_tensorrt("c++", *flags, source, *libraries, "-o", "program")
+    compile_program("nvinfer_program.cpp", "c++14")
     printed = as_tensorrt("./program", "m.onnx")
     assert "[burnish] burnish" in printed
     assert "all checks hold" in printed
+
+
+def test_a_cpp_program_for_tensorrt_8():
+    compile_program("nvinfer8_program.cpp", "c++11", ["--api=8"])
+    assert "all checks hold" in as_tensorrt("./program")
+
+
+def test_a_python_program_for_tensorrt_8(monkeypatch):
+    monkeypatch.setenv("PATH", f"{TOOL.parent}:{os.environ['PATH']}")
+    program = REPOSITORY / "tests/compat/tensorrt8_program.py"
+    assert "all checks hold" in as_tensorrt(sys.executable, program, flags=["--api", "8"])

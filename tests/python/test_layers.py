@@ -12,6 +12,7 @@ MODULES = {
     for path in ROOT.glob("burnish/**/*.py*")
     if path.suffix != ".pyc"
 }
+COMPILED = "burnish.tensorrt._bindings"
 CPP_FILES = [
     path.relative_to(REPOSITORY)
     for folder in ("src", "include", "compat", "providers", "python")
@@ -88,7 +89,7 @@ def imports_of(path):
             assert node.level == 0, f"{path} has a relative import"
             for each in node.names:
                 inner = f"{node.module}.{each.name}"
-                yield inner if inner in MODULES else node.module
+                yield inner if inner in MODULES or inner == COMPILED else node.module
 
 
 def test_imports_have_no_cycle():

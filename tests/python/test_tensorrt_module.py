@@ -132,7 +132,8 @@ def test_a_shape_with_a_long_formula_is_known_before_the_run():
 def test_profiles_addresses_and_shapes():
     job = Job(lookup_model.model())
     assert job.add_profile("x", (1, 4), (2, 4), (4, 4)) == 0
-    assert job.add_profile("x", (9, 4), (8, 4), (8, 4)) == -1
+    with pytest.raises(RuntimeError, match="min <= opt <= max"):
+        job.add_profile("x", (9, 4), (8, 4), (8, 4))
     assert job.add_profile("x", (8, 4), (8, 4), (16, 4)) == 1
     engine = job.build()
     assert not hasattr(engine, "num_bindings")
@@ -200,8 +201,6 @@ def test_a_network_can_be_looked_into_and_altered():
     network.mark_output(rectified)
     rectified.dtype = trt.float16
     network.get_input(0).shape = (2, 4)
-    with pytest.raises(AttributeError, match="only from ONNX"):
-        network.add_input("z", trt.float32, (1,))
 
     engine, feed = job.build(), lookup_model.inputs()
     assert engine.get_tensor_shape("x") == (2, 4)

@@ -13,6 +13,26 @@ from burnish.tensorrt import _bindings
 from burnish.tensorrt._bindings import CalibrationAlgoType, ErrorCodeTRT, SeekPosition
 from burnish.tensorrt._dims import Dims
 
+__all__ = [
+    "IErrorRecorder",
+    "IGpuAllocator",
+    "IGpuAsyncAllocator",
+    "IInt8Calibrator",
+    "IInt8EntropyCalibrator",
+    "IInt8EntropyCalibrator2",
+    "IInt8LegacyCalibrator",
+    "IInt8MinMaxCalibrator",
+    "ILogger",
+    "IOutputAllocator",
+    "IProfiler",
+    "IProgressMonitor",
+    "IStreamReader",
+    "IStreamReaderV2",
+    "IStreamWriter",
+    "Logger",
+    "Profiler",
+]
+
 _Self = TypeVar("_Self")
 
 

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+__all__ = ["Dims", "Dims2", "Dims3", "Dims4", "DimsHW", "volume"]
+
 
 class Dims(list[int]):
     """A shape, in which -1 is a size that is not known. It stands in for a tuple."""

@@ -105,7 +105,12 @@ void define_targets(nb::class_<Config>& type) {
       .def_prop_rw("runtime_platform", &Config::getRuntimePlatform, &Config::setRuntimePlatform)
       .def_prop_rw("default_device_type", &Config::getDefaultDeviceType,
                    &Config::setDefaultDeviceType)
-      .def_prop_rw("DLA_core", &Config::getDLACore, &Config::setDLACore);
+      .def_prop_rw("DLA_core", &Config::getDLACore, &Config::setDLACore)
+      .def("set_device_type", &Config::setDeviceType, "layer"_a, "device_type"_a)
+      .def("get_device_type", &Config::getDeviceType, "layer"_a)
+      .def("is_device_type_set", &Config::isDeviceTypeSet, "layer"_a)
+      .def("reset_device_type", &Config::resetDeviceType, "layer"_a)
+      .def("can_run_on_DLA", &Config::canRunOnDLA, "layer"_a);
 }
 
 std::vector<std::string> plugin_paths(const Config& config) {
