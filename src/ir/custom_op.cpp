@@ -4,10 +4,11 @@
 
 namespace burnish {
 
-BoundOp::BoundOp(std::unique_ptr<CustomOp> op, OpRanges ranges,
+BoundOp::BoundOp(std::unique_ptr<CustomOp> op, std::string node, OpRanges ranges,
                  std::vector<std::optional<size_t>> overwritten, Saved saved,
                  std::optional<OpSetup> setup)
     : op_(std::move(op)),
+      node_(std::move(node)),
       ranges_(std::move(ranges)),
       overwritten_(std::move(overwritten)),
       saved_(std::move(saved)),
@@ -19,7 +20,12 @@ void BoundOp::require_device(bool on_gpu) const {
 
 const OpSetup& BoundOp::setup() const {
   const std::scoped_lock lock(configuring_);
-  if (!setup_) setup_ = op_->configure(ranges_);
+  try {
+    if (!setup_ && !failure_) setup_ = op_->configure(ranges_);
+  } catch (const Error& error) {
+    failure_ = Error(error.cause(), error.remedy(), node_ + " cannot be built");
+  }
+  if (failure_) throw Error(*failure_);
   return *setup_;
 }
 

@@ -20,8 +20,9 @@ class BoundOp {
     std::string description;
   };
 
-  /// `overwritten` has an entry for each output. `setup` is given if it was saved.
-  BoundOp(std::unique_ptr<CustomOp> op, OpRanges ranges,
+  /// `node` is for messages. `overwritten` has an entry for each output. `setup` is given if it was
+  /// saved.
+  BoundOp(std::unique_ptr<CustomOp> op, std::string node, OpRanges ranges,
           std::vector<std::optional<size_t>> overwritten, Saved saved,
           std::optional<OpSetup> setup);
 
@@ -39,11 +40,14 @@ class BoundOp {
 
  private:
   std::unique_ptr<CustomOp> op_;
+  std::string node_;
   OpRanges ranges_;
   std::vector<std::optional<size_t>> overwritten_;
   Saved saved_;
   mutable std::mutex configuring_;
   mutable std::optional<OpSetup> setup_;
+  /// An operator is configured only once, even if that fails.
+  mutable std::optional<Error> failure_;
 };
 
 /// Its operator, or an Error if that cannot run there.

@@ -161,7 +161,7 @@ class PluginCaller {
     said.string(description_.record());
     const auto range_of = std::bind_front(&PluginCaller::range_of, this);
     call.op =
-        std::make_shared<const BoundOp>(std::move(op),
+        std::make_shared<const BoundOp>(std::move(op), describe(b_.origin()),
                                         OpRanges{map_items(description_.inputs, range_of),
                                                  map_items(description_.outputs, range_of)},
                                         map_items(description_.outputs, &OpOutput::overwrites),

@@ -77,6 +77,13 @@ def test_each_of_several_outputs_stands_alone(flow_device, example, rng):
 
 
 @needs_compiler
+def test_an_engine_of_an_earlier_release_finds_its_plugin(device, example):
+    engine = burnish.load(REPOSITORY / "tests/data/format1-plugin.engine", device=device)
+    x = np.float32([[1, 2, 3], [4, 5, 6]])
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], -x.T.repeat(2, 1))
+
+
+@needs_compiler
 def test_a_plugin_can_refuse_a_node(example):
     with pytest.raises(burnish.Error, match=r"(?s)'repeat'.*refuses it: it takes one attribute"):
         burnish.build(repeating_model(times=1.5), device="cpu")

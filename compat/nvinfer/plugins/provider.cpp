@@ -50,7 +50,7 @@ class Provider final : public OpProvider {
     std::random_device random;
     for (int part = 0; part < 4; ++part) layer->token += std::to_string(random());
     const std::scoped_lock lock(mutex_);
-    layers_[layer->token] = {layer->identity(), layer};
+    layers_[layer->token] = {layer->identity, layer};
     return layer;
   }
 
@@ -90,8 +90,6 @@ Pointer checked_clone(Pointer clone) {
   return clone;
 }
 
-std::string or_empty(const char* words) { return words != nullptr ? words : ""; }
-
 }  // namespace
 
 OpProvider& plugin_provider() { return Provider::get(); }
@@ -118,9 +116,7 @@ int32_t checked_output_count(int32_t count) {
 std::shared_ptr<LayerPlugin> LayerPlugin::from(const nv::IPluginV2& plugin) {
   auto layer = std::make_shared<LayerPlugin>();
   layer->v2 = checked_clone(V2Pointer(plugin.clone()));
-  layer->name = checked_name(plugin.getPluginType());
-  layer->version = or_empty(plugin.getPluginVersion());
-  layer->name_space = or_empty(plugin.getPluginNamespace());
+  layer->set_names(plugin.getPluginType(), plugin.getPluginVersion(), plugin.getPluginNamespace());
   layer->output_count = checked_output_count(plugin.getNbOutputs());
   // The clone may point to the original's copy of the text, which may go.
   layer->v2->setPluginNamespace(lasting_text(layer->name_space));
@@ -133,14 +129,19 @@ std::shared_ptr<LayerPlugin> LayerPlugin::from(nv::IPluginV3& plugin) {
   auto layer = std::make_shared<LayerPlugin>();
   layer->v3 = checked_clone(V3Pointer(plugin.clone()));
   const auto& core = capability_of<nv::IPluginV3OneCore>(plugin, kCORE);
-  layer->name = checked_name(core.getPluginName());
-  layer->version = or_empty(core.getPluginVersion());
-  layer->name_space = or_empty(core.getPluginNamespace());
+  layer->set_names(core.getPluginName(), core.getPluginVersion(), core.getPluginNamespace());
   layer->built_in = built_in_behind(plugin);
   layer->output_count = checked_output_count(
       layer->built_in ? layer->built_in->output_count
                       : capability_of<nv::IPluginV3OneBuild>(plugin, kBUILD).getNbOutputs());
   return layer->built_in ? layer : Provider::get().add(layer);
+}
+
+void LayerPlugin::set_names(const char* given, const char* given_version, const char* given_space) {
+  identity = identity_from(given, given_version, given_space);
+  name = given;
+  version = given_version != nullptr ? given_version : "";
+  name_space = given_space != nullptr ? given_space : "";
 }
 
 LayerPlugin::~LayerPlugin() { Provider::get().remove(token); }

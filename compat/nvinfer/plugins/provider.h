@@ -19,13 +19,15 @@ class LayerPlugin {
   static std::shared_ptr<LayerPlugin> from(nv::IPluginV3& plugin);
   ~LayerPlugin();
 
-  std::string identity() const { return plugin_identity(name, version, name_space); }
+  /// Throws an Error if there is no name.
+  void set_names(const char* given, const char* given_version, const char* given_space);
   std::unique_ptr<CustomOp> make_op(const OpNode& node) const;
   std::string state() const { return v2 ? state_of(*v2) : state_of(*v3); }
 
   std::string name;
   std::string version;
   std::string name_space;
+  std::string identity;
   std::string token;
   int32_t output_count = 0;
   std::optional<BuiltInNode> built_in;

@@ -41,7 +41,7 @@ class Registry final : public Reporting<nv::IPluginRegistry> {
 
   Creator* getCreator(const char* name, const char* version,
                       const char* name_space) noexcept override {
-    if (name == nullptr) return nullptr;
+    if (name == nullptr || *name == '\0') return nullptr;
     if (const auto found = find(identity_from(name, version, name_space))) return found->creator;
     const std::scoped_lock lock(mutex_);
     if (!built_in_spaces_.contains(name_space != nullptr ? name_space : "")) return nullptr;
@@ -235,7 +235,8 @@ const char* lasting_text(const std::string& words) {
 }
 
 std::string identity_from(const char* name, const char* version, const char* name_space) {
-  return plugin_identity(checked_name(name), version != nullptr ? version : "",
+  if (checked_name(name).empty()) throw Error("a plugin or a creator has no name", "give it one");
+  return plugin_identity(name, version != nullptr ? version : "",
                          name_space != nullptr ? name_space : "");
 }
 

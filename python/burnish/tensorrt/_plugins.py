@@ -129,10 +129,10 @@ class _Interface(metaclass=abc.ABCMeta):  # noqa: B024
 
 
 class IPluginV2(_Interface):
-    plugin_type: str
-    plugin_version: str
+    plugin_type = ""
+    plugin_version = ""
     plugin_namespace = ""
-    num_outputs: int
+    num_outputs = 0
 
 
 class IPluginV2Ext(IPluginV2):
@@ -210,15 +210,15 @@ class IPluginV3(_Interface):
 
 
 class IPluginV3OneCore(IPluginCapability):
-    plugin_name: str
-    plugin_version: str
+    plugin_name = ""
+    plugin_version = ""
     plugin_namespace = ""
 
 
 class IPluginV3OneBuild(IPluginCapability):
     DEFAULT_FORMAT_COMBINATION_LIMIT = 100
 
-    num_outputs: int
+    num_outputs = 0
     format_combination_limit = DEFAULT_FORMAT_COMBINATION_LIMIT
     metadata_string: str | None = None
     timing_cache_id: str | None = None
@@ -284,8 +284,8 @@ class IPluginV3OneRuntime(IPluginCapability):
 
 
 class IPluginCreatorInterface(_Interface):
-    name: str
-    plugin_version: str
+    name = ""
+    plugin_version = ""
     plugin_namespace = ""
     field_names: Sequence[PluginField] = ()
 
