@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "burnish/types.h"
+#include "burnish/formats.h"
 
 namespace burnish {
 
@@ -20,20 +20,10 @@ struct OpSize {
   int64_t handle = -1;
 };
 
-/// The order of a tensor's elements. The default is row-major. Otherwise `axis` is padded with
-/// zeros to a multiple of `block`, and either all of it or each block of it comes last.
-struct OpLayout {
-  int64_t axis = 0;
-  int64_t block = 1;
-  bool whole_axis_last = false;
-
-  bool operator==(const OpLayout&) const = default;
-};
-
 struct OpTensor {
   DataType type = DataType::f32;
   std::vector<OpSize> shape;
-  OpLayout layout;
+  Format format = Format::chw;
 };
 
 struct OpOutput : OpTensor {
@@ -55,7 +45,7 @@ class OpDescription {
     int64_t max = 0;
   };
 
-  /// As the node has them. An input is converted to the type and layout that are left here, and
+  /// As the node has them. An input is converted to the type and format that are left here, and
   /// broadcast to the shape.
   std::vector<OpTensor> inputs;
   /// The elements of the inputs that only decide sizes. Those are not among `inputs`.
@@ -80,7 +70,7 @@ class OpDescription {
 /// An input or output as it was described, over all of an engine's profiles.
 struct OpTensorRange {
   DataType type = DataType::f32;
-  OpLayout layout;
+  Format format = Format::chw;
   /// -1 where the size is not fixed.
   Dims shape;
   /// `max` is -1 where there is no bound.
@@ -101,7 +91,7 @@ struct OpSetup {
 struct OpCall {
   struct Argument {
     DataType type = DataType::f32;
-    /// Whatever its layout. A size that the operator will write is given as its most.
+    /// Whatever its format. A size that the operator will write is given as its most.
     Dims shape;
     void* data = nullptr;
   };

@@ -2,69 +2,11 @@
 
 #include <cmath>
 
+#include "ir/formats.h"
 #include "onnx/ops/shared.h"
 #include "support/error.h"
 
 namespace burnish::onnx {
-namespace {
-
-int64_t channel_axis(const FormatInfo& format, const Shape& in_model) {
-  return std::ssize(in_model) - format.spatial_axes - 1;
-}
-
-/// With the channels padded, and split into groups and lanes unless they all come last.
-Shape before_moving(const Layout& layout, Shape shape) {
-  const FormatInfo& format = info_of(layout.format);
-  if (format.lanes == 1) return shape;
-  const auto axis = shape.begin() + channel_axis(format, shape);
-  const int64_t groups = ceil_div(layout.channels, format.lanes);
-  *axis = format.channels_last ? groups * format.lanes : groups;
-  if (!format.channels_last) shape.insert(axis + 1, format.lanes);
-  return shape;
-}
-
-/// The axis of `before_moving` that the buffer has last.
-int64_t moved_axis(const Layout& layout, const Shape& in_model) {
-  const FormatInfo& format = info_of(layout.format);
-  return channel_axis(format, in_model) + (format.channels_last ? 0 : 1);
-}
-
-Shape shape_of_buffer(const Layout& layout, const Shape& in_model) {
-  if (layout.format == Format::chw) return in_model;
-  Shape shape = before_moving(layout, in_model);
-  const auto axis = shape.begin() + moved_axis(layout, in_model);
-  std::rotate(axis, axis + 1, shape.end());
-  return shape;
-}
-
-Size padded_channels(const Layout& layout) {
-  const int lanes = info_of(layout.format).lanes;
-  return ceil_div(layout.channels, lanes) * lanes;
-}
-
-Expr from_buffer(const Layout& layout, const Expr& buffer, const Shape& in_model) {
-  if (layout.format == Format::chw) return buffer;
-  const Expr moved = buffer.moved(buffer.rank() - 1, moved_axis(layout, in_model));
-  const FormatInfo& format = info_of(layout.format);
-  if (format.lanes == 1) return moved;
-  const int64_t axis = channel_axis(format, in_model);
-  Shape padded = in_model;
-  padded[axis] = padded_channels(layout);
-  return moved.reshaped(padded).sliced(axis, 0, layout.channels);
-}
-
-Expr to_buffer(const Layout& layout, Expr x) {
-  if (layout.format == Format::chw) return x;
-  const Shape in_model = x.shape();
-  const FormatInfo& format = info_of(layout.format);
-  if (format.lanes > 1) {
-    x = x.padded(channel_axis(format, in_model), 0, padded_channels(layout) - layout.channels, 0)
-            .reshaped(before_moving(layout, in_model));
-  }
-  return x.moved(moved_axis(layout, in_model), x.rank() - 1);
-}
-
-}  // namespace
 
 Boundary::Boundary(Side side, size_t count, const BuildOptions& options, bool in_float)
     : role_(side == Side::inputs ? "input" : "output"),
@@ -100,7 +42,7 @@ Format Boundary::next_format(const std::string& name, const Shape& shape) const 
   if (formats_.empty() || in_float_) return Format::chw;
   const bool is_for_all = formats_.size() < count_;
   const FormatInfo& format = info_of(formats_[is_for_all ? 0 : layouts_.size()]);
-  if (format.format == Format::chw || channel_axis(format, shape) >= 0) return format.format;
+  if (format.format == Format::chw || channel_axis(format, shape.size()) >= 0) return format.format;
   if (is_for_all) return Format::chw;
   throw Error(text("{} '{}' has {} axes, and the format {} needs {} or more", role_, name,
                    shape.size(), format.name, format.spatial_axes + 1),
@@ -110,7 +52,7 @@ Format Boundary::next_format(const std::string& name, const Shape& shape) const 
 const Layout& Boundary::add_layout(const std::string& name, const Shape& shape, bool quantizes) {
   Layout layout{next_format(name, shape)};
   if (const FormatInfo& format = info_of(layout.format); format.lanes > 1) {
-    const auto channels = shape[channel_axis(format, shape)].constant();
+    const auto channels = shape[channel_axis(format, shape.size())].constant();
     if (!channels) {
       throw Error(text("the format {} pads the channels of {} '{}', whose number is not fixed",
                        format.name, role_, name),
@@ -135,9 +77,9 @@ Value Boundary::read(Input& input, DataType own, Builder& b) {
   const bool quantizes = is_float(own) && !is_float(type);
   const Shape in_model = input.shape;
   const Layout& layout = add_layout(input.name, in_model, quantizes);
-  input.shape = shape_of_buffer(layout, in_model);
+  input.shape = shape_of_buffer(layout.format, in_model);
   const Value buffer = b.parameter({quantizes && in_float_ ? own : type, input.shape});
-  Expr x = from_buffer(layout, {b, buffer}, in_model);
+  Expr x = from_buffer(layout.format, {b, buffer}, in_model);
   if (layout.scale != 0) x = x.to(DataType::f32) * layout.scale;
   x = x.to(own);
   if (quantizes) quantized_.emplace(input.name, x);
@@ -150,10 +92,11 @@ Value Boundary::write(const std::string& name, const Expr& output) {
   const Shape shape =
       map_items(output.shape(), [&](const Size& size) { return output.builder().canonical(size); });
   const Layout& layout = add_layout(name, shape, quantizes);
-  if (!quantizes) return to_buffer(layout, output.to(type));
+  if (!quantizes) return to_buffer(layout.format, output.to(type));
   quantized_.emplace(name, output);
   if (in_float_) return output;
-  return to_buffer(layout, saturate((output.widened() / layout.scale).apply(Fn::round), type));
+  return to_buffer(layout.format,
+                   saturate((output.widened() / layout.scale).apply(Fn::round), type));
 }
 
 }  // namespace burnish::onnx

@@ -1,5 +1,6 @@
 #include "plugins/call.h"
 
+#include "ir/formats.h"
 #include "plugins/description.h"
 #include "plugins/registry.h"
 #include "support/bytes.h"
@@ -52,38 +53,6 @@ void require_saved_bounds(const RecordedDescription& description, const Axes& bo
   }
 }
 
-Shape padded_shape(Shape shape, const OpLayout& layout) {
-  shape[layout.axis] = ceil_div(shape[layout.axis], layout.block) * layout.block;
-  return shape;
-}
-
-Shape stored_shape(Shape shape, const OpLayout& layout) {
-  if (layout == OpLayout{}) return shape;
-  const Size blocks = ceil_div(shape[layout.axis], layout.block);
-  shape[layout.axis] = blocks;
-  if (!layout.whole_axis_last) return joined(shape, {layout.block});
-  shape.erase(shape.begin() + layout.axis);
-  return joined(shape, {blocks * layout.block});
-}
-
-Value to_layout(Value x, const OpLayout& layout, Builder& b) {
-  if (layout == OpLayout{}) return x;
-  Shape shape = padded_shape(x.shape(), layout);
-  Pad pad{Shape(x.rank(), 0), Shape(x.rank(), 0)};
-  pad.after[layout.axis] = shape[layout.axis] - x.dim(layout.axis);
-  x = b.emit(pad, {x, b.scalar_like(x, 0)});
-  if (layout.whole_axis_last) return b.move_axis(x, layout.axis, x.rank() - 1);
-  shape[layout.axis] = floor_div(shape[layout.axis], layout.block);
-  shape.insert(shape.begin() + layout.axis + 1, layout.block);
-  return b.move_axis(b.reshape(x, shape), layout.axis + 1, x.rank());
-}
-
-Value from_layout(Value x, const Shape& shape, const OpLayout& layout, Builder& b) {
-  if (layout == OpLayout{}) return x;
-  x = b.move_axis(x, x.rank() - 1, layout.axis + (layout.whole_axis_last ? 0 : 1));
-  return b.slice(b.reshape(x, padded_shape(shape, layout)), layout.axis, 0, shape[layout.axis]);
-}
-
 // A value that does not fit reads past a table, so the run fails with the node's name.
 Value narrowed_exactly(Value x, DataType type, Builder& b) {
   const Value narrow = b.cast(x, type);
@@ -112,7 +81,7 @@ class PluginCaller {
         b_.require_equal(shape[axis], room_for(description_.inputs[*output.overwrites])[axis],
                          "the sizes of an output and of the input that it overwrites");
       }
-      const Shape stored = stored_shape(shape, output.layout);
+      const Shape stored = shape_of_buffer(output.format, shape);
       call.seen = joined(call.seen, shape);
       call.types.push_back(static_cast<int64_t>(output.type));
       call.ranks.push_back(std::ssize(stored));
@@ -178,7 +147,7 @@ class PluginCaller {
   }
 
   OpTensorRange range_of(const OpTensor& tensor) const {
-    OpTensorRange result{tensor.type, tensor.layout};
+    OpTensorRange result{tensor.type, tensor.format};
     for (const OpSize size : tensor.shape) {
       const OpDescription::Bounds bounds = description_.bounds(size);
       result.shape.push_back(description_.fixed(size).value_or(-1));
@@ -198,7 +167,8 @@ class PluginCaller {
     const bool narrows = is_integer(x.element()) && is_integer(wanted.type) &&
                          size_of(wanted.type) < size_of(x.element());
     x = narrows && !may_wrap ? narrowed_exactly(x, wanted.type, b_) : b_.cast(x, wanted.type);
-    return b_.emit(Stored{}, {to_layout(b_.broadcast_to(x, room_for(wanted)), wanted.layout, b_)});
+    return b_.emit(Stored{},
+                   {to_buffer(wanted.format, {b_, b_.broadcast_to(x, room_for(wanted))})});
   }
 
   Size read_size(Value scalar, const RecordedDescription::Interval& declared) {
@@ -214,11 +184,11 @@ class PluginCaller {
     const Shape shape = map_items(output.shape, [&](OpSize size) { return sizes[size.handle]; });
     if (shape != room_for(output)) {
       for (const Size& size : shape) b_.require(size, "an output would have the size {}", {size});
-      const Shape stored = stored_shape(shape, output.layout);
+      const Shape stored = shape_of_buffer(output.format, shape);
       const Value flat = b_.reshape(x, {element_count(x.shape())});
       x = b_.reshape(b_.slice(flat, 0, 0, element_count(stored)), stored);
     }
-    return b_.cast(from_layout(x, shape, output.layout, b_),
+    return b_.cast(from_buffer(output.format, {b_, x}, shape),
                    output.converted_to.value_or(output.type));
   }
 

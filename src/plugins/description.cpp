@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/formats.h"
 #include "support/error.h"
 #include "support/limits.h"
 #include "support/record.h"
@@ -51,9 +52,7 @@ Interval operate(const Interval& a, Operation operation, const Interval& b) {
 void write_tensor(RecordWriter& out, const OpTensor& tensor) {
   out.integer(static_cast<int64_t>(tensor.type));
   out.integers(map_items(tensor.shape, &OpSize::handle));
-  out.integer(tensor.layout.axis);
-  out.integer(tensor.layout.block);
-  out.integer(tensor.layout.whole_axis_last ? 1 : 0);
+  out.integer(static_cast<int64_t>(tensor.format));
 }
 
 DataType read_type(RecordReader& in) {
@@ -63,7 +62,7 @@ DataType read_type(RecordReader& in) {
 
 OpTensor read_tensor(RecordReader& in) {
   return {read_type(in), map_items(in.integers(), [](int64_t handle) { return OpSize{handle}; }),
-          OpLayout{in.integer(), in.integer(), in.integer() != 0}};
+          static_cast<Format>(in.integer())};
 }
 
 }  // namespace
@@ -141,10 +140,9 @@ void RecordedDescription::validate() const {
   const auto check_tensor = [&](const OpTensor& tensor) {
     limits::kRank.check(tensor.shape.size());
     for (const OpSize size : tensor.shape) at(size);
-    const OpLayout& layout = tensor.layout;
-    if (layout != OpLayout{} &&
-        (layout.block < 1 || layout.axis < 0 || layout.axis >= std::ssize(tensor.shape)))
-      throw Error("a layout does not suit its tensor");
+    if (tensor.format != Format::chw &&
+        channel_axis(info_of(tensor.format), tensor.shape.size()) < 0)
+      throw Error("a tensor has too few axes for its format");
   };
   try {
     if (!fault_.empty()) throw Error(fault_);
@@ -156,7 +154,7 @@ void RecordedDescription::validate() const {
       if (!output.overwrites) continue;
       const size_t input = *output.overwrites;
       if (input >= inputs.size() || inputs[input].type != output.type ||
-          inputs[input].layout != output.layout ||
+          inputs[input].format != output.format ||
           inputs[input].shape.size() != output.shape.size())
         throw Error(text("an output cannot share the memory of input {}", input));
     }

@@ -143,7 +143,7 @@ OnnxModel lower_network(const nv::INetworkDefinition& network, const nv::IBuilde
   const LoweredNetwork lowered =
       lower(definition_of(network), has_any(kREFIT, kREFIT_IDENTICAL, kREFIT_INDIVIDUAL));
   if (const char* path = std::getenv("BURNISH_SAVE_NETWORK"); path != nullptr && *path != '\0')
-    Whole(definition_of(network), Translation::Purpose::model).save(path);
+    Whole(definition_of(network), Translation::Purpose::file).save(path);
   options.input_types = boundary_types(lowered.inputs);
   options.output_types = boundary_types(lowered.outputs);
   if (options.int8) options.scales = lowered.scales;
@@ -159,5 +159,5 @@ bool nvinfer1::INetworkDefinition::saveAsOnnx(const char* path) const noexcept {
   using namespace burnish::compat;  // NOLINT(google-build-using-namespace)
   const Definition& self = definition_of(*this);
   return self.reporter().succeeds(
-      [&] { Whole(self, Translation::Purpose::model).save(checked_name(path)); });
+      [&] { Whole(self, Translation::Purpose::file).save(checked_name(path)); });
 }

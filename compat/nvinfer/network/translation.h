@@ -14,7 +14,8 @@ class Translation {
   using Id = Network::Tensor;
   using Ids = std::vector<Id>;
   /// One for `shapes` lasts while the network is edited, and takes loops that are not finished.
-  enum class Purpose : uint8_t { shapes, model, refittable_model };
+  /// One for a `file` must mean the same to another process.
+  enum class Purpose : uint8_t { shapes, model, refittable_model, file };
 
   /// While it lasts, the layers within `construct` are lowered into `graph`, afresh.
   class Frame {

@@ -7,42 +7,9 @@
 namespace burnish::compat {
 namespace {
 
-using Format = nv::TensorFormat;
-
-struct KnownFormat {
-  Format format;
-  /// How many axes follow the channels.
-  int64_t spatial_axes;
-  int64_t block;
-  bool channels_last;
-
-  OpLayout layout(size_t rank) const {
-    return {static_cast<int64_t>(rank) - 1 - spatial_axes, block, channels_last};
-  }
-};
-
-constexpr std::array<KnownFormat, 10> kPackedFormats{{{Format::kHWC, 2, 1, true},
-                                                      {Format::kHWC8, 2, 8, true},
-                                                      {Format::kHWC16, 2, 16, true},
-                                                      {Format::kCHW2, 2, 2, false},
-                                                      {Format::kCHW4, 2, 4, false},
-                                                      {Format::kCHW16, 2, 16, false},
-                                                      {Format::kCHW32, 2, 32, false},
-                                                      {Format::kDHWC, 3, 1, true},
-                                                      {Format::kDHWC8, 3, 8, true},
-                                                      {Format::kCDHW32, 3, 32, false}}};
-
-Format format_for(const OpLayout& layout, size_t rank) {
-  for (const KnownFormat& known : kPackedFormats) {
-    if (known.layout(rank) == layout) return known.format;
-  }
-  return Format::kLINEAR;
-}
-
-OpLayout layout_for(Format format, size_t rank) {
-  const auto found = std::ranges::find(kPackedFormats, format, &KnownFormat::format);
-  return found != kPackedFormats.end() ? found->layout(rank) : OpLayout{};
-}
+constexpr std::array kPackedFormats{Format::hwc,   Format::hwc8,  Format::hwc16, Format::chw2,
+                                    Format::chw4,  Format::chw16, Format::chw32, Format::dhwc,
+                                    Format::dhwc8, Format::cdhw32};
 
 /// TensorRT has no doubles, and its parser reads them as floats.
 nv::DataType type_for_plugin(DataType type) {
@@ -73,7 +40,7 @@ Types stand_ins(nv::DataType own) {
 
 nv::DynamicPluginTensorDesc desc_of(const OpTensorRange& tensor) {
   return {{to_dims(tensor.shape), type_for_plugin(tensor.type),
-           format_for(tensor.layout, tensor.shape.size()), 1.0F},
+           static_cast<nv::TensorFormat>(tensor.format), 1.0F},
           to_dims(tensor.range.min),
           to_dims(tensor.range.max),
           to_dims(tensor.range.opt)};
@@ -95,7 +62,7 @@ class Negotiation {
     auto tensor = tensors_.begin();
     const auto apply = [&](OpTensor& settled) {
       settled.type = type_from_plugin(tensor->desc.type);
-      settled.layout = layout_for((tensor++)->desc.format, settled.shape.size());
+      settled.format = static_cast<Format>((tensor++)->desc.format);
     };
     std::ranges::for_each(description_.inputs, apply);
     for (OpOutput& output : description_.outputs) {
@@ -135,9 +102,9 @@ class Negotiation {
   bool settle(int32_t position, bool may_pack) {
     if (position == std::ssize(tensors_)) return true;
     nv::PluginTensorDesc& desc = tensors_[position].desc;
-    std::vector<Format> formats{Format::kLINEAR};
-    for (const KnownFormat& known : kPackedFormats) {
-      if (may_pack && known.spatial_axes < desc.dims.nbDims) formats.push_back(known.format);
+    std::vector<Format> formats{Format::chw};
+    for (const Format format : kPackedFormats) {
+      if (may_pack && info_of(format).spatial_axes < desc.dims.nbDims) formats.push_back(format);
     }
     for (const nv::DataType type : candidates(position)) {
       for (const Format format : formats) {
@@ -145,7 +112,7 @@ class Negotiation {
         constexpr int kMostQuestions = 100000;
         if (++questions_ > kMostQuestions) refuse();
         desc.type = type;
-        desc.format = format;
+        desc.format = static_cast<nv::TensorFormat>(format);
         if (plugin_.supports(position, tensors_) && settle(position + 1, may_pack)) return true;
       }
     }
