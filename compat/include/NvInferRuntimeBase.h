@@ -181,6 +181,7 @@ class ILogger {
  public:
   enum class Severity : int32_t { kINTERNAL_ERROR, kERROR, kWARNING, kINFO, kVERBOSE };
   virtual ~ILogger() = default;
+  virtual InterfaceInfo getInterfaceInfo() const noexcept { return {"ILogger", 1, 0}; }
   /// It may be called from any thread.
   virtual void log(Severity severity, const char* message) noexcept = 0;
 };

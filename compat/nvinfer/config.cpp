@@ -123,7 +123,7 @@ void BuilderConfig::refuse_what_is_lacking() const {
                 "leave the flag out");
   }
   const auto is_on_dla = [](const auto& entry) { return entry.second == nv::DeviceType::kDLA; };
-  if (getDefaultDeviceType() == nv::DeviceType::kDLA || getDLACore() >= 0 ||
+  if (getDefaultDeviceType() == nv::DeviceType::kDLA ||
       std::ranges::any_of(state_.devices, is_on_dla))
     throw Error("burnish does not run on a DLA", "build for the GPU");
   if (getEngineCapability() != nv::EngineCapability::kSTANDARD)

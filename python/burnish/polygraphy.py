@@ -57,8 +57,8 @@ _LOGGER.addHandler(_ToPolygraphy())
 
 
 def _all_tensors(path: str) -> list[str]:
-    nodes = _native.read_model(None, encode_path(path)).nodes()
-    kept = (outputs for _, kind, _, outputs in nodes if kind != "Constant")
+    nodes = _native.read_nodes(encode_path(path))
+    kept = (outputs for kind, outputs in nodes if kind != "Constant")
     return [name for outputs in kept for name in outputs if name]
 
 

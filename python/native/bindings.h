@@ -48,15 +48,6 @@ inline nb::list describe_layouts(const std::vector<TensorInfo>& tensors) {
   return described;
 }
 
-inline nb::dict describe_values(const std::vector<TensorInfo>& inputs) {
-  nb::dict described;
-  for (const TensorInfo& info : inputs) {
-    if (const auto& values = info.values)
-      described[to_str(info.name)] = nb::make_tuple(values->min, values->opt, values->max);
-  }
-  return described;
-}
-
 inline void raise_pending_signals() {
   const Locked locked;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();

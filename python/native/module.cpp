@@ -6,7 +6,6 @@
 #include "bindings.h"
 #include "burnish/batching.h"
 #include "burnish/interop.h"
-#include "burnish/model.h"
 
 namespace burnish::python {
 namespace {
@@ -63,18 +62,13 @@ Log log_through(nb::handle sink) {
   return sink.is_none() ? Log() : Log{std::bind_front(log_to, sink), Severity::verbose};
 }
 
-/// `model` is an OnnxModel, or else the bytes of a path or of a file.
-Engine build(nb::handle model, bool is_path, BuildOptions options, nb::handle device,
+/// `model` is the bytes of a path or of a file.
+Engine build(const nb::bytes& model, bool is_path, BuildOptions options, nb::handle device,
              nb::handle progress, nb::handle log) {
   options.device = to_device(device);
   options.progress = progress_to(progress);
   options.log = log_through(log);
-  if (nb::isinstance<OnnxModel>(model)) {
-    const OnnxModel& read = nb::cast<const OnnxModel&>(model);
-    const Unlocked unlocked;
-    return read.build(options);
-  }
-  const std::string_view contents = view_of(nb::cast<nb::bytes>(model));
+  const std::string_view contents = view_of(model);
   const Unlocked unlocked;
   return is_path ? Engine::build(std::string(contents), options)
                  : Engine::build(std::as_bytes(std::span(contents)), options);
@@ -136,8 +130,6 @@ void define_engine(nb::module_& module) {
       .def("profile_count", &Engine::profile_count)
       .def("inputs",
            [](const Engine& engine, size_t profile) { return describe(engine.inputs(profile)); })
-      .def("input_values", [](const Engine& engine,
-                              size_t profile) { return describe_values(engine.inputs(profile)); })
       .def("outputs", [](const Engine& engine) { return describe(engine.outputs()); })
       .def("input_layouts", [](const Engine& engine) { return describe_layouts(engine.inputs()); })
       .def("output_layouts",
@@ -182,13 +174,6 @@ void define_context(nb::module_& module) {
              const std::optional<Error> error = context.take_error();
              return error ? to_str(error->what()) : nb::none();
            })
-      .def("expected_shape", &Context::output_shape)
-      .def(
-          "copy_output",
-          [](Context& context, std::string_view name, uintptr_t address) {
-            context.read_output(name, to_pointer(address));
-          },
-          nb::call_guard<Unlocked>())
       .def("run", run, nb::arg().none())
       .def("profile", profile)
       .def("output_shape",

@@ -21,6 +21,12 @@ struct Address {
   }
 };
 
+/// A switch. As with TensorRT's bindings, a number or None will do for one.
+struct Truth {
+  bool value = false;
+  operator bool() const { return value; }  // NOLINT(google-explicit-constructor)
+};
+
 /// The contents of any contiguous buffer, for as long as the call lasts.
 struct Bytes {
   const void* data = nullptr;
@@ -117,6 +123,18 @@ struct type_caster<burnish::python::Address> {
   }
   static handle from_cpp(Value address, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
     return PyLong_FromVoidPtr(address.pointer);
+  }
+};
+
+template <>
+struct type_caster<burnish::python::Truth> {
+  NB_TYPE_CASTER(burnish::python::Truth, const_name("bool"))
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const bool is_switch = source.is_none() || PyNumber_Check(source.ptr()) != 0;
+    const int truth = is_switch ? PyObject_IsTrue(source.ptr()) : -1;
+    PyErr_Clear();
+    value = {truth == 1};
+    return truth >= 0;
   }
 };
 

@@ -39,6 +39,7 @@ def test_hints_are_kept_and_change_no_answer():
         "tiling_optimization_level": trt.TilingOptimizationLevel.FULL,
         "l2_limit_for_tiling": 1 << 20,
         "max_aux_streams": 2,
+        "DLA_core": 0,
         "max_num_tactics": 3,
         "avg_timing_iterations": 8,
         "hardware_compatibility_level": trt.HardwareCompatibilityLevel.AMPERE_PLUS,
@@ -46,7 +47,7 @@ def test_hints_are_kept_and_change_no_answer():
     }
     for name, value in hints.items():
         setattr(config, name, value)
-    config.set_preview_feature(trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, True)
+    config.set_preview_feature(trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, 1)
     config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 1 << 30)
     config.set_memory_pool_limit(trt.MemoryPoolType.DLA_MANAGED_SRAM, 1 << 10)

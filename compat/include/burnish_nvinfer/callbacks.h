@@ -43,6 +43,7 @@ class IProgressMonitor : public IVersionedInterface {
 class IProfiler {
  public:
   virtual ~IProfiler() = default;
+  virtual InterfaceInfo getInterfaceInfo() const noexcept { return {"IProfiler", 1, 0}; }
   virtual void reportLayerTime(const char* layer, float milliseconds) noexcept = 0;
 };
 
@@ -50,6 +51,7 @@ class IProfiler {
 class IOutputAllocator : public IVersionedInterface {
  public:
   InterfaceInfo getInterfaceInfo() const noexcept override { return {"IOutputAllocator", 1, 0}; }
+  virtual int32_t getInterfaceVersion() const noexcept { return 1; }
   virtual void* reallocateOutput(const char* /*name*/, void* /*current*/, uint64_t /*size*/,
                                  uint64_t /*alignment*/) noexcept {
     return nullptr;

@@ -123,8 +123,6 @@ class IBuilderConfig : public INoCopy {
     settings_.selector = selector;
   }
   IAlgorithmSelector* getAlgorithmSelector() const noexcept { return settings_.selector; }
-  void setDLACore(int32_t core) noexcept { settings_.dla_core = core; }
-  int32_t getDLACore() const noexcept { return settings_.dla_core; }
   void setDefaultDeviceType(DeviceType type) noexcept { settings_.device = type; }
   DeviceType getDefaultDeviceType() const noexcept { return settings_.device; }
   virtual void setDeviceType(const ILayer* layer, DeviceType type) noexcept = 0;
@@ -137,6 +135,8 @@ class IBuilderConfig : public INoCopy {
   const char* getRemoteAutoTuningConfig() const noexcept { return ""; }
 
   /// The rest are hints for TensorRT's tuning. They are kept, but change nothing.
+  void setDLACore(int32_t core) noexcept { settings_.dla_core = core; }
+  int32_t getDLACore() const noexcept { return settings_.dla_core; }
   void setAvgTimingIterations(int32_t count) noexcept { settings_.iterations = count; }
   int32_t getAvgTimingIterations() const noexcept { return settings_.iterations; }
   void setProfileStream(cudaStream_t stream) noexcept { settings_.stream = stream; }

@@ -128,7 +128,11 @@ void define_basics(nb::module_& module) {
   define_enum<nv::ILogger::Severity>(module, "Severity", compat::kEnumLimit, nb::is_arithmetic());
   define_enum<nv::AllocatorFlag>(module, "AllocatorFlag");
   define_enum<nv::APILanguage>(module, "APILanguage");
-  define_enum<nv::EngineCapability>(module, "EngineCapability");
+  auto capability = define_enum<nv::EngineCapability>(module, "EngineCapability");
+  if (api8()) {
+    using enum nv::EngineCapability;
+    capability.value("DEFAULT", kDEFAULT).value("SAFE_GPU", kSAFE_GPU).value("SAFE_DLA", kSAFE_DLA);
+  }
   define_enum<nv::ErrorCode>(module, "ErrorCodeTRT");
   define_enum<nv::SeekPosition>(module, "SeekPosition");
   define_enum<nv::TensorFormat>(module, "TensorFormat");

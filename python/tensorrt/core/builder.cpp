@@ -62,7 +62,12 @@ void define_profile(nb::module_& module) {
 void define_timing_cache(nb::module_& module) {
   define_class<nv::ITimingCache>(module, "ITimingCache")
       .def("serialize", raising<&nv::ITimingCache::serialize>)
-      .def("combine", &nv::ITimingCache::combine, "input_cache"_a, "ignore_mismatch"_a = false)
+      .def(
+          "combine",
+          [](nv::ITimingCache& cache, const nv::ITimingCache& other, Truth ignore_mismatch) {
+            return cache.combine(other, ignore_mismatch);
+          },
+          "input_cache"_a, "ignore_mismatch"_a = false)
       .def("reset", &nv::ITimingCache::reset);
 }
 
@@ -88,7 +93,12 @@ void define_hints(nb::class_<Config>& type) {
           })
       .def("set_tactic_sources", &Config::setTacticSources, "tactic_sources"_a)
       .def("get_tactic_sources", &Config::getTacticSources)
-      .def("set_preview_feature", &Config::setPreviewFeature, "feature"_a, "enable"_a)
+      .def(
+          "set_preview_feature",
+          [](Config& config, nv::PreviewFeature feature, Truth on) {
+            config.setPreviewFeature(feature, on);
+          },
+          "feature"_a, "enable"_a)
       .def("get_preview_feature", &Config::getPreviewFeature, "feature"_a)
       .def_prop_rw("quantization_flags", &Config::getQuantizationFlags,
                    &Config::setQuantizationFlags)
@@ -164,7 +174,7 @@ void define_config(nb::module_& module) {
       .def(
           "set_timing_cache",
           [](ConfigSelf self, nb::pointer_and_handle<nv::ITimingCache> cache,
-             bool ignore_mismatch) {
+             Truth ignore_mismatch) {
             hold(self.h, "timing_cache", cache.h);
             return self.p->setTimingCache(*cache.p, ignore_mismatch);
           },

@@ -181,9 +181,10 @@ void define_context(nb::module_& module) {
           "event"_a.none())
       .def("get_input_consumed_event",
            [](const Execution& context) { return Address{context.getInputConsumedEvent()}; })
-      .def_prop_rw("debug_sync", &Execution::getDebugSync, &Execution::setDebugSync)
+      .def_prop_rw("debug_sync", &Execution::getDebugSync,
+                   set_switch<Execution, &Execution::setDebugSync>)
       .def_prop_rw("enqueue_emits_profile", &Execution::getEnqueueEmitsProfile,
-                   &Execution::setEnqueueEmitsProfile)
+                   set_switch<Execution, &Execution::setEnqueueEmitsProfile>)
       .def("report_to_profiler", unlocking<&Execution::reportToProfiler>)
       .def_prop_rw("persistent_cache_limit", &Execution::getPersistentCacheLimit,
                    &Execution::setPersistentCacheLimit)

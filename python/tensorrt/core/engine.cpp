@@ -238,7 +238,7 @@ void define_runtime(nb::module_& module) {
       .def_prop_rw("tempfile_control_flags", &R::getTempfileControlFlags,
                    &R::setTempfileControlFlags)
       .def_prop_rw("engine_host_code_allowed", &R::getEngineHostCodeAllowed,
-                   &R::setEngineHostCodeAllowed);
+                   set_switch<R, &R::setEngineHostCodeAllowed>);
 }
 
 void define_loading(nb::module_& module) {

@@ -91,6 +91,8 @@ void def_scope(nb::handle type) {
   type.attr("__exit__") =
       nb::cpp_function([](nb::handle, const nb::args&) {}, nb::is_method(),
                        nb::sig("def __exit__(self, *exception: object) -> None"));
+  // Some programs call it themselves.
+  type.attr("__del__") = nb::cpp_function([](nb::handle) {}, nb::is_method(), nb::name("__del__"));
 }
 
 void def_numbers(nb::handle type) {

@@ -30,6 +30,11 @@ void def_flags(Class& type) {
       .def("get_flag", &T::getFlag, "flag"_a);
 }
 
+template <class T, void (T::*Set)(bool) noexcept>
+void set_switch(T& self, Truth on) {
+  (self.*Set)(on);
+}
+
 /// For a builder or a runtime, which is made from a logger.
 template <class Class>
 void def_root(Class& type, void* (*create)(void* logger, int32_t version) noexcept) {

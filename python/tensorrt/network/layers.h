@@ -5,12 +5,6 @@
 
 namespace burnish::python {
 
-/// A switch. As with TensorRT's bindings, a number or None will do for one.
-struct Truth {
-  bool value = false;
-  operator bool() const { return value; }  // NOLINT(google-explicit-constructor)
-};
-
 /// `Weights`, an array or None, not yet read.
 struct GivenWeights {
   nb::handle source;
@@ -39,18 +33,6 @@ void def_text(Class& type, const char* name) {
 }  // namespace burnish::python
 
 namespace nanobind::detail {
-
-template <>
-struct type_caster<burnish::python::Truth> {
-  NB_TYPE_CASTER(burnish::python::Truth, const_name("bool"))
-  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    const bool is_switch = source.is_none() || PyNumber_Check(source.ptr()) != 0;
-    const int truth = is_switch ? PyObject_IsTrue(source.ptr()) : -1;
-    PyErr_Clear();
-    value = {truth == 1};
-    return truth >= 0;
-  }
-};
 
 template <>
 struct type_caster<burnish::python::GivenWeights> {
