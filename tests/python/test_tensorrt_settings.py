@@ -49,7 +49,7 @@ def test_hints_are_kept_and_change_no_answer():
         setattr(config, name, value)
     config.set_preview_feature(trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, 1)
     config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
-    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 1 << 30)
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 0.5 * 2**31)
     config.set_memory_pool_limit(trt.MemoryPoolType.DLA_MANAGED_SRAM, 1 << 10)
     assert {name: getattr(config, name) for name in hints} == hints
     assert config.get_memory_pool_limit(trt.MemoryPoolType.WORKSPACE) == 1 << 30

@@ -136,6 +136,12 @@ void set_plugin_paths(Config& config, const std::vector<std::string>& paths) {
   config.setPluginsToSerialize(pointers.data(), static_cast<int32_t>(pointers.size()));
 }
 
+// Programs compute it, as in 0.5 * 2**30.
+void set_pool_limit(Config& config, nv::MemoryPoolType pool, double bytes) {
+  if (!(bytes >= 0)) throw Error("a memory pool's limit is negative", "give a size of 0 or more");
+  config.setMemoryPoolLimit(pool, bytes < 0x1p63 ? static_cast<size_t>(bytes) : INT64_MAX);
+}
+
 void define_config(nb::module_& module) {
   auto type = define_class<Config>(module, "IBuilderConfig");
   def_flags(type);
@@ -149,10 +155,13 @@ void define_config(nb::module_& module) {
              for (const char* key : {"int8_calibrator", "progress_monitor", "timing_cache"})
                hold(self.h, key, nb::none());
            })
-      .def("set_memory_pool_limit", &Config::setMemoryPoolLimit, "pool"_a, "pool_size"_a)
+      .def("set_memory_pool_limit", set_pool_limit, "pool"_a, "pool_size"_a)
       .def("get_memory_pool_limit", &Config::getMemoryPoolLimit, "pool"_a)
       // It is TensorRT 8's, but Polygraphy 0.47 sets it whatever the version.
-      .def_prop_rw("max_workspace_size", &Config::getMaxWorkspaceSize, &Config::setMaxWorkspaceSize)
+      .def_prop_rw("max_workspace_size", &Config::getMaxWorkspaceSize,
+                   [](Config& config, double bytes) {
+                     set_pool_limit(config, nv::MemoryPoolType::kWORKSPACE, bytes);
+                   })
       .def_prop_rw("builder_optimization_level", &Config::getBuilderOptimizationLevel,
                    &Config::setBuilderOptimizationLevel)
       .def_prop_rw("plugins_to_serialize", plugin_paths, set_plugin_paths)
