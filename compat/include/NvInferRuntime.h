@@ -6,4 +6,5 @@
 
 #include "NvInferLegacyDims.h"
 #include "NvInferRuntimeCommon.h"
+#include "burnish_nvinfer/refit.h"
 #include "burnish_nvinfer/runtime.h"

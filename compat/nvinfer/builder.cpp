@@ -82,7 +82,10 @@ class Builder : public Reporting<nv::IBuilder> {
   nv::IHostMemory* buildSerializedNetwork(nv::INetworkDefinition& network,
                                           nv::IBuilderConfig& config) noexcept override {
     const std::unique_ptr<nv::ICudaEngine> engine(buildEngineWithConfig(network, config));
-    return engine ? engine->serialize() : nullptr;
+    if (!engine) return nullptr;
+    return config.getFlag(nv::BuilderFlag::kSTRIP_PLAN)
+               ? static_cast<const CudaEngine&>(*engine).serialize_stripped()
+               : engine->serialize();
   }
 
   nv::IHostMemory* buildSerializedNetwork(nv::INetworkDefinition& /*network*/,

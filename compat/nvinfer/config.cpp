@@ -13,10 +13,6 @@ constexpr int kHighestLevel = 5;
 
 /// With what each asks for.
 constexpr std::pair<nv::BuilderFlag, const char*> kRefusedFlags[] = {
-    {nv::BuilderFlag::kREFIT, "refitting"},
-    {nv::BuilderFlag::kREFIT_IDENTICAL, "refitting"},
-    {nv::BuilderFlag::kREFIT_INDIVIDUAL, "refitting"},
-    {nv::BuilderFlag::kSTRIP_PLAN, "engines without weights"},
     {nv::BuilderFlag::kWEIGHT_STREAMING, "weight streaming"},
     {nv::BuilderFlag::kSAFETY_SCOPE, "safety certification"},
     {nv::BuilderFlag::kDISTRIBUTIVE_INDEPENDENCE, "the same rounding in every row"},

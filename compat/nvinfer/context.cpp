@@ -5,6 +5,7 @@
 
 #include "burnish/interop.h"
 #include "engine.h"
+#include "formats.h"
 #include "tensor_bindings.h"
 
 namespace burnish::compat {
@@ -104,13 +105,10 @@ class ExecutionContext : public Reporting<nv::IExecutionContext> {
   }
 
   nv::Dims getTensorStrides(const char* name) const noexcept override {
-    nv::Dims strides = getTensorShape(name);
-    int64_t stride = 1;
-    for (int32_t axis = strides.nbDims - 1; axis >= 0; --axis) {
-      const int64_t size = std::exchange(strides.d[axis], stride);
-      stride = size < 0 || stride < 0 ? -1 : stride * size;
-    }
-    return strides;
+    return reporter().attempt(kInvalidDims, [&] {
+      const Binding& binding = tensors_.find(name);
+      return owner_.shown(strides_in(binding.info.layout, tensors_.shape_of(binding)));
+    });
   }
 
   int64_t getMaxOutputSize(const char* name) const noexcept override {

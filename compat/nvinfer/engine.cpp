@@ -3,20 +3,11 @@
 #include <algorithm>
 
 #include "burnish/interop.h"
-#include "enum_names.h"
+#include "formats.h"
 #include "profile.h"
+#include "refit/catalog.h"
 
 namespace burnish::compat {
-namespace {
-
-std::string describe_format(nv::DataType type) {
-  const std::string name = type == nv::DataType::kFLOAT  ? "FP32"
-                           : type == nv::DataType::kHALF ? "FP16"
-                                                         : enum_name(type);
-  return "Row major linear " + name + " format (kLINEAR)";
-}
-
-}  // namespace
 
 CudaEngine::CudaEngine(Engine engine, Reporter reporter, nv::IGpuAllocator* allocator)
     : Reporting(std::move(reporter)), engine_(std::move(engine)), allocator_(allocator) {
@@ -25,8 +16,8 @@ CudaEngine::CudaEngine(Engine engine, Reporter reporter, nv::IGpuAllocator* allo
     // To TensorRT 10's calls, that batch is an axis like any other.
     if (label == kImplicitBatchLabel) implicit_batch_ = this->reporter().api8();
   }
-  for (const TensorInfo& input : engine_.inputs()) add_tensor(input);
-  for (const TensorInfo& output : engine_.outputs()) add_tensor(output);
+  for (const TensorInfo& input : engine_.inputs()) add_tensor(with_model_shapes(input));
+  for (const TensorInfo& output : engine_.outputs()) add_tensor(with_model_shapes(output));
   for (size_t profile = 0; profile < engine_.profile_count(); ++profile) add_profile(profile);
 }
 
@@ -47,7 +38,7 @@ void CudaEngine::add_tensor(const TensorInfo& info) {
     throw Error("tensor '" + info.name + "' is int64, which TensorRT 8 lacks",
                 "build the engine under `as-tensorrt --api=8` too, where it becomes int32");
   }
-  tensors_.push_back({info, describe_format(*type)});
+  tensors_.push_back({info, describe_format(info.layout.format, *type)});
 }
 
 void CudaEngine::add_profile(size_t profile) {
@@ -80,12 +71,12 @@ const CudaEngine::Tensor& CudaEngine::find(const char* name) const {
               "its tensors are " + names);
 }
 
-const TensorInfo& CudaEngine::find_input(const char* name, int32_t profile) const {
+TensorInfo CudaEngine::find_input(const char* name, int32_t profile) const {
   if (getTensorIOMode(name) != nv::TensorIOMode::kINPUT)
     throw Error("the engine has no input named '" + checked_name(name) + "'");
   if (profile < 0 || profile >= getNbOptimizationProfiles())
     throw Error("the engine has no profile " + std::to_string(profile));
-  return engine_.inputs(profile)[position_of(name)];
+  return with_model_shapes(engine_.inputs(profile)[position_of(name)]);
 }
 
 const CudaEngine::Values* CudaEngine::find_values(const char* name, int32_t profile,
@@ -128,8 +119,9 @@ bool CudaEngine::isShapeInferenceIO(const char* name) const noexcept {
 }
 
 nv::TensorFormat CudaEngine::getTensorFormat(const char* name, int32_t /*profile*/) const noexcept {
-  reporter().succeeds([&] { find(name); });
-  return nv::TensorFormat::kLINEAR;
+  return reporter().attempt(nv::TensorFormat::kLINEAR, [&] {
+    return static_cast<nv::TensorFormat>(find(name).info.layout.format);
+  });
 }
 
 const char* CudaEngine::getTensorFormatDesc(const char* name, int32_t /*profile*/) const noexcept {
@@ -138,8 +130,10 @@ const char* CudaEngine::getTensorFormatDesc(const char* name, int32_t /*profile*
 }
 
 int32_t CudaEngine::getTensorVectorizedDim(const char* name, int32_t /*profile*/) const noexcept {
-  reporter().succeeds([&] { find(name); });
-  return -1;
+  return reporter().attempt(-1, [&] {
+    const TensorInfo& info = find(name).info;
+    return vectorized_axis(info.layout.format, shown(info.shape).nbDims);
+  });
 }
 
 int32_t CudaEngine::getTensorBytesPerComponent(const char* name, int32_t profile) const noexcept {
@@ -148,7 +142,8 @@ int32_t CudaEngine::getTensorBytesPerComponent(const char* name, int32_t profile
 
 int32_t CudaEngine::getTensorComponentsPerElement(const char* name,
                                                   int32_t profile) const noexcept {
-  return getTensorVectorizedDim(name, profile) < 0 ? -1 : 1;
+  return getTensorVectorizedDim(name, profile) < 0 ? -1
+                                                   : info_of(find(name).info.layout.format).lanes;
 }
 
 int32_t CudaEngine::getNbOptimizationProfiles() const noexcept {
@@ -157,8 +152,10 @@ int32_t CudaEngine::getNbOptimizationProfiles() const noexcept {
 
 nv::Dims CudaEngine::getProfileShape(const char* name, int32_t profile,
                                      nv::OptProfileSelector selector) const noexcept {
-  return reporter().attempt(
-      kInvalidDims, [&] { return shown(selected(find_input(name, profile).range, selector)); });
+  return reporter().attempt(kInvalidDims, [&] {
+    const TensorInfo input = find_input(name, profile);
+    return shown(selected(input.range, selector));
+  });
 }
 
 const int32_t* CudaEngine::getProfileTensorValues(const char* name, int32_t profile,
@@ -203,9 +200,27 @@ nv::ISerializationConfig* CudaEngine::createSerializationConfig() noexcept {
 }
 
 nv::IHostMemory* CudaEngine::serializeWithConfig(nv::ISerializationConfig& config) const noexcept {
-  if (!config.getFlag(nv::SerializationFlag::kEXCLUDE_WEIGHTS)) return serialize();
-  reporter().refuse("EXCLUDE_WEIGHTS", "an engine holds its whole model", "leave the flag out");
-  return nullptr;
+  return config.getFlag(nv::SerializationFlag::kEXCLUDE_WEIGHTS) ? serialize_stripped()
+                                                                 : serialize();
+}
+
+const WeightCatalog& CudaEngine::weights() const {
+  std::call_once(cataloguing_, [&] {
+    weights_ = std::make_shared<const WeightCatalog>(engine_, reporter().api8());
+  });
+  return *weights_;
+}
+
+bool CudaEngine::isRefittable() const noexcept {
+  return reporter().attempt(false, [&] { return weights().is_refittable(); });
+}
+
+nv::IHostMemory* CudaEngine::serialize_stripped() const noexcept {
+  return reporter().attempt<nv::IHostMemory*>(nullptr, [&] {
+    if (!weights().is_refittable())
+      throw Error("only a refittable engine can be stripped", "build it with the flag REFIT");
+    return make_host_memory(burnish::serialize_stripped(engine_, weights().strippable()));
+  });
 }
 
 bool CudaEngine::setWeightStreamingBudgetV2(int64_t /*bytes*/) noexcept {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 
 #include "common.h"
 
@@ -11,6 +12,8 @@ constexpr std::string_view kImplicitBatchLabel = "tensorrt.implicit_batch";
 constexpr std::string_view kNameLabel = "tensorrt.name=";
 constexpr std::string_view kDefaultEngineName = "Unnamed Network 0";
 
+class WeightCatalog;
+
 class CudaEngine : public Reporting<nv::ICudaEngine> {
  public:
   /// Throws an Error if TensorRT's interface cannot describe the engine's tensors. `allocator` may
@@ -19,6 +22,9 @@ class CudaEngine : public Reporting<nv::ICudaEngine> {
 
   const Engine& engine() const { return engine_; }
   nv::IGpuAllocator* allocator() const { return allocator_; }
+  const WeightCatalog& weights() const;
+  /// Without the weights that a refit can give.
+  nv::IHostMemory* serialize_stripped() const noexcept;
   /// A shape as the caller sees it, which is without an implicit batch.
   nv::Dims shown(const Dims& shape) const;
 
@@ -26,7 +32,7 @@ class CudaEngine : public Reporting<nv::ICudaEngine> {
   int32_t getNbLayers() const noexcept override;
   int64_t getEngineStat(nv::EngineStat stat) const noexcept override;
   nv::IEngineInspector* createEngineInspector() const noexcept override;
-  bool isRefittable() const noexcept override { return false; }
+  bool isRefittable() const noexcept override;
   bool hasImplicitBatchDimension() const noexcept override { return implicit_batch_; }
 
   int32_t getNbIOTensors() const noexcept override { return static_cast<int32_t>(tensors_.size()); }
@@ -65,6 +71,7 @@ class CudaEngine : public Reporting<nv::ICudaEngine> {
 
  private:
   struct Tensor {
+    /// With the model's shapes.
     TensorInfo info;
     std::string format_description;
   };
@@ -82,7 +89,7 @@ class CudaEngine : public Reporting<nv::ICudaEngine> {
   size_t position_of(const char* name) const;
   /// These throw an Error if there is no such tensor, or no such profile.
   const Tensor& find(const char* name) const;
-  const TensorInfo& find_input(const char* name, int32_t profile) const;
+  TensorInfo find_input(const char* name, int32_t profile) const;
   const Values* find_values(const char* name, int32_t profile,
                             nv::OptProfileSelector selector) const;
 
@@ -93,6 +100,8 @@ class CudaEngine : public Reporting<nv::ICudaEngine> {
   std::vector<Tensor> tensors_;
   std::vector<std::string> binding_names_;
   std::map<std::tuple<std::string, size_t, nv::OptProfileSelector>, Values> values_;
+  mutable std::once_flag cataloguing_;
+  mutable std::shared_ptr<const WeightCatalog> weights_;
 };
 
 nv::IExecutionContext* make_context(const CudaEngine& owner,

@@ -3,6 +3,7 @@
 
 #include "burnish/interop.h"
 #include "engine.h"
+#include "refit/catalog.h"
 
 namespace burnish::compat {
 namespace {
@@ -82,9 +83,15 @@ nv::IEngineInspector* CudaEngine::createEngineInspector() const noexcept {
 }
 
 int64_t CudaEngine::getEngineStat(nv::EngineStat stat) const noexcept {
-  if (stat != nv::EngineStat::kTOTAL_WEIGHTS_SIZE) return 0;
   return reporter().attempt<int64_t>(-1, [&] {
     int64_t bytes = 0;
+    if (stat != nv::EngineStat::kTOTAL_WEIGHTS_SIZE) {
+      for (const WeightCatalog::Entry& entry : weights().entries()) {
+        if (entry.info.strippable)
+          bytes += packed_bytes(entry.prototype.type, entry.prototype.count);
+      }
+      return bytes;
+    }
     for (const Json& layer : layers_of(engine_)) bytes += layer.at("WeightBytes").get<int64_t>();
     return bytes;
   });

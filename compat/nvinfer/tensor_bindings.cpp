@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "burnish/interop.h"
+#include "formats.h"
 
 namespace burnish::compat {
 namespace {
@@ -26,7 +27,7 @@ bool may_be_on_host(const TensorInfo& input) {
 
 int64_t bytes_in(const Binding& binding, const Dims& shape) {
   auto bytes = static_cast<int64_t>(size_of(binding.info.type));
-  for (const int64_t size : shape) {
+  for (const int64_t size : binding.info.layout.buffer_shape(shape)) {
     if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) return -1;
   }
   return bytes;
@@ -46,8 +47,10 @@ void* allocate_output(const Binding& output, const Dims& shape, cudaStream_t str
 
 TensorBindings::TensorBindings(const Engine& engine, Context context)
     : context_(std::move(context)), input_count_(engine.inputs().size()) {
-  for (const TensorInfo& input : engine.inputs()) bindings_.push_back({input, true});
-  for (const TensorInfo& output : engine.outputs()) bindings_.push_back({output, false});
+  for (const TensorInfo& input : engine.inputs())
+    bindings_.push_back({with_model_shapes(input), true});
+  for (const TensorInfo& output : engine.outputs())
+    bindings_.push_back({with_model_shapes(output), false});
   use_profile(0);
 }
 
@@ -79,7 +82,8 @@ void TensorBindings::use_profile(int32_t profile) {
 void TensorBindings::bind(Binding& input, const Dims& shape) {
   const bool on_host = input.data != nullptr && may_be_on_host(input.info);
   context_.set_input(input.info.name,
-                     {input.info.type, shape, input.data != nullptr ? input.data : this},
+                     {input.info.type, input.info.layout.buffer_shape(shape),
+                      input.data != nullptr ? input.data : this},
                      on_host ? Location::host : Location::device);
   input.shape = shape;
   for (Binding& output : outputs()) output.shape.reset();
@@ -106,7 +110,8 @@ bool TensorBindings::inputs_have_shapes() {
 
 std::optional<Dims> TensorBindings::expected_shape(const Binding& output) {
   if (!has_size(output.info.shape, -1)) return output.info.shape;
-  return inputs_have_shapes() ? context_.output_shape(output.info.name) : std::nullopt;
+  const auto shape = inputs_have_shapes() ? context_.output_shape(output.info.name) : std::nullopt;
+  return shape ? std::optional(output.info.layout.model_shape(*shape)) : std::nullopt;
 }
 
 Dims TensorBindings::shape_of(const Binding& binding) {
@@ -154,7 +159,8 @@ std::vector<double> TensorBindings::run(cudaStream_t stream, RunMode mode) {
   } else {
     enqueue_in_current_context(context_, stream);
   }
-  for (Binding& output : outputs()) output.shape = context_.output(output.info.name).shape;
+  for (Binding& output : outputs())
+    output.shape = output.info.layout.model_shape(context_.output(output.info.name).shape);
   for (const Binding* output : late)
     context_.read_output(output->info.name, allocate_output(*output, *output->shape, stream));
   for (const Binding& output : outputs()) {

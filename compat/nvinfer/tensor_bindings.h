@@ -6,6 +6,7 @@
 namespace burnish::compat {
 
 struct Binding {
+  /// With the model's shapes, as all here are.
   TensorInfo info;
   bool is_input;
   /// An input's as it was set. An output's as the last run found it, until an input changes.

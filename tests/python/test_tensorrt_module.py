@@ -358,10 +358,10 @@ def test_the_inspector_and_the_profiler_name_the_same_layers():
 @pytest.mark.parametrize(
     ("alter", "message"),
     [
-        (lambda job: job.config.set_flag(trt.BuilderFlag.REFIT), "refitting"),
+        (lambda job: job.config.set_flag(trt.BuilderFlag.WEIGHT_STREAMING), "weight streaming"),
         (lambda job: setattr(job.config, "default_device_type", trt.DeviceType.DLA), "DLA"),
         (lambda job: job.config.set_flag(trt.BuilderFlag.FP16), "strongly typed"),
-        (lambda job: setattr(job.network.get_input(0), "allowed_formats", 4), "row-major"),
+        (lambda job: setattr(job.network.get_input(0), "allowed_formats", 512), "DLA"),
         (lambda job: job.add_profile("x", *[(1, 5)] * 3), "fixes axis 1"),
     ],
 )

@@ -5,6 +5,7 @@
 
 #include "emitter.h"
 #include "nvinfer/enum_names.h"
+#include "nvinfer/formats.h"
 #include "nvinfer/lowering.h"
 
 namespace burnish::compat {
@@ -99,8 +100,6 @@ std::vector<DataType> boundary_types(const std::vector<Boundary>& boundaries) {
     const std::string subject = "tensor '" + tensor->name + "'";
     const std::optional<DataType> type = from_type(wanted);
     if (!type) throw Error(subject + " cannot be made " + enum_name(wanted), "use a wider type");
-    if ((tensor->formats & bit_of(nv::TensorFormat::kLINEAR)) == 0)
-      throw Error(subject + " can only be row-major", "allow the format LINEAR");
     if (tensor->location == nv::TensorLocation::kHOST && !tensor->isShapeTensor())
       throw Error(subject + " holds no sizes, so it cannot lie on the host",
                   "leave it on the device");
@@ -108,6 +107,16 @@ std::vector<DataType> boundary_types(const std::vector<Boundary>& boundaries) {
     differs = differs || *type != own;
   }
   return differs ? types : std::vector<DataType>();
+}
+
+/// Nothing if all are linear.
+std::vector<Format> boundary_formats(const std::vector<Boundary>& boundaries) {
+  std::vector<Format> formats;
+  formats.reserve(boundaries.size());
+  for (const Boundary& each : boundaries)
+    formats.push_back(choose_format(each.tensor->formats, each.tensor->name));
+  if (std::ranges::count(formats, Format::chw) == std::ssize(formats)) formats.clear();
+  return formats;
 }
 
 // Integers keep their types anyway, so constraints to those are passed over.
@@ -140,12 +149,14 @@ OnnxModel lower_network(const nv::INetworkDefinition& network, const nv::IBuilde
                         BuildOptions& options) {
   using enum nv::BuilderFlag;
   const auto has_any = [&](auto... flags) { return (config.getFlag(flags) || ...); };
-  const LoweredNetwork lowered =
-      lower(definition_of(network), has_any(kREFIT, kREFIT_IDENTICAL, kREFIT_INDIVIDUAL));
+  const LoweredNetwork lowered = lower(definition_of(network), allows_refit(config));
   if (const char* path = std::getenv("BURNISH_SAVE_NETWORK"); path != nullptr && *path != '\0')
     Whole(definition_of(network), Translation::Purpose::file).save(path);
   options.input_types = boundary_types(lowered.inputs);
   options.output_types = boundary_types(lowered.outputs);
+  options.input_formats = boundary_formats(lowered.inputs);
+  options.output_formats = boundary_formats(lowered.outputs);
+  label_weights(definition_of(network), lowered, config, options);
   if (options.int8) options.scales = lowered.scales;
   if (has_any(kOBEY_PRECISION_CONSTRAINTS, kPREFER_PRECISION_CONSTRAINTS, kSTRICT_TYPES)) {
     for (const auto& [layer, node] : lowered.nodes) add_precisions(*layer, node, options);

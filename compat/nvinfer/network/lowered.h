@@ -2,6 +2,7 @@
 #pragma once
 
 #include "definition.h"
+#include "nvinfer/refit/catalog.h"
 
 namespace burnish::compat {
 
@@ -13,17 +14,11 @@ struct Boundary {
   nv::DataType wanted = nv::DataType::kFLOAT;
 };
 
-/// Weights of a hand-made layer.
-struct LayerWeights {
-  std::string layer;
-  nv::WeightsRole role = nv::WeightsRole::kANY;
-  std::string initializer;
-};
-
 struct LoweredNetwork {
   OnnxModel model;
   std::vector<Boundary> inputs;
   std::vector<Boundary> outputs;
+  /// Of the hand-made layers.
   std::vector<LayerWeights> weights;
   /// By the model's names, for the tensors that have dynamic ranges.
   std::map<std::string, float> scales;
