@@ -3,6 +3,7 @@
 // not the one that the stand-in is linked to.
 #include <dlfcn.h>
 #include <glob.h>
+#include <link.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -31,7 +32,7 @@ bool file_mentions(const std::string& path, std::initializer_list<std::string_vi
 
 // The last is in every library that defines a creator: see NvInferPluginBase.h.
 bool uses_our_tensorrt_headers(const std::string& path) {
-  return file_mentions(path, {kStandIn, "burnishPluginRegistry", "burnish's plugin interface"});
+  return file_mentions(path, {"burnishPluginRegistry", "burnish's plugin interface"});
 }
 
 /// Where each way of building and installing puts it, seen from the library or the tool.
@@ -63,7 +64,7 @@ void* open_stand_in() {
 
 [[noreturn]] void explain(const std::string& name, const std::string& cause) {
   if (!uses_our_tensorrt_headers(name) &&
-      file_mentions(name, {"nvinfer", "getPluginRegistry", "getCreators"})) {
+      file_mentions(name, {"nvinfer", "getPluginRegistry", "getCreators", "getPluginCreators"})) {
     throw Error("it was built for TensorRT with NVIDIA's headers, whose binary interface differs",
                 "compile its sources again under burnish as-tensorrt, or leave it out if the "
                 "operator is built in");
@@ -76,15 +77,27 @@ void* open_stand_in() {
               "give the path of a library built against burnish/plugin.h or burnish's NvInfer.h");
 }
 
+/// Where the loader has found it.
+std::string path_of_library(void* handle) {
+  const link_map* map = nullptr;
+  return dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : "";
+}
+
 void open_plugin_library(const std::string& name) {
-  void* stand_in = uses_our_tensorrt_headers(name) ? open_stand_in() : nullptr;
+  if (uses_our_tensorrt_headers(name)) open_stand_in();
   void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) explain(name, dlerror());
+  const std::string path = path_of_library(handle);
+  const bool is_ours = uses_our_tensorrt_headers(path);
   auto* list = reinterpret_cast<decltype(&burnish_plugins)>(dlsym(handle, "burnish_plugins"));
-  auto* entry = reinterpret_cast<ProviderEntry*>(
-      dlsym(stand_in != nullptr ? stand_in : handle, kProviderEntry));
+  auto* entry =
+      reinterpret_cast<ProviderEntry*>(dlsym(is_ours ? open_stand_in() : handle, kProviderEntry));
+  // One may be linked to the stand-in, and yet have been compiled with NVIDIA's headers.
+  if (!is_ours &&
+      (dlsym(handle, "getCreators") != nullptr || dlsym(handle, "getPluginCreators") != nullptr))
+    entry = nullptr;
   if (list == nullptr && entry == nullptr)
-    explain(name, text("{} has no function burnish_plugins", name));
+    explain(path, text("{} has no function burnish_plugins", path));
   if (list != nullptr) register_c_plugins(list());
   if (entry == nullptr) return;
   OpProvider* provider = entry(BURNISH_VERSION);

@@ -13,21 +13,18 @@ _TEXTS: dict[Any, PluginFieldType] = {str: PluginFieldType.CHAR, bytes: PluginFi
 
 
 def _dtype(annotation: Any) -> np.dtype[Any]:
-    if annotation in _SCALARS:
-        return np.dtype(_SCALARS[annotation])
-    # NDArray[T] is an alias of ndarray[shape, dtype[T]], which some releases of NumPy expand.
-    element = annotation
-    while typing.get_args(element):
-        element = typing.get_args(element)[-1]
-    if (
-        element is annotation
-        or not hasattr(annotation, "__origin__")
-        or annotation.__origin__ in (list, tuple)
-    ):
+    element = _SCALARS.get(annotation)
+    # NDArray[T] stands for ndarray[shape, dtype[T]], which only some releases of NumPy spell out.
+    if getattr(typing.get_origin(annotation), "__name__", None) in ("ndarray", "NDArray"):
+        element = annotation
+        while typing.get_args(element):
+            element = typing.get_args(element)[-1]
+    if element is None:
         raise TypeError(
             f"an attribute cannot be {annotation}: use int, float, bool, str, bytes or NDArray[T]"
         )
-    return np.dtype(element)
+    dtype: np.dtype[Any] = np.dtype(element)
+    return dtype
 
 
 def to_field(name: str, annotation: Any, value: Any = None) -> PluginField:

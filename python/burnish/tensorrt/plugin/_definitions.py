@@ -7,7 +7,8 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import burnish.tensorrt as trt
+from burnish.tensorrt._bindings import ITensor, TensorRTPhase, get_plugin_registry
+from burnish.tensorrt._plugins import IPluginCreatorV3One, PluginFieldCollection
 from burnish.tensorrt.plugin._attributes import from_field, to_field
 from burnish.tensorrt.plugin._plugin import DefinedPlugin, Definition
 from burnish.tensorrt.plugin._tensors import TensorDesc
@@ -18,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 op = types.SimpleNamespace()
 
 
-class _Creator(trt.IPluginCreatorV3One):
+class _Creator(IPluginCreatorV3One):
     plugin_version = "1"
 
     def __init__(self, definition: Definition) -> None:
@@ -28,19 +29,19 @@ class _Creator(trt.IPluginCreatorV3One):
         self.field_names = [to_field(*each) for each in definition.attributes.items()]
 
     def create_plugin(
-        self, name: str, field_collection: trt.PluginFieldCollection, phase: trt.TensorRTPhase
+        self, name: str, field_collection: PluginFieldCollection, phase: TensorRTPhase
     ) -> DefinedPlugin:
         kinds = self.definition.attributes
         given = {field.name: from_field(kinds[field.name], field) for field in field_collection}
         return DefinedPlugin(self.definition, given)
 
-    def __call__(self, *inputs: trt.ITensor, **attributes: Any) -> tuple[Any, ...]:
+    def __call__(self, *inputs: ITensor, **attributes: Any) -> tuple[Any, ...]:
         kinds = self.definition.attributes
         if len(inputs) != self.definition.input_count or attributes.keys() - kinds.keys():
             count, names = self.definition.input_count, ", ".join(kinds) or "none"
             raise TypeError(f"{self.name} takes {count} tensors, and these attributes: {names}")
-        fields = trt.PluginFieldCollection(to_field(k, kinds[k], v) for k, v in attributes.items())
-        plugin = self.create_plugin(self.name, fields, trt.TensorRTPhase.BUILD)
+        fields = PluginFieldCollection(to_field(k, kinds[k], v) for k, v in attributes.items())
+        plugin = self.create_plugin(self.name, fields, TensorRTPhase.BUILD)
         return list(inputs), [], plugin
 
 
@@ -72,7 +73,7 @@ def register(plugin_id: str, lazy_register: bool = False) -> Callable[[Function]
         creator = _Creator(
             Definition(namespace, name, function, input_count, len(outputs), attributes, defaults)
         )
-        if not trt.get_plugin_registry().register_creator(creator, namespace):
+        if not get_plugin_registry().register_creator(creator, namespace):
             raise ValueError(f"{plugin_id} is already registered")
         setattr(vars(op).setdefault(namespace, types.SimpleNamespace()), name, creator)
         return function

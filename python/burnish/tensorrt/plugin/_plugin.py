@@ -8,13 +8,30 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import burnish.tensorrt as trt
+from burnish.tensorrt._bindings import (
+    DataType,
+    DynamicPluginTensorDesc,
+    IDimensionExpr,
+    IExprBuilder,
+    IPluginResourceContext,
+    PluginCapabilityType,
+    PluginTensorDesc,
+    TensorFormat,
+)
+from burnish.tensorrt._plugins import (
+    DimsExprs,
+    IPluginV3,
+    IPluginV3OneBuildV2,
+    IPluginV3OneCore,
+    IPluginV3OneRuntime,
+    PluginField,
+)
 from burnish.tensorrt.plugin._attributes import to_field
 from burnish.tensorrt.plugin._shapes import Shape, ShapeExpr, ShapeExprs
 from burnish.tensorrt.plugin._tensors import SizeTensorDesc, Tensor, TensorDesc
 
 #: The type and the format of each input and output.
-Combination = list[tuple[trt.DataType, trt.TensorFormat]]
+Combination = list[tuple[DataType, TensorFormat]]
 
 
 @dataclasses.dataclass
@@ -31,13 +48,11 @@ class Definition:
     list_combinations: Callable[..., Any] | None = None
 
 
-def _combination(tensors: Sequence[trt.DynamicPluginTensorDesc]) -> Combination:
+def _combination(tensors: Sequence[DynamicPluginTensorDesc]) -> Combination:
     return [(tensor.desc.type, tensor.desc.format) for tensor in tensors]
 
 
-class DefinedPlugin(
-    trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuildV2, trt.IPluginV3OneRuntime
-):
+class DefinedPlugin(IPluginV3, IPluginV3OneCore, IPluginV3OneBuildV2, IPluginV3OneRuntime):
     plugin_version = "1"
 
     def __init__(self, definition: Definition, attributes: dict[str, Any]) -> None:
@@ -51,7 +66,7 @@ class DefinedPlugin(
         if definition.run is None:
             raise NotImplementedError(f"{definition.name} has no function marked with impl")
         self._run = definition.run
-        self._input_types: list[trt.DataType] = []
+        self._input_types: list[DataType] = []
         self._inputs: list[TensorDesc] = []
         self._outputs: list[TensorDesc] = []
         self._offers: list[tuple[Combination, list[int]]] | None = None
@@ -63,36 +78,36 @@ class DefinedPlugin(
         offered = {**self._attributes, **others}
         return function(*inputs, **{name: x for name, x in offered.items() if name in wanted})
 
-    def get_capability_interface(self, type: trt.PluginCapabilityType) -> DefinedPlugin:
+    def get_capability_interface(self, type: PluginCapabilityType) -> DefinedPlugin:
         return self
 
     def clone(self) -> DefinedPlugin:
         return copy.copy(self)
 
-    def attach_to_context(self, resource_context: trt.IPluginResourceContext) -> DefinedPlugin:
+    def attach_to_context(self, resource_context: IPluginResourceContext) -> DefinedPlugin:
         return self.clone()
 
     # The function needs types and shapes at once. Types are asked before shapes, and again after.
-    def get_output_data_types(self, input_types: list[trt.DataType]) -> list[trt.DataType]:
+    def get_output_data_types(self, input_types: list[DataType]) -> list[DataType]:
         if self._outputs:
             return [output.dtype for output in self._outputs]
         self._input_types = input_types
-        return [trt.DataType.FLOAT] * self.num_outputs
+        return [DataType.FLOAT] * self.num_outputs
 
     def get_output_shapes(
         self,
-        inputs: list[trt.DimsExprs],
-        shape_inputs: list[trt.DimsExprs],
-        expr_builder: trt.IExprBuilder,
-    ) -> list[trt.DimsExprs]:
-        leaves: dict[object, trt.IDimensionExpr] = {}
+        inputs: list[DimsExprs],
+        shape_inputs: list[DimsExprs],
+        expr_builder: IExprBuilder,
+    ) -> list[DimsExprs]:
+        leaves: dict[object, IDimensionExpr] = {}
 
         def leaf(size: Any) -> ShapeExpr:
             made = ShapeExpr(size.get_constant_value() if size.is_constant() else None)
             made.bind(leaves, size)
             return made
 
-        def build(size: ShapeExpr | int) -> trt.IDimensionExpr:
+        def build(size: ShapeExpr | int) -> IDimensionExpr:
             return ShapeExpr(size).build(expr_builder, leaves)
 
         self._inputs = [
@@ -105,18 +120,18 @@ class DefinedPlugin(
             if isinstance(output, SizeTensorDesc):
                 bounds = build(output.opt), build(output.upper_bound)
                 output.expr().bind(leaves, expr_builder.declare_size_tensor(index, *bounds))
-        return [trt.DimsExprs(map(build, output.shape_expr)) for output in self._outputs]
+        return [DimsExprs(map(build, output.shape_expr)) for output in self._outputs]
 
     def get_aliased_input(self, output_index: int) -> int:
         aliased = self._outputs[output_index].get_aliased()
         return -1 if aliased is None else self._inputs.index(aliased)
 
     def _list_offers(
-        self, tensors: list[trt.DynamicPluginTensorDesc]
+        self, tensors: list[DynamicPluginTensorDesc]
     ) -> list[tuple[Combination, list[int]]]:
         descs = [*self._inputs, *self._outputs]
         if self._definition.list_combinations is None:
-            return [([(desc.dtype, trt.TensorFormat.LINEAR) for desc in descs], [])]
+            return [([(desc.dtype, TensorFormat.LINEAR) for desc in descs], [])]
         for desc, tensor in zip(descs, tensors, strict=True):
             desc.shape = shape = Shape(tensor.desc.dims)
             shape.min, shape.opt, shape.max = map(tuple, (tensor.min, tensor.opt, tensor.max))
@@ -124,7 +139,7 @@ class DefinedPlugin(
         return [(row, each.tactic_list) for each in listed for row in each.expand(len(descs))]
 
     def supports_format_combination(
-        self, pos: int, in_out: list[trt.DynamicPluginTensorDesc], num_inputs: int
+        self, pos: int, in_out: list[DynamicPluginTensorDesc], num_inputs: int
     ) -> bool:
         if self._offers is None:
             self._offers = self._list_offers(in_out)
@@ -132,7 +147,7 @@ class DefinedPlugin(
         return any(row[: pos + 1] == settled for row, _ in self._offers)
 
     def configure_plugin(
-        self, inputs: list[trt.DynamicPluginTensorDesc], outputs: list[trt.DynamicPluginTensorDesc]
+        self, inputs: list[DynamicPluginTensorDesc], outputs: list[DynamicPluginTensorDesc]
     ) -> None:
         chosen = _combination([*inputs, *outputs])
         self._tactics = next(tactics for row, tactics in self._offers or () if row == chosen)
@@ -143,20 +158,20 @@ class DefinedPlugin(
     def set_tactic(self, tactic: int) -> None:
         self._tactic = tactic
 
-    def get_fields_to_serialize(self) -> list[trt.PluginField]:
+    def get_fields_to_serialize(self) -> list[PluginField]:
         kinds = self._definition.attributes
         return [to_field(name, kinds[name], value) for name, value in self._attributes.items()]
 
     def enqueue(
         self,
-        input_desc: list[trt.PluginTensorDesc],
-        output_desc: list[trt.PluginTensorDesc],
+        input_desc: list[PluginTensorDesc],
+        output_desc: list[PluginTensorDesc],
         inputs: list[int],
         outputs: list[int],
         workspace: int,
         stream: int,
     ) -> None:
-        def tensor(desc: trt.PluginTensorDesc, address: int) -> Tensor:
+        def tensor(desc: PluginTensorDesc, address: int) -> Tensor:
             return Tensor(address, desc.type, Shape(desc.dims), desc.format, desc.scale, stream)
 
         given, written = map(tensor, input_desc, inputs), map(tensor, output_desc, outputs)

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-import burnish.tensorrt as trt
+from burnish.tensorrt._bindings import DataType, TensorFormat, nptype
 from burnish.tensorrt.plugin._shapes import Shape, ShapeExpr, ShapeExprs
 
 
 @dataclasses.dataclass(eq=False)
 class TensorDesc:
     shape_expr: ShapeExprs
-    dtype: trt.DataType
-    format: trt.TensorFormat = trt.TensorFormat.LINEAR
+    dtype: DataType
+    format: TensorFormat = TensorFormat.LINEAR
     scale: float = 1.0
     #: Only for an `autotune` function.
     shape: Shape | None = None
@@ -50,7 +50,7 @@ class SizeTensorDesc(TensorDesc):
     """A scalar output, to which the plugin writes a size that other outputs have."""
 
     def __init__(self, opt: ShapeExpr | int, upper_bound: ShapeExpr | int) -> None:
-        super().__init__(ShapeExprs(), trt.DataType.INT32)
+        super().__init__(ShapeExprs(), DataType.INT32)
         self.opt = ShapeExpr(opt)
         self.upper_bound = ShapeExpr(upper_bound)
         self._size = ShapeExpr()
@@ -62,7 +62,7 @@ class SizeTensorDesc(TensorDesc):
 size_tensor = SizeTensorDesc
 
 
-def from_shape_expr(shape_expr: Iterable[ShapeExpr | int], dtype: trt.DataType) -> TensorDesc:
+def from_shape_expr(shape_expr: Iterable[ShapeExpr | int], dtype: DataType) -> TensorDesc:
     return TensorDesc(ShapeExprs(shape_expr), dtype)
 
 
@@ -71,9 +71,9 @@ class Tensor:
     """Memory that is valid for one call. A size that the plugin will write is its upper bound."""
 
     data_ptr: int
-    dtype: trt.DataType
+    dtype: DataType
     shape: Shape
-    format: trt.TensorFormat
+    format: TensorFormat
     scale: float
     _stream: int
 
@@ -90,7 +90,7 @@ class Tensor:
         order = list(range(self.ndim))
         if self.format.name in ("HWC", "DHWC"):
             order.append(order.pop(-len(self.format.name)))
-        elif self.format != trt.TensorFormat.LINEAR:
+        elif self.format != TensorFormat.LINEAR:
             raise ValueError(f"a tensor in the format {self.format.name} has no strides")
         inner = [order[order.index(axis) + 1 :] for axis in range(self.ndim)]
         return tuple(math.prod(self.shape[axis] for axis in axes) for axes in inner)
@@ -104,7 +104,7 @@ class Tensor:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        dtype = np.dtype(trt.nptype(self.dtype))
+        dtype = np.dtype(nptype(self.dtype))
         return {
             "version": 3,
             "data": (self.data_ptr, False),
