@@ -182,8 +182,9 @@ class ILogger {
   enum class Severity : int32_t { kINTERNAL_ERROR, kERROR, kWARNING, kINFO, kVERBOSE };
   virtual ~ILogger() = default;
   virtual InterfaceInfo getInterfaceInfo() const noexcept { return {"ILogger", 1, 0}; }
-  /// It may be called from any thread.
-  virtual void log(Severity severity, const char* message) noexcept = 0;
+  /// It may be called from any thread, and must not throw. It is not `noexcept` here, since loggers
+  /// that were written for TensorRT 7 are not.
+  virtual void log(Severity severity, const char* message) = 0;
 };
 BURNISH_ENUM_MAX(ILogger::Severity, kVERBOSE)
 

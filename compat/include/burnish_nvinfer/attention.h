@@ -20,12 +20,6 @@ class BURNISH_NVINFER_API IAttentionBoundaryLayer : public ILayer {
 BURNISH_LAYER(IAttentionInputLayer, IAttentionBoundaryLayer);
 BURNISH_LAYER(IAttentionOutputLayer, IAttentionBoundaryLayer);
 
-/// Defines setName and getName for an input that may be left out.
-#define BURNISH_NAMED_INPUT(Name, index)                                                \
-  bool set##Name(ITensor& tensor) noexcept { return setOptionalInput(index, &tensor); } \
-  bool set##Name(ITensor* tensor) noexcept { return setOptionalInput(index, tensor); }  \
-  ITensor* get##Name() const noexcept { return getInput(index); }
-
 /// A second view of its input layer. Scores are not scaled.
 class BURNISH_NVINFER_API IAttention : private ILayer {
  public:

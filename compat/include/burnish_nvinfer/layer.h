@@ -141,6 +141,12 @@ class BURNISH_NVINFER_API ILayer : public INoCopy {
     return getInput(input) != nullptr ? unknown : get<Type>(#Name, unknown); \
   }
 
+/// Defines setName and getName for an input that may be left out.
+#define BURNISH_NAMED_INPUT(Name, index)                                                \
+  bool set##Name(ITensor& tensor) noexcept { return setOptionalInput(index, &tensor); } \
+  bool set##Name(ITensor* tensor) noexcept { return setOptionalInput(index, tensor); }  \
+  ITensor* get##Name() const noexcept { return getInput(index); }
+
 /// TensorRT 8's form of a setting that has Nd in its name.
 #if BURNISH_NVINFER_8
 #define BURNISH_SETTING_IN_2D(Name)                                      \

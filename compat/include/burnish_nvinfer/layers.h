@@ -381,14 +381,4 @@ class BURNISH_NVINFER_API IPluginV3Layer : public ILayer {
 /// None can be made.
 BURNISH_LAYER(IDistCollectiveLayer, ILayer);
 
-#if BURNISH_NVINFER_8
-class IFullyConnectedLayer : public ILayer {
- public:
-  using ILayer::ILayer;
-  BURNISH_SETTING(int32_t, NbOutputChannels, 0)
-  BURNISH_SETTING(Weights, KernelWeights, Weights{})
-  BURNISH_SETTING(Weights, BiasWeights, Weights{})
-};
-#endif
-
 }  // namespace nvinfer1

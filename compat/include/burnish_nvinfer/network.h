@@ -7,6 +7,7 @@
 #include "builder_enums.h"
 #include "control_flow.h"
 #include "layers.h"
+#include "layers_8.h"
 
 namespace nvinfer1 {
 
@@ -157,6 +158,8 @@ class BURNISH_NVINFER_API INetworkDefinition : public INoCopy {
 #if BURNISH_NVINFER_8
   IFullyConnectedLayer* addFullyConnected(ITensor& input, int32_t outputs, Weights kernel,
                                           Weights bias) noexcept;
+  IRNNv2Layer* addRNNv2(ITensor& input, int32_t layers, int32_t hiddenSize, int32_t steps,
+                        RNNOperation operation) noexcept;
   IConvolutionLayer* addConvolution(ITensor& input, int32_t outputMaps, DimsHW window,
                                     Weights kernel, Weights bias) noexcept {
     return addConvolutionNd(input, outputMaps, window, kernel, bias);

@@ -41,15 +41,18 @@ Term read_at(const Term& x, const Stretch& s, nv::SampleMode mode, const Term& f
 Term read_within(const Term& x, const Stretch& s, int64_t stride) {
   Emitter& c = x.emitter();
   const Term count = stride == 0 ? s.size.with("Min", c.integer(1)) : s.size;
-  if (!fixed(s.start)) {
-    // ONNX would count it from the end.
-    c.require_none((s.start * -1).clamped(c.integer(0), s.size), "its start is not negative");
+  const Term length = x.size(s.axis);
+  // ONNX would count a negative start from the end, and move a late one back.
+  if (!fixed(s.start) || (stride < 0 && !fixed(length))) {
+    const Term outside = (s.start * -1).with("Max", s.start - length + 1);
+    c.require_none(outside.clamped(c.integer(0), s.size), "its start lies within its input");
   }
   const int64_t step = stride == 0 ? 1 : stride;
   const Term span = count * c.integer(std::abs(step));
+  const bool may_be_empty = step < 0 && fixed(s.size).value_or(0) == 0;
+  const Term start = may_be_empty ? s.start * s.size.with("Min", c.integer(1)) : s.start;
   // Going backwards, the end counts from the far side, so that it may lie before the first element.
-  const Term end = step > 0 ? s.start + span : s.start - span - x.size(s.axis);
-  Term y = x.sliced(s.axis, s.start, end, step);
+  Term y = x.sliced(s.axis, start, step > 0 ? start + span : start - span - length, step);
   Terms sizes;
   for (const int64_t axis : axes_up_to(x.rank()))
     sizes.push_back(axis == s.axis ? count : x.size(axis));

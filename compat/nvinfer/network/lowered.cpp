@@ -120,7 +120,8 @@ std::vector<Format> boundary_formats(const std::vector<Boundary>& boundaries) {
 }
 
 // Integers keep their types anyway, so constraints to those are passed over.
-void add_precisions(const Layer& layer, const std::string& node, BuildOptions& options) {
+void add_precisions(const Layer& layer, const std::string& node, bool is_last,
+                    BuildOptions& options) {
   using enum nv::DataType;
   const auto is_float = [](nv::DataType type) {
     return type == kFLOAT || type == kHALF || type == kBF16;
@@ -128,7 +129,8 @@ void add_precisions(const Layer& layer, const std::string& node, BuildOptions& o
   if (layer.precision && (is_float(*layer.precision) || (layer.precision == kINT8 && options.int8)))
     options.layer_precisions[node] = element_of(*layer.precision);
   for (const auto& [index, type] : layer.output_types) {
-    if (!is_float(type)) continue;
+    // Only the result is to be rounded, and not what leads to it.
+    if (!is_float(type) || (type != kFLOAT && !is_last)) continue;
     std::vector<DataType>& types = options.layer_output_types[node];
     types.resize(layer.outputs.size(), DataType::f32);
     types[index] = element_of(type);
@@ -159,7 +161,9 @@ OnnxModel lower_network(const nv::INetworkDefinition& network, const nv::IBuilde
   label_weights(definition_of(network), lowered, config, options);
   if (options.int8) options.scales = lowered.scales;
   if (has_any(kOBEY_PRECISION_CONSTRAINTS, kPREFER_PRECISION_CONSTRAINTS, kSTRICT_TYPES)) {
-    for (const auto& [layer, node] : lowered.nodes) add_precisions(*layer, node, options);
+    std::set<const Layer*> seen;
+    for (auto entry = lowered.nodes.rbegin(); entry != lowered.nodes.rend(); ++entry)
+      add_precisions(*entry->first, entry->second, seen.insert(entry->first).second, options);
   }
   return lowered.model;
 }

@@ -69,6 +69,10 @@ void bind_layer_enums(nb::module_& module) {
   define_enum<nv::CollectiveOperation>(module, "CollectiveOperation");
   bind_permutation(module);
   if (!api8()) return;
+  define_enum<nv::RNNOperation>(module, "RNNOperation");
+  define_enum<nv::RNNDirection>(module, "RNNDirection");
+  define_enum<nv::RNNInputMode>(module, "RNNInputMode");
+  define_enum<nv::RNNGateType>(module, "RNNGateType");
   sample_mode.value("DEFAULT", nv::SampleMode::kSTRICT_BOUNDS);
   module.attr("SliceMode") = sample_mode;
   module.attr("ResizeMode") = module.attr("InterpolationMode");

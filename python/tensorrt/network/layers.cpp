@@ -371,6 +371,42 @@ void bind_attention(nb::module_& module) {
       .def("set_swiglu_params", raising<&Experts::setSwigluParams>, "limit"_a, "alpha"_a, "beta"_a);
 }
 
+template <auto Get, auto Set>
+void def_gate_weights(nb::class_<nv::IRNNv2Layer, nv::ILayer>& type, const char* get,
+                      const char* set, const char* keyword) {
+  type.def(
+      get,
+      [](const nv::IRNNv2Layer& self, int32_t layer, nv::RNNGateType gate, Truth on_input) {
+        return as_array((self.*Get)(layer, gate, on_input));
+      },
+      "layer_index"_a, "gate"_a, "is_w"_a);
+  type.def(
+      set,
+      [](nv::IRNNv2Layer& self, int32_t layer, nv::RNNGateType gate, Truth on_input,
+         GivenWeights given) {
+        raising<Set>(self, layer, gate, on_input, kept_by(self.getNetwork(), given));
+      },
+      "layer_index"_a, "gate"_a, "is_w"_a, nb::arg(keyword));
+}
+
+void bind_recurrent(nb::module_& module) {
+  using R = nv::IRNNv2Layer;
+  auto type = layer_class<R>(module, "IRNNv2Layer",
+                             {SETTING("op", Operation), SETTING("input_mode", InputMode),
+                              SETTING("direction", Direction)});
+  type.def_prop_ro("num_layers", &R::getLayerCount)
+      .def_prop_ro("hidden_size", &R::getHiddenSize)
+      .def_prop_ro("max_seq_length", &R::getMaxSeqLength)
+      .def_prop_ro("data_length", &R::getDataLength);
+  def_named_input(type, "hidden_state", &R::getHiddenState, &R::setHiddenState);
+  def_named_input(type, "cell_state", &R::getCellState, &R::setCellState);
+  def_named_input(type, "seq_lengths", &R::getSequenceLengths, &R::setSequenceLengths);
+  def_gate_weights<&R::getWeightsForGate, &R::setWeightsForGate>(type, "get_weights_for_gate",
+                                                                 "set_weights_for_gate", "weights");
+  def_gate_weights<&R::getBiasForGate, &R::setBiasForGate>(type, "get_bias_for_gate",
+                                                           "set_bias_for_gate", "bias");
+}
+
 #undef SETTING
 
 }  // namespace
@@ -381,6 +417,7 @@ void bind_layers(nb::module_& module) {
   bind_other_layers(module);
   bind_control_flow(module);
   bind_attention(module);
+  if (api8()) bind_recurrent(module);
 }
 
 }  // namespace burnish::python

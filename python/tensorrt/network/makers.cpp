@@ -144,6 +144,8 @@ void bind_layer_makers(nb::class_<N>& network) {
   def_maker<&N::addDeconvolutionNd>(network, "add_deconvolution", "input"_a, "num_output_maps"_a,
                                     "kernel_shape"_a, "kernel"_a.none(), "bias"_a = nb::none());
   def_maker<&N::addPoolingNd>(network, "add_pooling", "input"_a, "type"_a, "window_size"_a);
+  def_maker<&N::addRNNv2>(network, "add_rnn_v2", "input"_a, "layer_count"_a, "hidden_size"_a,
+                          "max_seq_length"_a, "op"_a);
   def_maker<&N::addFullyConnected>(network, "add_fully_connected", "input"_a, "num_outputs"_a,
                                    "kernel"_a.none(), "bias"_a = nb::none());
 }
