@@ -16,7 +16,7 @@ def main(package: Path) -> None:
         sys.modules[name] = ModuleType(name)
         sys.modules[name].__path__ = [str(folder)]
     module = importlib.import_module("burnish.tensorrt._bindings")
-    stub = StubGen(module)
+    stub = StubGen(module, include_private=True)
     stub.put(module)
     (package / "tensorrt/_bindings.pyi").write_text(stub.get())
 

@@ -74,6 +74,10 @@ def check_environment(folder, model, tmp_path):
     python, tool = folder / "bin/python", folder / "bin/burnish"
     check_example([python, shutil.copy(EXAMPLES / "run_engine.py", tmp_path)], model, tmp_path)
     assert "PASSED" in run(tool, f"--loadEngine={tmp_path / 'model.engine'}", "--duration=0")
+    load = "trt.Runtime(trt.Logger()).deserialize_cuda_engine(open(sys.argv[1], 'rb').read())"
+    script = f"import sys, tensorrt as trt; print(trt.__version__, {load}.num_bindings)"
+    command = [python, "-c", script, tmp_path / "model.engine"]
+    assert "8.6.1 2" in run(tool, "as-tensorrt", "--api=8", "--", *command)
 
     # At this level oneDNN is timed. The loader says which file it takes for each library.
     script = f"import burnish; burnish.build({str(model)!r}, device='cpu', optimization_level=4)"

@@ -1,5 +1,8 @@
 """A setting of burnish.tensorrt takes effect, is only a hint, or fails."""
 
+import ast
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -20,6 +23,13 @@ def test_members_are_on_the_class_and_those_that_are_lacking_are_absent():
     ):
         assert all(hasattr(owner, name) for name in present.split())
         assert not any(hasattr(owner, name) for name in absent.split())
+
+
+def test_the_stub_parses_and_declares_the_bound_classes():
+    stub = ast.parse(Path(trt.__file__).with_name("_bindings.pyi").read_text())
+    declared = {node.name for node in stub.body if isinstance(node, ast.ClassDef)}
+    bound = {name for name, value in vars(trt._bindings).items() if isinstance(value, type)}
+    assert {"Builder", "ICudaEngine", "IScaleLayer"} <= declared <= bound
 
 
 def test_an_unknown_setting_raises():

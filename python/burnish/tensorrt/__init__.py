@@ -13,6 +13,6 @@ from burnish.tensorrt._lacking import *  # noqa: F403
 from burnish.tensorrt._plugins import *  # noqa: F403
 
 # That of the interface, which clients branch on. burnish.__version__ is the product's.
-__version__: str = _bindings.__version__
+__version__: str = _bindings._version
 
 bool = _bindings.DataType.BOOL

@@ -113,7 +113,8 @@ std::string_view contents_of(Bytes bytes) {
 void define_host_memory(nb::module_& module) {
   static const PyType_Slot kSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(expose_memory)},
                                        {0, nullptr}};
-  nb::class_<nv::IHostMemory> memory(module, "IHostMemory", nb::type_slots(kSlots));
+  nb::class_<nv::IHostMemory> memory(module, "IHostMemory", nb::type_slots(kSlots),
+                                     nb::sig("class IHostMemory(typing_extensions.Buffer)"));
   def_scope(memory);
   memory.def_prop_ro("dtype", &nv::IHostMemory::type)
       .def_prop_ro("nbytes", &nv::IHostMemory::size)

@@ -257,7 +257,7 @@ void define_building(nb::module_& module) {
   define_timing_cache(module);
   define_config(module);
   define_builder(module);
-  module.attr("__version__") = api8() ? "8.6.1" : "10.16.0";
+  module.attr("_version") = api8() ? "8.6.1" : "10.16.0";
 }
 
 const Part kBuilding(Stage::builder, define_building);

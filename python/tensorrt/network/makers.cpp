@@ -100,8 +100,14 @@ void bind_layer_makers(nb::class_<N>& network) {
                                   "kernel_shape"_a, "kernel"_a.none(), "bias"_a = nb::none());
   def_maker<&N::addDeconvolutionNd>(network, "add_deconvolution_nd", "input"_a, "num_output_maps"_a,
                                     "kernel_shape"_a, "kernel"_a.none(), "bias"_a = nb::none());
-  def_maker<&N::addScaleNd>(network, "add_scale_nd", "input"_a, "mode"_a, "shift"_a = nb::none(),
-                            "scale"_a = nb::none(), "power"_a = nb::none(), "channel_axis"_a);
+  def_maker<&N::addScaleNd>(
+      network, "add_scale_nd", "input"_a, "mode"_a, "shift"_a = nb::none(), "scale"_a = nb::none(),
+      "power"_a = nb::none(), "channel_axis"_a,
+      nb::sig("def add_scale_nd(self, input: ITensor, mode: ScaleMode, shift: Weights | "
+              "numpy.typing.NDArray[typing.Any] | None = None, scale: Weights | "
+              "numpy.typing.NDArray[typing.Any] | None = None, power: Weights | "
+              "numpy.typing.NDArray[typing.Any] | None = None, channel_axis: int = ...) -> "
+              "IScaleLayer"));
   def_maker<&N::addDynamicQuantize>(network, "add_dynamic_quantize", "input"_a, "axis"_a,
                                     "block_size"_a, "output_type"_a, "scale_type"_a);
   def_maker<&N::addDynamicQuantizeV2>(network, "add_dynamic_quantize_v2", "input"_a,
