@@ -3,7 +3,9 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <new>
+#include <unordered_set>
 #include <utility>
 
 namespace {
@@ -25,6 +27,29 @@ Status give(Value* to, Value value) {
   return kSuccess;
 }
 
+/// Programs free memory twice and ignore the error, so that must not harm the heap.
+class Allocations {
+ public:
+  static Allocations& all() {
+    // Never destroyed, since memory may be freed as the process exits.
+    static auto* const table = new Allocations;
+    return *table;
+  }
+
+  void add(void* data) {
+    const std::scoped_lock lock(mutex_);
+    live_.insert(data);
+  }
+  bool remove(void* data) {
+    const std::scoped_lock lock(mutex_);
+    return live_.erase(data) > 0;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_set<void*> live_;
+};
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -36,7 +61,9 @@ void burnishHostRuntime() {}
 Status cudaMalloc(void** data, size_t bytes) {
   constexpr size_t kAlignment = 256;
   if (data == nullptr) return fail(kInvalidValue);
-  return posix_memalign(data, kAlignment, bytes) == 0 ? kSuccess : fail(kNoMemory);
+  if (posix_memalign(data, kAlignment, bytes) != 0) return fail(kNoMemory);
+  Allocations::all().add(*data);
+  return kSuccess;
 }
 Status cudaMallocHost(void** data, size_t bytes) { return cudaMalloc(data, bytes); }
 Status cudaHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
@@ -50,6 +77,7 @@ Status cudaMallocAsync(void** data, size_t bytes, void* /*stream*/) {
 }
 
 Status cudaFree(void* data) {
+  if (data != nullptr && !Allocations::all().remove(data)) return fail(kInvalidValue);
   std::free(data);
   return kSuccess;
 }
@@ -119,7 +147,7 @@ Status cudaPeekAtLastError() { return last_failure; }
 const char* cudaGetErrorString(Status status) {
   switch (status) {
     case kSuccess: return "no error";
-    case kInvalidValue: return "a pointer is null (burnish's host-memory runtime)";
+    case kInvalidValue: return "a pointer is not valid (burnish's host-memory runtime)";
     case kNoMemory: return "out of host memory (burnish's host-memory runtime)";
     case kInvalidDevice: return "the CPU is the only device (burnish's host-memory runtime)";
   }

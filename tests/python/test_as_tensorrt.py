@@ -1,5 +1,6 @@
 """Unchanged programs under `burnish as-tensorrt`. They use the GPU if there is one."""
 
+import ctypes
 import importlib.util
 import os
 import shutil
@@ -14,6 +15,7 @@ import pytest
 
 import burnish
 import lookup_model
+from burnish import _as_tensorrt
 from support import REPOSITORY, TOOL, model_from_text, run_tool
 
 POLYGRAPHY = [sys.executable, "-c", "import sys, polygraphy.tools as t; sys.exit(t.main())"]
@@ -136,3 +138,11 @@ def test_a_python_program_for_tensorrt_8(monkeypatch):
     monkeypatch.setenv("PATH", f"{TOOL.parent}:{os.environ['PATH']}")
     program = REPOSITORY / "tests/compat/tensorrt8_program.py"
     assert "all checks hold" in as_tensorrt(sys.executable, program, flags=["--api", "8"])
+
+
+def test_freeing_host_memory_twice_is_only_an_error():
+    cudart = ctypes.CDLL(_as_tensorrt._runtime_links(False)["lib/libcudart.so"])
+    pointer = ctypes.c_void_p()
+    assert cudart.cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(4096)) == 0
+    assert [cudart.cudaFree(each) for each in (pointer, pointer, None)] == [0, 1, 0]
+    assert cudart.cudaGetLastError() == 1
