@@ -13,6 +13,13 @@
 #define NV_ONNX_PARSER_MINOR 1
 #define NV_ONNX_PARSER_PATCH 0
 static constexpr int32_t NV_ONNX_PARSER_VERSION = 100;
+
+/// `createParser` and `createParserRefitter`, for programs that hold them as untyped functions.
+extern "C" BURNISH_NVINFER_API void* createNvOnnxParser_INTERNAL(void* network, void* logger,
+                                                                 int version) noexcept;
+extern "C" BURNISH_NVINFER_API void* createNvOnnxParserRefitter_INTERNAL(void* refitter,
+                                                                         void* logger,
+                                                                         int32_t version) noexcept;
 inline int getNvOnnxParserVersion() noexcept { return NV_ONNX_PARSER_VERSION; }
 
 /// The positions of some nodes, and whether they are supported.

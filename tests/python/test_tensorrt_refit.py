@@ -1,5 +1,9 @@
 """TensorRT's refitters, and stripped plans."""
 
+import os
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -262,3 +266,22 @@ def test_a_captured_graph_gets_the_new_weights():
     assert refitter.set_named_weights("factor", weights(1)["factor"])
     assert not refitter.refit_cuda_engine()
     assert "other kernels than a CUDA graph" in job.log.text
+
+
+def test_tensorrt_8_gives_int64_weights_as_int32_and_frees_them_after_the_refit():
+    script = """
+import numpy as np, burnish, burnish.tensorrt as trt
+from support import model_from_text
+from test_tensorrt_module import Log, run
+model = model_from_text("g (float[3] x) => (y) { y = Gather(x, i) }", {"i": np.zeros(20, "q")})
+log = Log()
+engine = trt.Runtime(log).deserialize_cuda_engine(burnish.build(model).serialize())
+refitter, order = trt.Refitter(engine, log), np.arange(20, dtype="i") % 3
+assert refitter.set_weights("i", trt.WeightsRole.CONSTANT, order) and refitter.refit_cuda_engine()
+want = order.tolist()
+order[:] = 0
+assert refitter.refit_cuda_engine()
+assert run(engine.create_execution_context(), {"x": np.float32([0, 1, 2])})["y"].tolist() == want
+"""
+    surroundings = {"BURNISH_TENSORRT_API": "8", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | surroundings, check=True)

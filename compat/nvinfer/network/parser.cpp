@@ -202,3 +202,9 @@ nvonnxparser::IParser* nvonnxparser::createParser(nvinfer1::INetworkDefinition& 
   return new (std::nothrow)
       burnish::compat::Parser(burnish::compat::definition_of(network), logger);
 }
+
+void* createNvOnnxParser_INTERNAL(void* network, void* logger, int /*version*/) noexcept {
+  if (network == nullptr || logger == nullptr) return nullptr;
+  return nvonnxparser::createParser(*static_cast<nvinfer1::INetworkDefinition*>(network),
+                                    *static_cast<nvinfer1::ILogger*>(logger));
+}

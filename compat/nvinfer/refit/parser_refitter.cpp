@@ -114,3 +114,10 @@ nvonnxparser::IParserRefitter* nvonnxparser::createParserRefitter(
   using namespace burnish::compat;  // NOLINT(google-build-using-namespace)
   return new (std::nothrow) ParserRefitter(static_cast<Refitter&>(refitter), Reporter(logger));
 }
+
+void* createNvOnnxParserRefitter_INTERNAL(void* refitter, void* logger,
+                                          int32_t /*version*/) noexcept {
+  if (refitter == nullptr || logger == nullptr) return nullptr;
+  return nvonnxparser::createParserRefitter(*static_cast<nvinfer1::IRefitter*>(refitter),
+                                            *static_cast<nvinfer1::ILogger*>(logger));
+}
