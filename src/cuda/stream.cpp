@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cuda/driver.h"
+#include "ir/custom_op.h"
 #include "support/scope_exit.h"
 
 namespace burnish::cuda {
@@ -58,7 +59,10 @@ std::unique_ptr<Event> make_event(const Gpu& gpu) { return std::make_unique<GpuE
 
 GpuStream::GpuStream(Gpu gpu) : gpu_(std::move(gpu)) {
   const auto scope = gpu_.enter();
-  check(driver().cuStreamCreate(&own_, CU_STREAM_NON_BLOCKING), "create a stream");
+  // Many of TensorRT's plugins do part of their work on the default stream, which is in order only
+  // with a blocking one, such as trtexec's.
+  const unsigned kind = BoundOp::any_is_impure() ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
+  check(driver().cuStreamCreate(&own_, kind), "create a stream");
   current_ = own_;
 }
 

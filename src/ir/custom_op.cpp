@@ -1,8 +1,15 @@
 #include "ir/custom_op.h"
 
+#include <atomic>
+
 #include "support/error.h"
 
 namespace burnish {
+namespace {
+
+std::atomic<int> impure_ops = 0;
+
+}  // namespace
 
 BoundOp::BoundOp(std::unique_ptr<CustomOp> op, std::string node, OpRanges ranges,
                  std::vector<std::optional<size_t>> overwritten, Saved saved,
@@ -12,7 +19,15 @@ BoundOp::BoundOp(std::unique_ptr<CustomOp> op, std::string node, OpRanges ranges
       ranges_(std::move(ranges)),
       overwritten_(std::move(overwritten)),
       saved_(std::move(saved)),
-      setup_(std::move(setup)) {}
+      setup_(std::move(setup)) {
+  if (!op_->is_pure()) ++impure_ops;
+}
+
+BoundOp::~BoundOp() {
+  if (!op_->is_pure()) --impure_ops;
+}
+
+bool BoundOp::any_is_impure() { return impure_ops > 0; }
 
 void BoundOp::require_device(bool on_gpu) const {
   if (const std::optional<Error> refusal = op_->refusal(on_gpu)) throw Error(*refusal);

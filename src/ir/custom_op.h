@@ -25,6 +25,10 @@ class BoundOp {
   BoundOp(std::unique_ptr<CustomOp> op, std::string node, OpRanges ranges,
           std::vector<std::optional<size_t>> overwritten, Saved saved,
           std::optional<OpSetup> setup);
+  ~BoundOp();
+
+  /// Whether the process holds any that is not pure, as TensorRT's plugins are not.
+  static bool any_is_impure();
 
   const Saved& saved() const { return saved_; }
   const std::vector<std::optional<size_t>>& overwritten() const { return overwritten_; }

@@ -11,11 +11,12 @@ from onnx import helper, numpy_helper
 import burnish
 import burnish.tensorrt as trt
 from plugin_support import plugin_engine
-from support import assert_outputs_match, model_from_nodes, run_tool
+from support import assert_outputs_match, model_from_nodes, model_from_text, run_tool
 from tensorrt_plugin_support import (
     DEVICE,
     LOGGER,
     built,
+    cuda_runtime,
     deserialized,
     fetch,
     fields,
@@ -309,6 +310,21 @@ def test_each_context_and_node_has_its_own_state(register):
     first, second = engine.create_execution_context(), engine.create_execution_context()
     results = [run_context(c, np.int32([1]), [3]).tolist() for c in (first, first, second, first)]
     assert results == [[10, 11, 1], [20, 21, 1], [10, 11, 1], [30, 31, 1]]
+
+
+def test_a_plugin_may_work_on_the_default_stream(register):
+    class Careless(Copy):
+        def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+            super().enqueue(input_desc, output_desc, inputs, outputs, workspace, None)
+
+    cuda_runtime()
+    register(Creator(Careless))
+    steps = " ".join(f"x{i + 1} = MatMul(x{i}, w)" for i in range(40))
+    graph = f"g (float[256, 256] x0, float[256, 256] w) => (y) {{ {steps} y = Custom(x40) }}"
+    engine = burnish.build(model_from_text(graph), device=DEVICE, optimization_level=0)
+    for value in range(4):
+        x = np.full((256, 256), value, np.float32)
+        np.testing.assert_array_equal(engine.run({"x0": x, "w": np.eye(256, dtype="f")})["y"], x)
 
 
 def test_attributes_become_fields_of_the_declared_types(register):

@@ -22,16 +22,10 @@ class V3Runner final : public OpRunner {
            const OpRanges& ranges)
       : op_(op),
         source_(std::move(source)),
-        plugin_(op.require(V3Pointer(runtime_of(*source_).attachToContext(&resources_)),
-                           "attachToContext")),
+        plugin_(attached()),
         runtime_(runtime_of(*plugin_)),
         tactic_(tactic),
-        descs_(ranges) {
-    // Then there is one object, which two owners would free twice.
-    if (plugin_.get() != source_.get()) return;
-    static_cast<void>(plugin_.release());
-    throw Error("a plugin gave itself from attachToContext", "have it give a clone");
-  }
+        descs_(ranges) {}
 
   void run(const OpCall& call) override {
     const PlainDescs& all = descs_.plain;
@@ -49,6 +43,12 @@ class V3Runner final : public OpRunner {
   }
 
  private:
+  nv::IPluginV3* attached() {
+    auto* made = op_.require(runtime_of(*source_).attachToContext(&resources_), "attachToContext");
+    if (made != source_.get()) return made;
+    throw Error("a plugin gave itself from attachToContext", "have it give a clone");
+  }
+
   const PluginOp& op_;
   PluginResources resources_;
   /// The two may share what does not change.

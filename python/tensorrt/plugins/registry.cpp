@@ -72,7 +72,7 @@ void bind_lookups(nb::class_<RegistryHandle>& type) {
 
 void bind_registry(nb::module_& module) {
   using Self = RegistryHandle;
-  nb::class_<LibraryHandle>(module, "_PluginLibrary");
+  const nb::class_<LibraryHandle> opaque(module, "_PluginLibrary");
   auto type = define_class<Self>(module, "IPluginRegistry");
   bind_lookups(type);
   type.def(
