@@ -136,7 +136,7 @@ std::shared_ptr<OnnxModel::Impl> read_declarations(EngineSource source) {
   read->outputs = map_items(model.graph.outputs, as_declared);
   read->nodes = map_items(model.graph.nodes, outline_of);
   for (const onnx::TensorProto& tensor : model.graph.initializers) {
-    const auto [type, dims] = onnx::tensor_header(tensor);
+    const auto [type, dims, raw] = onnx::tensor_header(tensor);
     read->initializers.push_back(
         {std::string(tensor.name), data_type_numbered(type).value_or(DataType::f32), dims});
   }

@@ -334,8 +334,7 @@ class Writer {
       return tag == 8 || tag == 9 || tag == 13;
     });
     if (original.sparse) return message;
-    for (const onnx::ExternalRange& range : onnx::external_ranges({{.initializers = {original}}}))
-      data = model_of(source).external(range);
+    if (const auto range = onnx::external_range(original)) data = model_of(source).external(*range);
     if (data) add_data(message, *data, false);
     return message;
   }

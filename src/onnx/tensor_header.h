@@ -9,6 +9,8 @@ struct TensorHeader {
   /// ONNX's number for it.
   int64_t type = 0;
   Dims dims;
+  /// If its data lies in the message as raw bytes.
+  std::string_view raw;
 };
 
 /// Reads none of the elements.
@@ -22,6 +24,8 @@ inline TensorHeader tensor_header(const TensorProto& tensor) {
         header.type = tensor_header({{}, field.bytes()}).type;
       } else if (!tensor.sparse && field.tag() == 2) {
         header.type = field.integer();
+      } else if (!tensor.sparse && field.tag() == 9) {
+        header.raw = field.bytes();
       }
     }
     return header;

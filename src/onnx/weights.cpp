@@ -5,6 +5,7 @@
 #include <set>
 
 #include "onnx/scope.h"
+#include "onnx/tensor_header.h"
 #include "onnx/wire.h"
 
 namespace burnish::onnx {
@@ -51,18 +52,13 @@ class WeightFinder {
  private:
   bool add(std::string_view name, TensorProto tensor, WeightInfo::Kind kind) {
     if (tensor.sparse) return false;
-    FoundWeight weight{{.name = std::string(name), .kind = kind}, tensor};
-    std::optional<DataType> type;
-    for (Fields field(tensor.message); field.next();) {
-      switch (field.tag()) {
-        case 1: field.append_sizes(weight.info.shape); break;
-        case 2: type = data_type_numbered(field.integer()); break;
-        case 9: weight.raw = field.bytes(); break;
-        default: break;
-      }
-    }
+    const TensorHeader header = tensor_header(tensor);
+    const std::optional<DataType> type = data_type_numbered(header.type);
     if (!type) return false;
+    FoundWeight weight{{.name = std::string(name), .kind = kind}, tensor};
     weight.info.type = *type;
+    weight.info.shape = header.dims;
+    weight.raw = header.raw;
     weight.range = external_range(tensor);
     for (int count = 2; !names_.insert(weight.info.name).second; ++count)
       weight.info.name = text("{}#{}", name, count);

@@ -123,6 +123,9 @@ FAULTS = {
     "are f32 and i32": lambda net, x: net.add_concatenation(
         [x, net.add_cast(x, trt.int32).get_output(0)]
     ),
+    "needs floats": lambda net, x: net.add_activation(
+        net.constant([1], np.int32), trt.ActivationType.CLIP
+    ),
     "has no inputs": lambda net, x: net.add_concatenation([]),
     "needs one axis": lambda net, x: changed(net.add_softmax(x), axes=3),
     "has the axis 4": lambda net, x: net.add_reduce(x, trt.ReduceOperation.SUM, 16, True),
@@ -185,6 +188,20 @@ def test_weights_are_initializers_with_their_names():
     graph = net.saved().graph
     names = [each.name for each in graph.initializer if not each.name.startswith("burnish/")]
     assert (names, graph.node[0].name) == (["tied", "conv BIAS"], "conv")
+
+
+def test_a_constant_that_is_built_into_a_layer_cannot_be_refitted():
+    net = Net()
+    x, one = net.input(normal(4)), changed(net.add_constant((1,), np.int32([1])), name="start")
+    start = net.combine("SUM", one.get_output(0), one.get_output(0))
+    places = changed(net.add_constant((1,), np.int32([1])), name="places")
+    net.mark(
+        with_inputs(net.add_slice(x, (), (1,), (1,)), {1: start}),
+        net.add_gather(x, places.get_output(0), 0),
+    )
+    net.config.set_flag(trt.BuilderFlag.REFIT)
+    engine = net.builder.build_engine_with_config(net.network, net.config)
+    assert trt.Refitter(engine, net.log).get_all_weights() == ["places CONSTANT"]
 
 
 @pytest.mark.parametrize("opset", [9, 11, 13, 17, 23])

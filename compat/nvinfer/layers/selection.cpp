@@ -78,7 +78,7 @@ Terms lower_nms(Emitter& c, const nv::INMSLayer& layer) {
 /// Indices that cannot fail, and which of the given ones were in range.
 struct SafeIndices {
   SafeIndices(const Term& given, const Term& sizes) : indices(given) {
-    if (given.known()) return;
+    if (given.is_constant()) return;
     const Term wide = given.to(DataType::i64);
     indices = wide.clamped(sizes.apply("Neg"), sizes - 1);
     valid = indices.with("Equal", wide);

@@ -1,6 +1,7 @@
 #include "emitter.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "nvinfer/enum_names.h"
@@ -147,8 +148,13 @@ Term Emitter::integers(const Dims& values) {
 }
 
 Term Emitter::number(DataType type, double value) {
-  if (!name_of(type).starts_with('f') && type != DataType::bf16)
-    return integer(static_cast<int64_t>(value)).to(type);
+  if (!name_of(type).starts_with('f') && type != DataType::bf16) {
+    constexpr double kLargest = 9e18;
+    if (value == std::floor(value) && std::abs(value) < kLargest)
+      return integer(static_cast<int64_t>(value)).to(type);
+    throw Error("it needs floats, but its input is " + std::string(name_of(type)),
+                "add a cast layer");
+  }
   const auto narrow = static_cast<float>(value);
   return constant({DataType::f32, {}, &narrow}).to(type);
 }

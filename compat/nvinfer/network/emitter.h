@@ -26,6 +26,8 @@ class Term {
   int64_t fixed_size(int64_t axis) const;
   /// Its elements, if they are a few integers that are the same in every run.
   std::optional<Dims> known() const;
+  /// Whether it has such, for a caller that does not rely on what they are.
+  bool is_constant() const;
 
   /// An i64 vector, and an i64 scalar.
   Term shape() const;

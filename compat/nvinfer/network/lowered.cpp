@@ -41,9 +41,13 @@ class Whole {
     if (network.outputs.empty()) throw Error("the network has no outputs", "mark one");
     translation_.lower_all();
     for (const Tensor* output : network.outputs) add_output(*output);
-    for (const auto& [layer, role, name, value] : translation_.weights())
-      weights_.push_back({layer->name, role, graph_.name(value, name)});
+    // Constants that are left without a name cannot be refitted.
+    for (const auto& [layer, role, name, value] : translation_.weights()) {
+      if (!translation_.is_built_in(value))
+        weights_.push_back({layer->name, role, graph_.name(value, name)});
+    }
     for (const auto& [tensor, value] : translation_.tensors()) {
+      if (translation_.is_built_in(value) && !translation_.is_computed(value)) continue;
       const std::string& name = graph_.name(value, tensor->name);
       if (tensor->range) scales_[name] = *tensor->scale();
     }

@@ -75,8 +75,10 @@ int64_t Term::fixed_size(int64_t axis) const {
               " of an input, which varies");
 }
 
-std::optional<Dims> Term::known() const {
-  return emitter_->translation().network().known_integers(id_);
+std::optional<Dims> Term::known() const { return emitter_->translation().built_in(id_); }
+
+bool Term::is_constant() const {
+  return emitter_->translation().network().known_integers(id_).has_value();
 }
 
 Term Term::shape() const {

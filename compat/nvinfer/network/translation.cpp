@@ -164,10 +164,9 @@ Translation::Ids Translation::results_of(const Layer& layer, Network::Graph grap
     for (const Tensor* tensor : *tensors)
       operands.push_back(tensor != nullptr ? value_of(*tensor) : Id::none);
   }
-  Ids results =
-      network_.copy_node(*layer.node, node_name(layer, layer.name, graph), operands, graph);
-  computed_.insert(results.begin(), results.end());
-  return results;
+  return computed_from(
+      operands, layer,
+      network_.copy_node(*layer.node, node_name(layer, layer.name, graph), operands, graph));
 }
 
 void Translation::note_assumptions(const Layer& layer) {
@@ -240,9 +239,25 @@ std::string Translation::node_name(const Layer& layer, const std::string& wanted
 Translation::Ids Translation::add_node(const Layer& layer, Network::Node node,
                                        Network::Graph graph) {
   node.name = node_name(layer, node.name, graph);
-  Ids results = network_.add_node(std::move(node), graph);
-  computed_.insert(results.begin(), results.end());
+  const Ids operands = node.op_type == "Shape" ? Ids() : node.inputs;
+  return computed_from(operands, layer, network_.add_node(std::move(node), graph));
+}
+
+Translation::Ids Translation::computed_from(const Ids& operands, const Layer& layer, Ids results) {
+  for (const Id result : results)
+    operands_[result] = layer.kind.type == nv::LayerType::kSHAPE ? Ids() : operands;
   return results;
+}
+
+std::optional<Dims> Translation::built_in(Id value) {
+  std::optional<Dims> known = network_.known_integers(value);
+  for (Ids open{value}; known && !open.empty();) {
+    const Id next = open.back();
+    open.pop_back();
+    if (built_in_.insert(next).second && is_computed(next))
+      open.insert(open.end(), operands_[next].begin(), operands_[next].end());
+  }
+  return known;
 }
 
 Translation::Id Translation::add_weights(const Layer& layer, nv::WeightsRole role,

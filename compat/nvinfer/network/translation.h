@@ -64,7 +64,11 @@ class Translation {
   Id add_weights(const Layer& layer, nv::WeightsRole role, const nv::Weights& weights,
                  const Dims& shape);
 
-  bool is_computed(Id value) const { return computed_.contains(value); }
+  /// As Network::known_integers. The nodes that follow may then have these values built in.
+  std::optional<Dims> built_in(Id value);
+  /// Whether it led to such values, so that giving it others by a refit would change nothing.
+  bool is_built_in(Id value) const { return built_in_.contains(value); }
+  bool is_computed(Id value) const { return operands_.contains(value); }
   const std::vector<Use>& weights() const { return weights_; }
   /// Tensors and nodes of the main graph, in the order that they were made.
   const std::vector<std::pair<const Tensor*, Id>>& tensors() const { return tensors_; }
@@ -78,6 +82,7 @@ class Translation {
   void lower(const Layer& root);
   Ids results_of(const Layer& layer, Network::Graph graph);
   std::string node_name(const Layer& layer, const std::string& wanted, Network::Graph graph);
+  Ids computed_from(const Ids& operands, const Layer& layer, Ids results);
   void note_assumptions(const Layer& layer);
   /// The loops and conditionals that it lies in.
   const Constructs& enclosing(const Layer& root);
@@ -95,7 +100,9 @@ class Translation {
   size_t assumptions_ = 0;
   int64_t stand_ins_ = 0;
 
-  std::unordered_set<Id> computed_;
+  /// For each result of a node, the tensors whose values it depends on.
+  std::unordered_map<Id, Ids> operands_;
+  std::unordered_set<Id> built_in_;
   std::map<std::pair<std::string, const void*>, Id> constants_;
   std::vector<Use> weights_;
   std::vector<std::pair<const Tensor*, Id>> tensors_;
