@@ -149,7 +149,10 @@ std::optional<LayerProfile> run(const Engine& engine, Backend& backend, const Op
   }
   if (!profiles) return std::nullopt;
   LayerProfile profile = summarize_profile(engine, measurements);
-  if (report.dump_profile) print_profile(profile);
+  if (report.dump_profile) {
+    print_profile(profile);
+    print_limits(engine, inputs, profile);
+  }
   if (!report.profile_file.empty()) write_file(report.profile_file, profile_json(profile));
   return profile;
 }

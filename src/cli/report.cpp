@@ -5,6 +5,7 @@
 
 #include "cli/console.h"
 #include "engine/front_end.h"
+#include "engine/layer_limits.h"
 
 namespace burnish::cli {
 namespace {
@@ -146,6 +147,32 @@ void print_profile(const LayerProfile& profile) {
   say("{:>11}{:>13}{:>13}{:>10}   Layer", "Time(ms)", "Avg.(ms)", "Median(ms)", "Time(%)");
   std::ranges::for_each(profile.layers, print_row);
   print_row(profile.whole);
+}
+
+void print_limits(const Engine& engine, std::span<const Tensor> inputs,
+                  const LayerProfile& profile) {
+  struct Row {
+    const LayerTime* layer;
+    double least;
+    const char* bound;
+  };
+  const auto limits =
+      layer_limits(engine, map_items(inputs, [](const Tensor& input) { return input.dims(); }));
+  std::vector<Row> rows;
+  for (size_t i = 0; i < std::min(limits.size(), profile.layers.size()); ++i) {
+    const std::optional<LayerLimit>& limit = limits[i];
+    if (!limit || profile.layers[i].median <= 0) continue;
+    rows.push_back({&profile.layers[i], std::max(limit->memory, limit->arithmetic),
+                    limit->arithmetic > limit->memory ? "arithmetic" : "memory"});
+  }
+  if (rows.empty()) return;
+  std::ranges::stable_sort(rows, {}, [](const Row& row) { return row.least - row.layer->median; });
+  say("=== Limits (the layer that loses most time comes first) ===");
+  say("{:>11}{:>13}{:>10}{:>13}   Layer", "Median(ms)", "Limit(ms)", "Share(%)", "Bound by");
+  for (const Row& row : rows) {
+    say("{:>11.4f}{:>13.4f}{:>10.1f}{:>13}   {}", row.layer->median, row.least,
+        100 * row.least / row.layer->median, row.bound, row.layer->name);
+  }
 }
 
 void print_layers(const Engine& engine, bool detailed) {

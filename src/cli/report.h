@@ -25,6 +25,9 @@ LayerProfile summarize_profile(const Engine& engine, const Measurements& measure
 void print_summary(const Measurements& measurements, const Options& options);
 void print_outputs(const Engine& engine, std::span<const Tensor> outputs);
 void print_profile(const LayerProfile& profile);
+/// On a GPU: how near each layer came to the limit of memory or of arithmetic.
+void print_limits(const Engine& engine, std::span<const Tensor> inputs,
+                  const LayerProfile& profile);
 void print_layers(const Engine& engine, bool detailed);
 
 std::string times_json(std::span<const InferenceTimes> times);

@@ -34,6 +34,10 @@ DeviceInfo describe_gpu(int index) {
                   attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
                   attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
   check(cu.cuDriverGetVersion(&info.driver_version), "describe the driver");
+  // Clocks are in kHz. Memory moves a bit on each line twice a clock.
+  info.clock_hz = 1e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
+  info.bytes_per_second = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                          attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
   if (info.sm < kOldestSm) {
     throw Error(
         text("{} is sm_{}, and burnish needs sm_{} or later", info.name, info.sm, kOldestSm),

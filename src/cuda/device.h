@@ -22,6 +22,9 @@ struct DeviceInfo {
   int cache_bytes = 0;
   /// The newest CUDA that the driver runs: 13000 for 13.0.
   int driver_version = 0;
+  /// At their highest.
+  double clock_hz = 0;
+  double bytes_per_second = 0;
 
   Family family() const { return family_of(sm); }
   /// Whether a kernel may start before the one ahead of it has finished. Graphs can say so since

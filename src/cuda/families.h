@@ -14,6 +14,8 @@ struct Family {
   std::pair<int, int> first_cuda;
   /// The most that a block may ask for. This is for planning with no GPU; else the driver is asked.
   int shared_kib;
+  /// What the tensor cores of one multiprocessor do in a clock, for profiles.
+  int f16_operations;
   /// cp.async, and mma.sync for TF32, bf16 and int8 as well as fp16.
   bool mma = false;
   bool fp8 = false;
@@ -25,18 +27,18 @@ struct Family {
 
 /// In order of `sm`.
 inline constexpr auto kFamilies = std::to_array<Family>({
-    // sm, example, first_cuda, shared_kib, mma, fp8, overlap, wgmma
-    {75, "T4", {12, 0}, 64},
-    {80, "A100", {12, 0}, 163, true},
-    {86, "A10", {12, 0}, 99, true},
-    {87, "Orin", {12, 0}, 163, true},
-    {89, "L4", {12, 0}, 99, true, true},
-    {90, "H100", {12, 0}, 227, true, true, true, true},
-    {100, "B200", {12, 8}, 227, true, true, true},
-    {103, "B300", {12, 9}, 227, true, true, true},
-    {110, "Thor", {13, 0}, 227, true, true, true},
-    {120, "RTX 5090", {12, 8}, 99, true, true, true},
-    {121, "GB10", {12, 9}, 99, true, true, true},
+    // sm, example, first_cuda, shared_kib, f16_operations, mma, fp8, overlap, wgmma
+    {75, "T4", {12, 0}, 64, 1024},
+    {80, "A100", {12, 0}, 163, 2048, true},
+    {86, "A10", {12, 0}, 99, 1024, true},
+    {87, "Orin", {12, 0}, 163, 2048, true},
+    {89, "L4", {12, 0}, 99, 1024, true, true},
+    {90, "H100", {12, 0}, 227, 4096, true, true, true, true},
+    {100, "B200", {12, 8}, 227, 8192, true, true, true},
+    {103, "B300", {12, 9}, 227, 8192, true, true, true},
+    {110, "Thor", {13, 0}, 227, 8192, true, true, true},
+    {120, "RTX 5090", {12, 8}, 99, 1024, true, true, true},
+    {121, "GB10", {12, 9}, 99, 1024, true, true, true},
 });
 
 /// A GPU with no row is taken for the one before it, less what is specific to that architecture.
