@@ -15,12 +15,23 @@ struct Schedule {
   int64_t fastest_loop = 0;
   /// How much of each loop one thread takes at once. See tile_region.
   Dims factors;
+  /// If not 0, about this many blocks share the rows, however few those are. Each pass over the
+  /// rows is then a launch, which leaves a partial result for each block.
+  int64_t split_blocks = 0;
+  /// If not 0, how many adjacent rows a block takes.
+  int64_t rows_per_block = 0;
+  /// With no reduced loops: whether a thread takes several tiles that lie apart. That keeps more
+  /// loads in flight where the extents allow no vectors.
+  bool strided = false;
 
   Fields fields() {
     return {{"threads_per_row", &threads_per_row},
             {"rows_adjacent", &rows_adjacent},
             {"fastest_loop", &fastest_loop},
-            {"factors", &factors}};
+            {"factors", &factors},
+            {"split_blocks", &split_blocks},
+            {"rows_per_block", &rows_per_block},
+            {"strided", &strided}};
   }
   bool operator==(const Schedule&) const = default;
 };
@@ -29,13 +40,16 @@ struct Schedule {
 /// program repeated to match. Loads that the copies have in common are shared.
 Region tile_region(const Region& region, std::span<const int64_t> factors);
 
-struct LoopKernel {
-  std::string source;
+struct LoopLaunch {
+  /// For `entry_point`.
+  std::string body;
   Size blocks;
   int threads = 0;
+  Size scratch_bytes;
 };
 
-/// `syntax` is that of the region which `nest` was made from.
-LoopKernel write_loops(const Region& nest, const Schedule& schedule, const Syntax& syntax);
+/// The launches that compute `nest`, in order. `syntax` is that of the region it was made from.
+std::vector<LoopLaunch> write_loops(const Region& nest, const Schedule& schedule,
+                                    const Syntax& syntax);
 
 }  // namespace burnish::cuda

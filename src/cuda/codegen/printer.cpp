@@ -268,8 +268,8 @@ std::string Printer::value(int id) {
     case Node::Kind::subscript: {
       const std::string extent = size(described.expression);
       const std::string when = condition(described.guards, described.per_element);
-      line(text("if ({}{}(u64({}) >= u64({}))) *a.fault = a.fault_base + {};", when,
-                when.empty() ? "" : " & ", args[0], extent, described.operand));
+      faults_.push_back(text("if ({}{}(u64({}) >= u64({}))) *a.fault = a.fault_base + {};", when,
+                             when.empty() ? "" : " & ", args[0], extent, described.operand));
       return text("Index(greater<i64>(lesser<i64>({}, {} - 1), 0))", args[0], extent);
     }
     default: internal_error("a reduction or an anchor was not given a name");
@@ -303,7 +303,12 @@ void Printer::stores(bool per_element, const std::string& extra_condition) {
                               when, when.empty() ? "" : " & ", store.nodes.size(), values,
                               store.operand));
   }
+  report_faults();
   for (const std::string& statement : statements) line(statement);
+}
+
+void Printer::report_faults() {
+  for (const std::string& statement : std::exchange(faults_, {})) line(statement);
 }
 
 Region with_fault_sites(Region region) {

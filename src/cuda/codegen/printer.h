@@ -46,6 +46,9 @@ class Printer {
   std::string node(int id);
   /// Prints every value first, since a store would keep later loads from moving up.
   void stores(bool per_element, const std::string& extra_condition = "");
+  /// Prints the checks of the subscripts so far, which are stores too. `stores` calls it, and so
+  /// must whoever opens or closes a scope.
+  void report_faults();
 
   void line(std::string_view statement);
   /// Returns what has been printed since the last call.
@@ -71,6 +74,7 @@ class Printer {
   std::vector<std::string> load_names_;
   std::vector<std::string> node_names_;
   std::set<std::string> printed_;
+  std::vector<std::string> faults_;
   std::string suffix_;
   std::string element_condition_;
   std::string row_condition_;

@@ -1,8 +1,17 @@
+#include <numeric>
+
 #include "cuda/codegen/loops.h"
 #include "ir/tensor.h"
 
 namespace burnish::cuda {
 namespace {
+
+// 8i + k - 16 >= 0 is i - 2 >= 0 for each k below 8. Lanes with one guard can share a vector load.
+Size in_lowest_terms(const Size& guard) {
+  int64_t divisor = 0;
+  for (const Term& term : guard.terms()) divisor = std::gcd(divisor, term.coefficient);
+  return divisor > 1 ? floor_div(guard, divisor) : guard;
+}
 
 /// One copy of the program.
 struct Copy {
@@ -20,7 +29,7 @@ struct Copy {
 
   Node translate(Node node) const {
     for (int& arg : node.args) arg = ids[arg];
-    for (Size& guard : node.guards) guard = translate(guard);
+    for (Size& guard : node.guards) guard = in_lowest_terms(translate(guard));
     node.expression = translate(node.expression);
     return node;
   }

@@ -247,7 +247,25 @@ INLINE T reduce_row(T value, Combine combine) {
     }
   }
   constexpr int kParts = kNeighbours ? kThreads / 32 : kThreads;
-  if constexpr (kParts > 1) {
+  if constexpr (!kNeighbours && kRows < 32) {
+    // A warp holds several values of each row. It combines its own, and then those of all warps.
+    const auto within_warp = [&] {
+#pragma unroll
+      for (int step = 16; step >= kRows; step /= 2)
+        value = combine(value, from_lane(value, threadIdx.x ^ step));
+    };
+    constexpr int kValues = kThreads * kRows / 32 * kRows;
+    static_assert(kValues % 32 == 0);
+    __shared__ T parts[kValues];
+    const int lane = threadIdx.x % 32;
+    within_warp();
+    if (lane < kRows) parts[threadIdx.x / 32 * kRows + lane] = value;
+    __syncthreads();
+    value = parts[lane];
+#pragma unroll
+    for (int at = 32; at < kValues; at += 32) value = combine(value, parts[at + lane]);
+    within_warp();
+  } else if constexpr (kParts > 1) {
     __shared__ T parts[kParts][kRows];
     const int row = kNeighbours ? threadIdx.x / kThreads : threadIdx.x % kRows;
     if (!kNeighbours || threadIdx.x % 32 == 0) {
@@ -259,4 +277,11 @@ INLINE T reduce_row(T value, Combine combine) {
     for (int part = 1; part < kParts; ++part) value = combine(value, parts[part][row]);
   }
   return value;
+}
+
+/// What the blocks that share rows have each found, for one reduction. `before` counts the partial
+/// results of the reductions ahead of it.
+template <class T, class Arguments>
+INLINE T* partials(const Arguments& a, i64 before) {
+  return reinterpret_cast<T*>(static_cast<u64*>(a.scratch) + before);
 }
