@@ -58,7 +58,8 @@ LayerLimit limit_of(const Region& region, const Probe& symbols, const cuda::Devi
 std::vector<std::optional<LayerLimit>> layer_limits(const Engine& engine,
                                                     std::span<const Dims> input_shapes) {
   const Engine::Impl& impl = Engine::Impl::of(engine);
-  const Compiled& built = *impl.compiled;
+  const auto state = impl.state();
+  const Compiled& built = *state->compiled;
   if (impl.device.kind != Device::Kind::gpu || !built.plan) return {};
   const cuda::DeviceInfo gpu = cuda::describe_gpu(impl.device.index);
   if (gpu.bytes_per_second <= 0 || gpu.clock_hz <= 0) return {};
@@ -73,7 +74,7 @@ std::vector<std::optional<LayerLimit>> layer_limits(const Engine& engine,
     std::optional<LayerLimit>& limit = limits.emplace_back();
     if (!step->on_host && !repeats[position] &&
         std::ranges::all_of(step->region.symbols(), is_bound))
-      limit = limit_of(step->region, symbols, gpu, impl.file.source.options.tf32);
+      limit = limit_of(step->region, symbols, gpu, state->file.source.options.tf32);
   }
   return limits;
 }
