@@ -126,17 +126,12 @@ class ScatterKernel : public Kernel {
   ScatterKernel(const Region& region, InstructionSet set)
       : op_(std::get<Scatter>(anchor_of(region).op)),
         target_(result_of(region)),
-        updates_(anchor_of(region).inputs[1]) {
+        updates_(anchor_of(region).inputs[1]),
+        result_(result_of(region).operand),
+        overwritable_(overwritable_data(region)) {
     const std::vector<View>& inputs = anchor_of(region).inputs;
     for (size_t i = 2; i < inputs.size(); ++i) indices_.emplace_back(inputs[i]);
     const View& data = inputs[0];
-    const View result = result_of(region);
-    result_ = result.operand;
-    if (data.type == result.type && data.offset == result.offset &&
-        region.operands[data.operand].elements == region.operands[result_].elements &&
-        std::ranges::count(inputs, data.operand, &View::operand) == 1) {
-      overwritable_ = data.operand;
-    }
     Region copy{.operands = region.operands, .outer = region.outer};
     const Index index = copy.index_variables();
     RegionBuilder builder(copy);
@@ -186,7 +181,7 @@ class ScatterKernel : public Kernel {
   StridedView updates_;
   std::vector<StridedView> indices_;
   std::unique_ptr<Kernel> copy_;
-  int result_ = 0;
+  int result_;
   std::optional<int> overwritable_;
 };
 

@@ -32,10 +32,4 @@ Strided StridedView::at(const Launch& launch) const {
           map_items(strides_, now)};
 }
 
-View result_of(const Region& region) {
-  const Store& store = region.stores.at(0);
-  return {store.operand, region.operands[store.operand].type, region.outer,
-          store.offset.substitute(AtomKind::index, variables(AtomKind::axis, region.outer))};
-}
-
 }  // namespace burnish::cpu

@@ -1,6 +1,7 @@
 // An anchor's operands as a kernel with loops of its own sees them.
 #pragma once
 
+#include "backend/anchors.h"
 #include "backend/backend.h"
 
 namespace burnish::cpu {
@@ -35,8 +36,5 @@ class StridedView {
   Shape shape_;
   Shape strides_;
 };
-
-/// Where a region that only stores its anchor's result puts it.
-View result_of(const Region& region);
 
 }  // namespace burnish::cpu

@@ -1,5 +1,6 @@
 #include "cuda/backend.h"
 
+#include "cuda/composites/composites.h"
 #include "cuda/stream.h"
 #include "cuda/tactics/tactics.h"
 #include "support/format.h"
@@ -19,7 +20,8 @@ class CudaBackend : public Backend {
   CudaBackend(Gpu gpu, const TacticOptions& options) : target_(std::move(gpu), options) {
     for (const auto make :
          {make_few_rows_tactic, make_wgmma_tactic, make_mma_tactic, make_wgmma_attention_tactic,
-          make_mma_attention_tactic, make_cublas_tactic, make_cudnn_tactic, make_generic_tactic}) {
+          make_mma_attention_tactic, make_radix_select_tactic, make_cublas_tactic,
+          make_cudnn_tactic, make_generic_tactic}) {
       tactics_.push_back(make(target_));
     }
   }
@@ -74,13 +76,14 @@ Capabilities capabilities_of(int sm) {
   Capabilities can{true, true, true, {DataType::f16}};
   if (family.mma) can.narrow_types = {DataType::f16, DataType::bf16, DataType::i8};
   if (family.wgmma) can.narrow_types.push_back(DataType::f8e4m3);
+  can.composites = {Compact::kName, Suppress::kName};
   return can;
 }
 
 bool accepts_view(int sm, const TacticOptions& options, const Op& op, size_t position,
                   const View& view, bool constant) {
   if (is_any<Attention>(op)) return position == 3 || has_good_rows(view, -1);
-  if (is_any<Scan>(op)) return position == 0;
+  if (is_any<Compact>(op)) return has_aligned_rows(view, 0);
   if (!is_any<MatMul, Conv>(op)) return true;
   if (!view.strides()) return false;
   if (const auto* conv = std::get_if<Conv>(&op)) {

@@ -24,6 +24,9 @@ bool has_work(const Region& region) {
           std::ranges::all_of(region.anchor->inputs, is_filled, &View::shape));
 }
 
+// Made-up data would not suit the others: indices must spread, and a Compact's count must be true.
+bool can_be_tried(const Op& op) { return is_matrix_work(op) || is_any<ArgSort>(op); }
+
 // Sizes that a check makes equal may still be written differently.
 bool shapes_agree(const Region& region, const Anchor& anchor) {
   const auto same = [](const Size& a, const Size& b) { return a.opt() == b.opt(); };
@@ -32,6 +35,10 @@ bool shapes_agree(const Region& region, const Anchor& anchor) {
     return same(in[0].dim(0), region.outer[0]) &&
            same(in[0].dim(-1), in[1].dim(-1) * conv->groups) &&
            in[1].dim(0).opt() % conv->groups == 0;
+  }
+  if (is_any<ArgSort>(anchor.op)) {
+    return std::equal(in[0].shape.begin(), in[0].shape.end() - 1, region.outer.begin(), same) &&
+           region.outer.back().opt() <= in[0].dim(-1).opt();
   }
   for (const View& view : in) {
     if (!std::equal(view.shape.begin(), view.shape.end() - 2, region.outer.begin(), same))
@@ -90,7 +97,7 @@ std::vector<Range> offsets_reached(const Region& region) {
 
 bool suits_trial(const Region& region) {
   if (!has_work(region)) return false;
-  if (region.anchor && !(is_matrix_work(region.anchor->op) && shapes_agree(region, *region.anchor)))
+  if (region.anchor && !(can_be_tried(region.anchor->op) && shapes_agree(region, *region.anchor)))
     return false;
   const std::vector<Range> reached = offsets_reached(region);
   for (size_t i = 0; i < reached.size(); ++i) {
@@ -106,7 +113,7 @@ bool suits_trial(const Region& region) {
 std::optional<Region> sized_for_trial(const Region& region) {
   if (suits_trial(region)) return region;
   const std::vector<Size> symbols = region.symbols();
-  if (symbols.empty() || (region.anchor && !is_matrix_work(region.anchor->op))) return std::nullopt;
+  if (symbols.empty() || (region.anchor && !can_be_tried(region.anchor->op))) return std::nullopt;
   Probe probe(symbols.back().as_atom()->id + 1, -1);
   const auto suits = [&] {
     try {

@@ -1,101 +1,180 @@
-// A stable sort of rows, or their first few. Blocks sort chunks in shared memory. If few elements
-// are wanted, each chunk's best go round again; otherwise sorted runs are merged in pairs.
+// A stable sort of rows. A block sorts a short row in shared memory. Longer ones take a radix sort,
+// a byte at a time from the lowest: one launch counts the digits in each part of a row, and the
+// next moves the items.
 #pragma once
 
-#include "functions.cuh"
+#include "rows.cuh"
 
 /// Ordered by key, then by position, so no two are equal.
-struct alignas(16) SortItem {
-  u64 key;
-  i64 position;
+template <class Key>
+struct alignas(2 * sizeof(Key)) SortItem {
+  Key key;
+  u32 position;
+
   INLINE bool operator<(const SortItem& other) const {
     return key < other.key || (key == other.key && position < other.position);
   }
 };
 
-/// One launch. Rows of `length` items come from `from`, or from the input if that is null. The
-/// first `kept` of each sorted run go to `to`, or as positions to the result if that is null.
-struct SortPass {
-  const SortItem* from;
-  SortItem* to;
-  i64 length;
-  i64 kept;
-  /// For a merge: the length of the runs that it joins.
-  i64 run;
-};
-
-/// Unsigned keys that order as the values do, with NaN last.
-template <class T>
-INLINE u64 sort_key(T value) {
-  if constexpr (kIsFloat<T>) {
-    if (value != value) return ~0ull;
-    const u64 bits = value == 0 ? 0 : __double_as_longlong(value);
-    return bits >> 63 ? ~bits : bits | 1ull << 63;
+/// An unsigned number of `kBits` that orders as a stored T does, with NaN last.
+template <class T, class Key, int kBits, bool kDescending>
+INLINE Key sort_key(Held<T> value) {
+  constexpr Key kSign = Key(1) << (kBits - 1), kAll = kSign | (kSign - 1);
+  Key key;
+  if constexpr (kIsFloat<Held<T>>) {
+    key = kBits == 16 ? Element<T>::encode(value) : Element<Held<T>>::encode(value);
+    key = value != value ? kAll : value == 0 ? kSign : key ^ (key & kSign ? kAll : kSign);
   } else {
-    return kIsSigned<T> ? u64(i64(value)) ^ 1ull << 63 : u64(value);
+    key = (Key(value) & kAll) ^ (kIsSigned<Held<T>> ? kSign : 0);
   }
+  return kDescending ? key ^ kAll : key;
 }
 
-template <class P, class Arguments>
-INLINE void sort_chunks(const Arguments& a, const SortPass& pass) {
-  __shared__ SortItem items[P::kChunk];
-  const u32 chunks = (pass.length - 1) / P::kChunk + 1;
-  const i64 row = blockIdx.x / chunks, chunk = blockIdx.x % chunks, first = chunk * P::kChunk;
-  const int count = lesser(pass.length - first, i64(P::kChunk));
-  const int width = count <= 1 ? 1 : 1 << (32 - __clz(count - 1));
-  await_previous_kernel(a);
-  for (int i = threadIdx.x; i < width; i += blockDim.x) {
-    SortItem item = {~0ull, 0x7FFFFFFFFFFFFFFF};
-    if (i < count && pass.from != nullptr) item = pass.from[row * pass.length + first + i];
-    if (i < count && pass.from == nullptr) {
-      item = {sort_key(P::element(a, row, first + i)) ^ (P::kDescending ? ~0ull : 0), first + i};
-    }
-    items[i] = item;
+/// One launch. Items come from `from`, or from the input if that is null. They go to `to`, or if
+/// that is null, the positions of each row's first `kept` go to `positions`.
+template <class Key>
+struct SortPass {
+  Split split;
+  const SortItem<Key>* from;
+  SortItem<Key>* to;
+  i64* positions;
+  i64 kept;
+  /// For each block, how many of its items have each digit.
+  u32* counts;
+  i64 shift;
+
+  template <class P, class Arguments>
+  INLINE SortItem<Key> get(const Arguments& a, i64 row, i64 at) const {
+    if (from != nullptr) return from[row * split.length + at];
+    return {P::key(a, row, at), u32(at)};
   }
+  INLINE void put(i64 row, i64 at, const SortItem<Key>& item) const {
+    if (to != nullptr) {
+      to[row * split.length + at] = item;
+    } else if (at < kept) {
+      positions[row * kept + at] = item.position;
+    }
+  }
+  INLINE u32 digit(const SortItem<Key>& item) const { return u8(item.key >> int(shift)); }
+};
+
+/// A bitonic sort. `items` has room for the next power of two. Barriers come before and after.
+template <class Key>
+INLINE void sort_shared(SortItem<Key>* items, int count) {
+  const int width = count <= 1 ? 1 : 1 << (32 - __clz(count - 1));
+  for (int i = count + threadIdx.x; i < width; i += blockDim.x) items[i] = {~Key(0), ~0u};
   __syncthreads();
   for (int size = 2; size <= width; size *= 2) {
     for (int step = size / 2; step > 0; step /= 2) {
-      const int low = 2 * threadIdx.x - (threadIdx.x & (step - 1));
-      if (low < width) {
-        const SortItem x = items[low], y = items[low + step];
+      for (int pair = threadIdx.x; pair < width / 2; pair += blockDim.x) {
+        const int low = 2 * pair - (pair & (step - 1));
+        const SortItem<Key> x = items[low], y = items[low + step];
         if ((y < x) == ((low & size) == 0)) items[low] = y, items[low + step] = x;
       }
       __syncthreads();
     }
   }
-  const i64 last_count = pass.length - i64(chunks - 1) * P::kChunk;
-  const i64 row_length = (chunks - 1) * pass.kept + lesser(pass.kept, last_count);
-  for (int i = threadIdx.x; i < lesser(i64(count), pass.kept); i += blockDim.x) {
-    const i64 at = row * row_length + chunk * pass.kept + i;
-    if (pass.to != nullptr)
-      pass.to[at] = items[i];
-    else
-      P::result(a)[at] = items[i].position;
-  }
 }
 
-/// Each item finds its place by counting the other run's items that come before it.
-template <class P, class Arguments>
-INLINE void merge_runs(const Arguments& a, const SortPass& pass) {
-  const u32 blocks = (pass.length - 1) / blockDim.x + 1;
-  const i64 row = blockIdx.x / blocks, i = i64(blockIdx.x % blocks) * blockDim.x + threadIdx.x;
+template <class P, class Arguments, class Key>
+INLINE void sort_short_row(const Arguments& a, const SortPass<Key>& pass) {
+  __shared__ SortItem<Key> items[P::kShortRow];
+  const int length = pass.split.length;
   await_previous_kernel(a);
-  if (i >= pass.length) return;
-  const SortItem* items = pass.from + row * pass.length;
-  const SortItem item = items[i];
-  const i64 other = lesser((i / pass.run ^ 1) * pass.run, pass.length);
-  i64 low = other, high = lesser(other + pass.run, pass.length);
-  while (low < high) {
-    const i64 middle = (low + high) / 2;
-    if (items[middle] < item)
-      low = middle + 1;
-    else
-      high = middle;
+  for (int i = threadIdx.x; i < length; i += blockDim.x)
+    items[i] = pass.template get<P>(a, blockIdx.x, i);
+  sort_shared(items, length);
+  for (int i = threadIdx.x; i < length; i += blockDim.x) pass.put(blockIdx.x, i, items[i]);
+}
+
+constexpr int kDigits = 256;
+
+template <class P, class Arguments, class Key>
+INLINE void count_digits(const Arguments& a, const SortPass<Key>& pass) {
+  __shared__ u32 counts[kDigits];
+  const Share share(pass.split);
+  if (threadIdx.x < kDigits) counts[threadIdx.x] = 0;
+  await_previous_kernel(a);
+  __syncthreads();
+  for_each_fetched(
+      share.first + threadIdx.x, share.end, P::kRadixThreads,
+      [&](i64 at) { return pass.template get<P>(a, share.row, at); },
+      [&](i64, const SortItem<Key>& item) { atomicAdd(counts + pass.digit(item), 1u); });
+  __syncthreads();
+  if (threadIdx.x < kDigits)
+    pass.counts[i64(blockIdx.x) * kDigits + threadIdx.x] = counts[threadIdx.x];
+}
+
+/// The lanes among `lanes` whose digit is this one's.
+INLINE u32 lanes_with_digit(u32 digit, u32 lanes) {
+#pragma unroll
+  for (int bit = 1; bit < kDigits; bit *= 2) {
+    const u32 set = __ballot_sync(~0u, (digit & bit) != 0);
+    lanes &= digit & bit ? set : ~set;
   }
-  const i64 place = i / (2 * pass.run) * 2 * pass.run + i % pass.run + low - other;
-  if (pass.to != nullptr) {
-    pass.to[row * pass.length + place] = item;
-  } else if (place < pass.kept) {
-    P::result(a)[row * pass.kept + place] = item.position;
+  return lanes;
+}
+
+/// Where this block's first item with the digit `threadIdx.x` belongs in its row.
+template <int kThreads, class Key>
+INLINE u32 first_place(const SortPass<Key>& pass, const Share& share) {
+  u32 earlier = 0, total = 0;
+  if (threadIdx.x < kDigits) {
+    const u32* counts = pass.counts + share.row * pass.split.parts * kDigits + threadIdx.x;
+#pragma unroll 16
+    for (int part = 0; part < int(pass.split.parts); ++part) {
+      const u32 count = counts[part * kDigits];
+      total += count;
+      if (part < int(share.part)) earlier += count;
+    }
+  }
+  return sum_block<kThreads>(total).before + earlier;
+}
+
+/// Each warp ranks a run of a tile's items among themselves, and the warps then follow one another.
+template <class P, class Arguments, class Key>
+INLINE void move_by_digit(const Arguments& a, const SortPass<Key>& pass) {
+  constexpr int kWarps = P::kRadixThreads / 32, kItems = P::kRadixItems;
+  __shared__ u32 places[kWarps][kDigits];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const Share share(pass.split);
+  await_previous_kernel(a);
+  u32 next = first_place<P::kRadixThreads>(pass, share);
+  for (i64 tile = share.first; tile < share.end; tile += kItems * P::kRadixThreads) {
+    const i64 first = tile + warp * 32 * kItems + lane;
+    SortItem<Key> items[kItems] = {};
+    u32 ranks[kItems];
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      if (first + 32 * i < share.end) items[i] = pass.template get<P>(a, share.row, first + 32 * i);
+    }
+    for (int digit = lane; digit < kDigits; digit += 32) places[warp][digit] = 0;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      const bool present = first + 32 * i < share.end;
+      const u32 digit = pass.digit(items[i]);
+      const u32 peers = lanes_with_digit(digit, __ballot_sync(~0u, present));
+      ranks[i] = places[warp][digit] + __popc(peers & lower_lanes());
+      __syncwarp();
+      if (present && peers >> lane == 1) places[warp][digit] = ranks[i] + 1;
+      __syncwarp();
+    }
+    __syncthreads();
+    if (threadIdx.x < kDigits) {
+#pragma unroll
+      for (int each = 0; each < kWarps; ++each) {
+        const u32 count = places[each][threadIdx.x];
+        places[each][threadIdx.x] = next;
+        next += count;
+      }
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      if (first + 32 * i < share.end)
+        pass.put(share.row, places[warp][pass.digit(items[i])] + ranks[i], items[i]);
+    }
+    __syncwarp();
   }
 }

@@ -1,45 +1,92 @@
-// A running sum or product. A block walks one row in chunks, carrying the total so far.
+// A running sum or product. Where rows are few they are split: a first launch finds the total of
+// each part, and a second starts each part from the totals before it.
 #pragma once
 
-#include "functions.cuh"
+#include "rows.cuh"
 
-template <class P, class Arguments, class Index = typename P::Index>
-INLINE void scan_row(const Arguments& a) {
-  using T = Held<typename P::Operand>;
-  constexpr int kItems = 4, kWarps = P::kThreads / 32;
-  __shared__ T warp_totals[kWarps];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const Index row = blockIdx.x, length = P::length(a);
+template <class P, class T>
+INLINE Prefix<T> combine_block(T value) {
+  return scan_block<P::kThreads>(value, P::identity(), [](T x, T y) { return P::combine(x, y); });
+}
+
+template <class P, class Fetch>
+INLINE auto combine_each(i64 first, i64 end, int stride, Fetch fetch) {
+  auto total = P::identity();
+  for_each_fetched(first, end, stride, fetch,
+                   [&](i64, decltype(total) value) { total = P::combine(total, value); });
+  return total;
+}
+
+// A block for each part.
+
+template <class P, class Arguments>
+INLINE void total_along(const Arguments& a, const Split& split) {
+  using T = decltype(P::identity());
+  const Share share(split);
+  await_previous_kernel(a);
+  const T own = combine_each<P>(share.first + threadIdx.x, share.end, P::kThreads,
+                                [&](i64 at) { return P::element(a, share.row, at); });
+  const T total = combine_block<P>(own).total;
+  if (threadIdx.x == 0) global<T>(a.scratch)[blockIdx.x] = total;
+}
+
+template <class P, class Arguments>
+INLINE void scan_along(const Arguments& a, const Split& split) {
+  using T = decltype(P::identity());
+  constexpr int kItems = 4;
+  const Share share(split);
   await_previous_kernel(a);
   T carried = P::identity();
-  for (Index chunk = 0; chunk < length; chunk += kItems * P::kThreads) {
-    const Index first = chunk + kItems * threadIdx.x;
+  if (share.part > 0) {
+    const auto total = [&](i64 part) {
+      return global<T>(a.scratch)[share.row * split.parts + part];
+    };
+    carried = combine_block<P>(combine_each<P>(threadIdx.x, share.part, P::kThreads, total)).total;
+  }
+  for (i64 tile = share.first; tile < share.end; tile += kItems * P::kThreads) {
+    const i64 first = tile + kItems * threadIdx.x;
     T items[kItems];
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      items[i] = first + i < length ? P::element(a, row, first + i) : P::identity();
-      if (i > 0) items[i] = P::combine(items[i - 1], items[i]);
-    }
-    T running = items[kItems - 1];
+    for (int i = 0; i < kItems; ++i)
+      items[i] = first + i < share.end ? P::element(a, share.row, first + i) : P::identity();
 #pragma unroll
-    for (int step = 1; step < 32; step *= 2) {
-      const T earlier = from_lane(running, lane - step);
-      if (lane >= step) running = P::combine(earlier, running);
-    }
-    if (lane == 31) warp_totals[warp] = running;
-    __syncthreads();
-    T before = carried;
-    for (int other = 0; other < kWarps; ++other) {
-      if (other == warp) before = carried;
-      carried = P::combine(carried, warp_totals[other]);
-    }
-    const T lanes_before = from_lane(running, lane - 1);
-    if (lane > 0) before = P::combine(before, lanes_before);
+    for (int i = 1; i < kItems; ++i) items[i] = P::combine(items[i - 1], items[i]);
+    const Prefix<T> prefix = combine_block<P>(items[kItems - 1]);
+    const T before = P::combine(carried, prefix.before);
+    carried = P::combine(carried, prefix.total);
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      if (first + i < length)
-        store<1>(P::result(a) + row * length + first + i, {P::combine(before, items[i])});
+      if (first + i < share.end)
+        store<1>(P::result(a, share.row, first + i), {P::combine(before, items[i])});
     }
-    __syncthreads();
   }
+}
+
+// A thread for each part, where rows are short or lie side by side.
+
+template <class P, class Arguments>
+INLINE void total_abreast(const Arguments& a, const Split& split) {
+  const i64 rows = P::rows(a), thread = thread_in_grid();
+  await_previous_kernel(a);
+  if (thread >= rows * split.parts) return;
+  const Share share(split, thread % rows, thread / rows);
+  global<decltype(P::identity())>(a.scratch)[thread] = combine_each<P>(
+      share.first, share.end, 1, [&](i64 at) { return P::element(a, share.row, at); });
+}
+
+template <class P, class Arguments>
+INLINE void scan_abreast(const Arguments& a, const Split& split) {
+  using T = decltype(P::identity());
+  const i64 rows = P::rows(a), thread = thread_in_grid();
+  await_previous_kernel(a);
+  if (thread >= rows * split.parts) return;
+  const Share share(split, thread % rows, thread / rows);
+  T total = combine_each<P>(
+      0, share.part, 1, [&](i64 part) { return global<T>(a.scratch)[part * rows + share.row]; });
+  for_each_fetched(
+      share.first, share.end, 1, [&](i64 at) { return P::element(a, share.row, at); },
+      [&](i64 at, T value) {
+        total = P::combine(total, value);
+        store<1>(P::result(a, share.row, at), {total});
+      });
 }

@@ -1,67 +1,174 @@
-// Scatter, with the same bits on every run. The first kernel threads each target's updates on a
-// list, in whatever order they come; the second sorts each list and applies it.
+// Scatter, with the same bits on every run. Updates that share their indices form a slice, whose
+// elements are its columns, and each slice lands on one row of the result. A thread handles
+// P::kWidth columns.
 #pragma once
 
-#include "functions.cuh"
+#include "argsort.cuh"
 
-/// Scratch holds the head of each target's list, which starts as -1, then each update's link.
-template <class P, class Arguments, class Index = typename P::Index>
-INLINE void link_updates(const Arguments& a) {
+/// A stretch of the sorted slices that land on one row.
+struct Run {
+  u32 first, end;
+};
+
+struct ScatterPass {
+  i64 copies;
+  /// For replacing: the last slice of each row that has any.
+  u32* last_slices;
+  /// For combining.
+  const SortItem<u32>* sorted;
+  u32* run_count;
+  Run* runs;
+  i64 most_runs;
+  void* partials;
+  /// The level of partials to make, or the highest that there is.
+  i64 level;
+};
+
+template <int kCount, class T>
+INLINE void copy_elements(T* to, const T* from) {
+  struct alignas(sizeof(T) * kCount) Elements {
+    T values[kCount];
+  };
+  *reinterpret_cast<Elements*>(to) = *reinterpret_cast<const Elements*>(from);
+}
+
+/// The row that a slice lands on, or P::rows if it is out of range.
+template <class P, class Arguments>
+INLINE i64 row_or_fault(const Arguments& a, i64 slice) {
+  const i64 row = P::row_of(a, slice);
+  if (row < 0) *a.fault = a.fault_base;
+  return row < 0 ? i64(P::rows(a)) : row;
+}
+
+/// Copies the data, unless the result lies in its place, and starts the scratch memory off.
+template <class P, class Arguments>
+INLINE void begin_scatter(const Arguments& a, const ScatterPass& pass) {
+  const i64 thread = thread_in_grid();
   await_previous_kernel(a);
-  const Index update = Index(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (update >= P::updates(a)) return;
-  const Index target = P::target(a, update);
-  i32* heads = static_cast<i32*>(a.scratch);
-  if (target < 0) {
-    *a.fault = a.fault_base;
-  } else if constexpr (P::kReplaces) {
-    atomicMax(heads + target, i32(update));
-  } else {
-    heads[P::targets(a) + update] = atomicExch(heads + target, i32(update));
+  if (thread < pass.copies) {
+    const i64 at = thread * P::kCopyWidth;
+    copy_elements<P::kCopyWidth>(P::result(a) + at, P::data(a, at));
+  }
+  if constexpr (P::kReplaces) {
+    if (thread >= P::slices(a) || P::columns(a) == 0) return;
+    // Whichever of a row's slices wins this race, it is no later than the last.
+    const i64 row = row_or_fault<P>(a, thread);
+    if (row < P::rows(a)) pass.last_slices[row] = thread;
+  } else if (thread == 0) {
+    *pass.run_count = 0;
   }
 }
 
-/// A bottom-up merge sort of a linked list. Returns its new head.
-INLINE i32 sort_list(i32 head, i32* next) {
-  for (i64 width = 1;; width *= 2) {
-    i32 left = head, tail = -1;
-    int merges = 0;
-    for (; left >= 0; ++merges) {
-      i32 right = left;
-      i64 left_count = 0, right_count = width;
-      for (; left_count < width && right >= 0; ++left_count) right = next[right];
-      while (left_count > 0 || (right_count > 0 && right >= 0)) {
-        const bool from_left = left_count > 0 && (right_count == 0 || right < 0 || left < right);
-        const i32 taken = from_left ? left : right;
-        if (from_left) {
-          left = next[left], --left_count;
-        } else {
-          right = next[right], --right_count;
-        }
-        if (tail < 0)
-          head = taken;
-        else
-          next[tail] = taken;
-        tail = taken;
-      }
-      left = right;
+template <class P, class Arguments>
+INLINE void find_last_slices(const Arguments& a, const ScatterPass& pass) {
+  const i64 slice = thread_in_grid();
+  await_previous_kernel(a);
+  if (slice >= P::slices(a)) return;
+  const i64 row = P::row_of(a, slice);
+  if (row >= 0 && pass.last_slices[row] < slice) atomicMax(pass.last_slices + row, u32(slice));
+}
+
+template <class P, class Arguments>
+INLINE void replace_rows(const Arguments& a, const ScatterPass& pass) {
+  const i64 thread = thread_in_grid();
+  await_previous_kernel(a);
+  if (thread >= i64(P::slices(a)) * P::columns(a)) return;
+  const auto slice = P::slice_of(a, thread), column = P::column_of(a, thread);
+  const i64 row = P::row_of(a, slice);
+  if (row >= 0 && pass.last_slices[row] == slice)
+    copy_elements<P::kWidth>(P::target(a, row, column), P::update(a, slice, column));
+}
+
+// To combine, the slices are sorted by row, and a thread applies a row's in their order.
+
+template <class P, class Arguments>
+INLINE void find_runs(const Arguments& a, const ScatterPass& pass) {
+  const i64 first = thread_in_grid(), slices = P::slices(a);
+  await_previous_kernel(a);
+  if (first >= slices) return;
+  const u32 row = pass.sorted[first].key;
+  if (row == P::rows(a) || (first > 0 && pass.sorted[first - 1].key == row)) return;
+  const auto in_run = [&](i64 at) { return at < slices && pass.sorted[at].key == row; };
+  i64 last = first, step = 1;
+  for (; in_run(last + step); step *= 4) last += step;
+  for (step /= 2; step > 0; step /= 2) last += in_run(last + step) ? step : 0;
+  pass.runs[atomicAdd(pass.run_count, 1u)] = {u32(first), u32(last + 1)};
+}
+
+/// A long run would keep one thread for long. So a partial of level L stands for 2^(L * kFanBits)
+/// sorted slices, aligned to that number, if they all land on one row. Level 0 is the updates.
+template <class P, class Arguments>
+struct Partial {
+  using T = decltype(P::identity());
+  T values[P::kWidth];
+
+  static INLINE Partial* at(const Arguments& a, const ScatterPass& pass, int level, i64 index,
+                            i64 column) {
+    for (int lower = 1; lower < level; ++lower) index += i64(P::slices(a)) >> lower * P::kFanBits;
+    return global<Partial>(pass.partials) + index * P::columns(a) + column;
+  }
+
+  template <class Values>
+  INLINE void add(const Values& more) {
+#pragma unroll
+    for (int i = 0; i < P::kWidth; ++i) values[i] = P::combine(values[i], more[i]);
+  }
+
+  INLINE void add(const Arguments& a, const ScatterPass& pass, int level, u32 first, u32 end,
+                  i64 column) {
+    if (level == 0) {
+      const auto update = [&](u32 at) {
+        return load<P::kWidth>(P::update(a, pass.sorted[at].position, column));
+      };
+      for_each_fetched(first, end, 1, update, [&](u32, const auto& more) { add(more); });
+    } else {
+      const Partial* partials = at(a, pass, level, 0, column);
+      const auto partial = [&](u32 index) { return partials[i64(index) * P::columns(a)]; };
+      for_each_fetched(first, end, 1, partial, [&](u32, const auto& more) { add(more.values); });
     }
-    next[tail] = -1;
-    if (merges == 1) return head;
   }
+};
+
+template <class P, class Arguments>
+INLINE void make_partials(const Arguments& a, const ScatterPass& pass) {
+  const i64 thread = thread_in_grid(), columns = P::columns(a);
+  const i64 index = thread / columns, column = thread % columns;
+  const int bits = pass.level * P::kFanBits;
+  const i64 first = index << bits, end = (index + 1) << bits;
+  await_previous_kernel(a);
+  if (end > P::slices(a) || pass.sorted[first].key != pass.sorted[end - 1].key) return;
+  Partial<P, Arguments> total;
+#pragma unroll
+  for (auto& value : total.values) value = P::identity();
+  total.add(a, pass, pass.level - 1, index << P::kFanBits, (index + 1) << P::kFanBits, column);
+  *total.at(a, pass, pass.level, index, column) = total;
 }
 
 template <class P, class Arguments, class Index = typename P::Index>
-INLINE void apply_updates(const Arguments& a) {
+INLINE void combine_rows(const Arguments& a, const ScatterPass& pass) {
+  const Index thread = thread_in_grid(), columns = P::columns(a), runs = pass.most_runs;
+  const Index index = P::kColumnsLast ? thread / columns : thread % runs;
+  const Index column = P::kColumnsLast ? thread % columns : thread / runs;
   await_previous_kernel(a);
-  const Index target = Index(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (target >= P::targets(a)) return;
-  i32* heads = static_cast<i32*>(a.scratch);
-  i32* next = heads + P::targets(a);
-  auto value = P::data(a, target);
-  i32 update = heads[target];
-  if (!P::kReplaces && update >= 0) update = sort_list(update, next);
-  for (; update >= 0; update = P::kReplaces ? -1 : next[update])
-    value = P::combine(value, P::update(a, update));
-  store<1>(P::result(a) + target, {value});
+  if (index >= *pass.run_count || column >= columns) return;
+  const Run run = pass.runs[index];
+  auto* const target = P::target(a, pass.sorted[run.first].key, column);
+  const auto data = load<P::kWidth>(target);
+  Partial<P, Arguments> total;
+#pragma unroll
+  for (int i = 0; i < P::kWidth; ++i) total.values[i] = data[i];
+  for (i64 at = run.first; at < run.end;) {
+    // Where the first partial of a level lies that is wholly within the rest of the run.
+    const auto next_whole = [&](int level) {
+      const i64 span = i64(1) << level * P::kFanBits, start = (at + span - 1) & -span;
+      return level <= pass.level && start + span <= run.end ? start : i64(run.end);
+    };
+    int level = 0;
+    while (next_whole(level + 1) == at) ++level;
+    const int bits = level * P::kFanBits;
+    const i64 end = next_whole(level + 1) >> bits;
+    total.add(a, pass, level, at >> bits, end, column);
+    at = end << bits;
+  }
+  store<P::kWidth>(target, total.values);
 }

@@ -4,6 +4,7 @@
 #include "backend/pieces.h"
 #include "cuda/codegen/printer.h"
 #include "cuda/codegen/schedules.h"
+#include "cuda/composites/composites.h"
 #include "cuda/tactics/tactics.h"
 
 namespace burnish::cuda {
@@ -88,9 +89,7 @@ class GenericTactic : public Tactic {
 
   std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
     if (region.anchored_by<Attention>() != nullptr) return make_row_attention(target_, region);
-    if (region.anchored_by<Scatter>() != nullptr) return make_scatter(target_, region);
-    if (region.anchored_by<Scan>() != nullptr) return make_scan(target_, region);
-    if (region.anchored_by<ArgSort>() != nullptr) return make_argsort(target_, region);
+    if (auto kernel = make_composite_kernel(target_, region)) return kernel;
     if (region.anchored_by<PluginCall>() != nullptr) return make_plugin_kernel(region, true);
     // Printing a tiled region takes milliseconds, and models repeat their layers.
     Written& written = written_[{region.str(), config.name}];

@@ -14,10 +14,7 @@ std::unique_ptr<Tactic> make_cublas_tactic(Target& target);
 std::unique_ptr<Tactic> make_cudnn_tactic(Target& target);
 std::unique_ptr<Tactic> make_generic_tactic(Target& target);
 
-// What the generic tactic does for the anchors that are not a loop nest.
+/// What the generic tactic does for attention.
 std::unique_ptr<Kernel> make_row_attention(Target& target, const Region& region);
-std::unique_ptr<Kernel> make_scatter(Target& target, const Region& region);
-std::unique_ptr<Kernel> make_scan(Target& target, const Region& region);
-std::unique_ptr<Kernel> make_argsort(Target& target, const Region& region);
 
 }  // namespace burnish::cuda
