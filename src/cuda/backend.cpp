@@ -20,8 +20,8 @@ class CudaBackend : public Backend {
   CudaBackend(Gpu gpu, const TacticOptions& options) : target_(std::move(gpu), options) {
     for (const auto make :
          {make_few_rows_tactic, make_wgmma_tactic, make_mma_tactic, make_wgmma_attention_tactic,
-          make_mma_attention_tactic, make_radix_select_tactic, make_cublas_tactic,
-          make_cudnn_tactic, make_generic_tactic}) {
+          make_mma_attention_tactic, make_radix_select_tactic, make_mma_recurrence_tactic,
+          make_cublas_tactic, make_cudnn_tactic, make_generic_tactic}) {
       tactics_.push_back(make(target_));
     }
   }
@@ -76,13 +76,18 @@ Capabilities capabilities_of(int sm) {
   Capabilities can{true, true, true, {DataType::f16}};
   if (family.mma) can.narrow_types = {DataType::f16, DataType::bf16, DataType::i8};
   if (family.wgmma) can.narrow_types.push_back(DataType::f8e4m3);
-  can.composites = {Compact::kName, Suppress::kName};
+  can.composites = {Compact::kName, Suppress::kName, Fourier::kName, RoiAlign::kName};
+  // Without its tensor-core kernel, a loop of cuBLAS's products is faster for large batches.
+  if (family.mma) can.composites.push_back(Recurrence::kName);
   return can;
 }
 
 bool accepts_view(int sm, const TacticOptions& options, const Op& op, size_t position,
                   const View& view, bool constant) {
   if (is_any<Attention>(op)) return position == 3 || has_good_rows(view, -1);
+  if ((is_any<RoiAlign>(op) && position == 0) || (is_any<Recurrence>(op) && position == 1))
+    return has_good_rows(view, -1);
+  if (is_any<Scan>(op)) return position == 0 || view.strides();
   if (is_any<Compact>(op)) return has_aligned_rows(view, 0);
   if (!is_any<MatMul, Conv>(op)) return true;
   if (!view.strides()) return false;

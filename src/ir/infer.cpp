@@ -1,6 +1,7 @@
 // The typing rules of the primitives. A model's faults surface here, so each has a plain message.
 #include <algorithm>
 
+#include "ir/composites/recurrence.h"
 #include "ir/graph.h"
 #include "support/error.h"
 
@@ -217,6 +218,30 @@ class Inference {
                           op.dilations[i]);
     }
     return with_shape(shape);
+  }
+
+  Type operator()(const Recurrence& op) const {
+    const RecurrenceForm form(op);
+    expect(in_.size() == form.operands && in_[1].rank() == 3 && in_[2].rank() == 4,
+           "its operands do not have the number and ranks that it needs");
+    const int64_t directions = form.directions;
+    const auto is_known = [](int64_t kind) {
+      return kind >= 0 && kind < std::ssize(kActivationKinds);
+    };
+    expect((directions == 1 || directions == 2) &&
+               std::ssize(op.activations) == directions * form.functions &&
+               op.parameters.count() == 2 * std::ssize(op.activations) &&
+               std::ranges::all_of(op.activations, is_known),
+           "its activations do not suit its directions");
+    const Shape result{in_[2].dim(0) + form.states, in_[2].dim(1), directions, in_[1].dim(2)};
+    const std::vector<Shape> shapes = form.operand_shapes(result);
+    const DataType sums = accumulator_type(x().element());
+    for (size_t i = 0; i < in_.size(); ++i) {
+      const DataType needed = i < 2 ? x().element() : i == form.lengths ? DataType::i64 : sums;
+      expect(is_float(sums) && in_[i].element() == needed, "an operand has the wrong type");
+      same_shape(in_[i].shape(), shapes[i], "an operand's sizes and those that it needs");
+    }
+    return {sums, result};
   }
 
   template <class Untyped>

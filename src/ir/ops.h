@@ -263,6 +263,8 @@ struct Fourier {
 /// bilinear samples, or the largest of their weighted terms.
 struct RoiAlign {
   static constexpr std::string_view kName = "roi_align";
+  /// A kernel fails the run if a region needs more along a side of a bin.
+  static constexpr int64_t kMostSamples = 1 << 20;
   Axes bins;
   /// Along each side of a bin. With 0, its length rounded up.
   int64_t samples = 0;
@@ -289,6 +291,42 @@ struct Pooling {
             {"dilations", &dilations},
             {"pad_before", &pad_before},
             {"pad_after", &pad_after}};
+  }
+};
+
+/// recurrence(h, weights, projected, bias[, memory][, lengths][, peepholes]): the steps of ONNX's
+/// RNN, GRU or LSTM, which have 1, 3 and 4 `gates`. With T steps, B sequences, D directions and H
+/// units, h and an LSTM's memory are the first state, [B, D, H]. The weights are [D, gates * H, H],
+/// of h's type, to which each product's input is rounded. The other floats have the type of its
+/// sums: `projected` is [T, B, D, gates * H] and has the inputs' share of each gate, the bias is
+/// [D, gates * H], and peepholes are [D, 3 * H]. `lengths` is i64 [B]. The result is
+/// [T + states, B, D, H]: each step's output, and then the last state.
+struct Recurrence {
+  static constexpr std::string_view kName = "recurrence";
+  int64_t gates = 1;
+  /// Whether the last direction runs backwards.
+  bool reverses = false;
+  bool resets_last = false;
+  bool couples_gates = false;
+  bool has_lengths = false;
+  bool has_peepholes = false;
+  bool clips = false;
+  double clip = 0;
+  /// Each direction's in turn, as in ir/composites/recurrence.h, and an f64 alpha and beta for
+  /// each.
+  Axes activations;
+  Tensor parameters;
+  Fields fields() {
+    return {{"gates", &gates},
+            {"reverses", &reverses},
+            {"resets_last", &resets_last},
+            {"couples_gates", &couples_gates},
+            {"has_lengths", &has_lengths},
+            {"has_peepholes", &has_peepholes},
+            {"clips", &clips},
+            {"clip", &clip},
+            {"activations", &activations},
+            {"parameters", &parameters}};
   }
 };
 
@@ -375,10 +413,11 @@ struct Bundle {
   Fields fields() { return {{"form", &form}, {"present", &present}, {"refusal", &refusal}}; }
 };
 
-using Op = std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Narrow, Bitcast, Reshape,
-                        Transpose, Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce,
-                        Scan, ArgSort, MatMul, Conv, Softmax, Attention, Compact, Suppress, Fourier,
-                        RoiAlign, Pooling, Stored, PluginCall, ReadSize, Check, If, Loop, Bundle>;
+using Op =
+    std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Narrow, Bitcast, Reshape, Transpose,
+                 Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce, Scan, ArgSort,
+                 MatMul, Conv, Softmax, Attention, Compact, Suppress, Fourier, RoiAlign, Pooling,
+                 Recurrence, Stored, PluginCall, ReadSize, Check, If, Loop, Bundle>;
 
 template <class... Ts>
 bool is_any(const Op& op) {
@@ -392,7 +431,7 @@ inline bool is_view(const Op& op) {
 inline bool is_elementwise(const Op& op) { return is_any<Map, Cast, Narrow, Bitcast>(op); }
 inline bool is_matrix_work(const Op& op) { return is_any<MatMul, Conv, Attention>(op); }
 inline bool is_composite(const Op& op) {
-  return is_any<Compact, Suppress, Fourier, RoiAlign, Pooling>(op);
+  return is_any<Compact, Suppress, Fourier, RoiAlign, Pooling, Recurrence>(op);
 }
 inline bool is_control_flow(const Op& op) { return is_any<If, Loop>(op); }
 

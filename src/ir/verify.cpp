@@ -185,6 +185,7 @@ std::pair<size_t, bool> operands_needed(const Op& op) {
   if (const auto* map = std::get_if<Map>(&op)) return {arity(map->fn), false};
   if (is_any<Constant, Sizes, Iota, Check>(op)) return {0, false};
   if (is_any<Pad, MatMul, Conv>(op)) return {2, false};
+  if (is_any<Recurrence>(op)) return {4, true};
   if (is_any<RoiAlign>(op)) return {3, false};
   if (is_any<Attention, Suppress>(op)) return {3, true};
   if (is_any<Gather, Scatter>(op)) return {2, true};

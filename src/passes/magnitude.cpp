@@ -98,7 +98,8 @@ Magnitude Magnitudes::estimate(Value value) const {
     return {kLargestSum, kLargestSum};
   if (value.is(Fn::mul) && (is_unscaled_sum(value.operand(0)) || is_scaled_down(value.operand(0))))
     return {};
-  if (is_any<Parameter>(op) || is_matrix_work(op) || value.instruction().operands.empty())
+  if (is_any<Parameter, Recurrence>(op) || is_matrix_work(op) ||
+      value.instruction().operands.empty())
     return {};
   std::vector<Magnitude> inputs;
   for (const Value operand : value.instruction().operands) {

@@ -56,6 +56,8 @@ std::span<const Pass> all_passes() {
        plain<split_statistics>, {tensor_cores}},
       {"pooling", "Finds the sums and maxima of windows that overlap",
        plain<recognize_pooling>, {pooling}},
+      {"windows", "Pools the large windows that are left an axis at a time",
+       plain<separate_windows>},
       {"decompose", "Spells out each softmax, and the composites that the device has no kernel for",
        decompose, {}, /*required=*/true},
       {"narrow", "Gives matrix work 16-bit operands",

@@ -43,6 +43,7 @@ void merge_sums(Module& module);
 void split_gates(Module& module);
 void split_statistics(Module& module);
 void recognize_pooling(Module& module);
+void separate_windows(Module& module);
 void decompose(Module& module, const PassOptions& options);
 void narrow_matrix_work(Module& module, const PassOptions& options);
 void narrow_tables(Module& module, const PassOptions& options);

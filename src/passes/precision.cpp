@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "ir/composites/recurrence.h"
 #include "ir/quantized_forms.h"
 #include "passes/magnitude.h"
 #include "passes/passes.h"
@@ -14,6 +15,13 @@ namespace burnish {
 namespace {
 
 size_t narrowed_operands(const Op& op) { return is_any<Attention>(op) ? 3 : 2; }
+
+// A recurrence's kernel rounds each state itself, and reports no overflow.
+bool may_take_narrow_operands(const Op& op, DataType narrow) {
+  const auto* recurrence = std::get_if<Recurrence>(&op);
+  if (recurrence == nullptr) return is_matrix_work(op);
+  return narrow == DataType::bf16 || has_bounded_outputs(*recurrence);
+}
 
 bool is_step_function(Value value) {
   return (value.as<Map>() != nullptr && has_property(value.as<Map>()->fn, kJumps)) ||
@@ -72,7 +80,7 @@ class StorageChooser {
 
   bool is_narrow_work(Value value) const {
     return is_eight_bit_product(value) ||
-           (is_matrix_work(value.op()) && value.operand(0).element() == narrow_);
+           (may_take_narrow_operands(value.op(), narrow_) && value.operand(0).element() == narrow_);
   }
 
   void look_back(Value value) {
@@ -81,6 +89,8 @@ class StorageChooser {
       rounded_anyway_.insert(without_views(operands[0]));
     if (value.as<Attention>() != nullptr && operands.size() > 3)
       kept_.insert(without_views(operands[3]));
+    if (value.as<Recurrence>() != nullptr) keep(std::span(operands).subspan(2));
+    if (value.as<RoiAlign>() != nullptr) keep(operands);
     if (const Origin& origin = value.instruction().origin) {
       if (origin->wide_results) kept_.insert(without_views(value));
       if (origin->wide_operands) keep(operands);
@@ -117,7 +127,7 @@ class StorageChooser {
     if (sums || only_statistics) statistics_.insert(value);
 
     if (value.element() != DataType::f32 ||
-        is_any<Parameter, Constant, Scatter, Scan, Stored, PluginCall>(op))
+        is_any<Parameter, Constant, Scatter, Scan, RoiAlign, Recurrence, Stored, PluginCall>(op))
       return false;
     if (is_view(op)) return operands[0].instruction().storage.has_value();
     const Magnitude& magnitude = magnitudes_[value];
@@ -159,7 +169,8 @@ void narrow_matrix_work(Module& module, const PassOptions& options) {
   const Magnitudes magnitudes(module, narrowing);
   const std::unordered_set<Value> scaled = scaled_values(module, narrowing.type);
   rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
-    if (!is_matrix_work(value.op()) || !is_matrix_work(b.original().op()) ||
+    if (!may_take_narrow_operands(value.op(), narrowing.type) ||
+        !may_take_narrow_operands(b.original().op(), narrowing.type) ||
         value.operand(0).element() != DataType::f32)
       return std::nullopt;
     if (b.origin() && b.origin()->wide_operands) return std::nullopt;
@@ -171,7 +182,7 @@ void narrow_matrix_work(Module& module, const PassOptions& options) {
       if (magnitudes[old].counts || !fits(magnitudes[old].nominal, narrowing.type) ||
           narrowing.overflowed_in(blamed_for_overflow(old, b.origin())))
         return std::nullopt;
-      const int64_t exponent = scaled.contains(old) ? kHeadroomBits : 0;
+      const int64_t exponent = scaled.contains(old) && is_matrix_work(op) ? kHeadroomBits : 0;
       operands[i] = narrowed(operands[i], narrowing.type, exponent, b);
       auto* attention = std::get_if<Attention>(&op);
       (attention != nullptr && i < 2 ? attention->scale : factor) *= std::exp2(exponent);

@@ -33,6 +33,18 @@ const Tensor& noise(DataType type) {
   return entry->second;
 }
 
+// With larger weights a recurrence is chaotic, and no two kernels would agree.
+Tensor noise_for(const Region& region, int operand) {
+  const Tensor& usual = noise(region.operands[operand].type);
+  if (region.anchored_by<Recurrence>() == nullptr || anchor_of(region).inputs[1].operand != operand)
+    return usual;
+  const double scale = 2 / std::sqrt(static_cast<double>(region.outer.back().opt()));
+  Tensor scaled(usual.type(), usual.dims());
+  for (int64_t i = 0; i < usual.count(); ++i)
+    scaled.set(i, make_scalar(usual.type(), usual.number(i) * scale));
+  return scaled;
+}
+
 size_t opt_bytes(const Operand& operand) { return operand.elements.opt() * size_of(operand.type); }
 
 bool is_poison(const Tensor& tensor, int64_t index) {
@@ -85,11 +97,12 @@ Trial::Trial(Backend& backend, Stream& stream, const Region& region)
   const std::vector<Range> reached = offsets_reached(region);
   for (size_t i = 0; i < region.operands.size(); ++i) {
     const Operand& operand = region.operands[i];
+    const Tensor seed = noise_for(region, static_cast<int>(i));
     void* data = nullptr;
     for (size_t round = 0; round < rounds; ++round) {
       const bool own_copy =
           operand.constant && rotates && round * weight_bytes < backend.cache_bytes();
-      if (round == 0 || own_copy) data = made_up(operand, reached[i]);
+      if (round == 0 || own_copy) data = made_up(operand, reached[i], seed);
       rounds_[round].push_back(data);
     }
   }
@@ -119,13 +132,12 @@ Region Trial::baseline_of(const Region& region, const Backend& backend) {
   return sample;
 }
 
-void* Trial::made_up(const Operand& operand, const Range& offsets) {
+void* Trial::made_up(const Operand& operand, const Range& offsets, const Tensor& seed) {
   const size_t size = size_of(operand.type);
   const size_t before = align_up(-offsets.min * size, kArenaAlignment);
   const size_t bytes = before + ((offsets.max + 1) * size);
   auto* const start = static_cast<char*>(memory_.emplace_back(backend_.allocate(bytes)).get());
   if (operand.written) return start + before;
-  const Tensor& seed = noise(operand.type);
   stream_.copy(start, seed.data(), std::min(bytes, seed.byte_count()));
   for (size_t filled = seed.byte_count(); filled < bytes; filled *= 2) {
     stream_.copy(start + filled, start, std::min(filled, bytes - filled));

@@ -36,7 +36,7 @@ class Trial {
   double milliseconds(const Kernel& kernel);
 
  private:
-  void* made_up(const Operand& operand, const Range& offsets);
+  void* made_up(const Operand& operand, const Range& offsets, const Tensor& seed);
   std::vector<Tensor> results_of(Kernel& kernel);
   void launch(const Kernel& kernel, size_t round);
 

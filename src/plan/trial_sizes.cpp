@@ -2,6 +2,7 @@
 #include <random>
 #include <utility>
 
+#include "ir/composites/recurrence.h"
 #include "plan/size_ranges.h"
 #include "plan/trial.h"
 #include "support/error.h"
@@ -18,14 +19,14 @@ bool is_filled(const Shape& shape) {
   return std::ranges::all_of(shape, [](const Size& size) { return size.opt() > 0; });
 }
 
+// Made-up data would not suit the others: indices must spread, and a Compact's count must be true.
+bool can_be_tried(const Op& op) { return is_matrix_work(op) || is_any<ArgSort, Recurrence>(op); }
+
 bool has_work(const Region& region) {
   return is_filled(region.outer) && is_filled(region.reduced) &&
-         (!region.anchor || !is_matrix_work(region.anchor->op) ||
+         (!region.anchor || !can_be_tried(region.anchor->op) ||
           std::ranges::all_of(region.anchor->inputs, is_filled, &View::shape));
 }
-
-// Made-up data would not suit the others: indices must spread, and a Compact's count must be true.
-bool can_be_tried(const Op& op) { return is_matrix_work(op) || is_any<ArgSort>(op); }
 
 // Sizes that a check makes equal may still be written differently.
 bool shapes_agree(const Region& region, const Anchor& anchor) {
@@ -35,6 +36,11 @@ bool shapes_agree(const Region& region, const Anchor& anchor) {
     return same(in[0].dim(0), region.outer[0]) &&
            same(in[0].dim(-1), in[1].dim(-1) * conv->groups) &&
            in[1].dim(0).opt() % conv->groups == 0;
+  }
+  if (const auto* recurrence = std::get_if<Recurrence>(&anchor.op)) {
+    return std::ranges::equal(
+        in, RecurrenceForm(*recurrence).operand_shapes(region.outer), {},
+        [](const View& view) { return opt_dims(view.shape); }, opt_dims);
   }
   if (is_any<ArgSort>(anchor.op)) {
     return std::equal(in[0].shape.begin(), in[0].shape.end() - 1, region.outer.begin(), same) &&

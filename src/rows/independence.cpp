@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/composites/recurrence.h"
 #include "rows/index_formula.h"
 #include "support/error.h"
 
@@ -52,6 +53,11 @@ bool carries(const Op& op, size_t operand, int64_t from, int64_t to, int64_t ran
     return gather->from[from] == to && std::ranges::count(gather->from, to) == 1;
   if (const auto* scatter = std::get_if<Scatter>(&op); scatter != nullptr && operand > 0)
     return scatter->from[to] == from && std::ranges::count(scatter->from, from) == 1;
+  if (const auto* recurrence = std::get_if<Recurrence>(&op)) {
+    const RecurrenceForm form(*recurrence);
+    const bool leads = operand == 0 || operand == form.memory || operand == form.lengths;
+    return to == 1 && (leads ? from == 0 : operand == 2 && from == 1);
+  }
   if (from != to) return false;
   if (const auto* scatter = std::get_if<Scatter>(&op)) return scatter->from[to] != kIndexed;
   if (const auto* slice = std::get_if<Slice>(&op))

@@ -187,6 +187,7 @@ class LazyTactic : public TacticWrapper {
   bool suits_cpu(const Region& region) const {
     if (!region.anchor || region.anchored_by<PluginCall>()) return true;
     const Anchor& anchor = *region.anchor;
+    if (is_composite(anchor.op) && !cpu_.capabilities().runs(name_of(anchor.op))) return false;
     for (size_t i = 0; i < anchor.inputs.size(); ++i) {
       const View& view = anchor.inputs[i];
       if (!cpu_.accepts(anchor.op, i, view, region.operands[view.operand].constant)) return false;

@@ -99,12 +99,13 @@ def test_nonzero_at_any_length_and_density(flow_device, rng):
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
 @pytest.mark.parametrize("ratio", [0, 3])
-def test_regions_of_very_different_sizes(flow_device, rng, mode, ratio):
+@pytest.mark.parametrize("channels", [5, 8])
+def test_regions_of_very_different_sizes(flow_device, rng, mode, ratio, channels):
     regions = f32(
         [[0, 0, 37, 29], [3.3, 2.1, 6, 9.5], [-9, -7, 8, 5], [30, 20, 50, 41], [5, 5, 5.2, 5.1]]
     )
     feed = {
-        "x": rng.normal(size=(2, 5, 15, 19)).astype(f32),
+        "x": rng.normal(size=(2, channels, 15, 19)).astype(f32),
         "regions": regions,
         "images": np.array([0, 1, 1, 0, 1]),
     }
@@ -121,19 +122,30 @@ def test_regions_of_very_different_sizes(flow_device, rng, mode, ratio):
     engine = check_against_onnxruntime(model, flow_device, feed)
     assert engine.run(feed | {"regions": regions[:0], "images": feed["images"][:0]})[
         "y0"
-    ].shape == (0, 5, 3, 2)
+    ].shape == (0, channels, 3, 2)
     with pytest.raises(burnish.Error, match=r"(?s)node 'it'.*out of range"):
         engine.run(feed | {"images": np.array([0, 1, 2, 0, 1])})
 
 
-def test_absurd_numbers_of_samples_are_errors():
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_a_region_far_larger_than_its_image(planned_device, rng, mode):
+    feed = {
+        "x": rng.normal(size=(1, 4, 6, 7)).astype(f32) - 1,
+        "regions": f32([[-90, -70, 110, 80], [2, 1, 300, 5]]),
+        "images": np.array([0, 0]),
+    }
+    model = one_node("RoiAlign", feed, output_height=2, output_width=3, mode=mode)
+    check_against_onnxruntime(model, planned_device, feed)
+
+
+def test_absurd_numbers_of_samples_are_errors(planned_device):
     feed = {
         "x": np.ones((1, 1, 4, 4), f32),
         "regions": f32([[0, 0, 1e30, 1e30]]),
         "images": np.array([0]),
     }
     with pytest.raises(burnish.Error, match="node 'it'"):
-        burnish.build(one_node("RoiAlign", feed), device="cpu").run(feed)
+        burnish.build(one_node("RoiAlign", feed), device=planned_device).run(feed)
     with pytest.raises(burnish.Error, match="samples along a bin"):
         burnish.build(one_node("RoiAlign", feed, sampling_ratio=2**40), device="cpu")
 
@@ -151,6 +163,7 @@ def test_absurd_numbers_of_samples_are_errors():
             (2, 2, 9, 23),
             {"kernel_shape": [3, 5], "strides": [2, 1], "dilations": [2, 3], "pads": [1, 4, 0, 2]},
         ),
+        ((1, 3, 21, 30), {"kernel_shape": [9, 11], "strides": [2, 1], "pads": [4, 0, 3, 5]}),
         ((3, 8, 40), {"kernel_shape": [7], "strides": [2], "auto_pad": "SAME_UPPER"}),
         ((1, 8, 4, 5, 6), {"kernel_shape": [2, 3, 3], "pads": [0, 1, 1, 1, 1, 0]}),
     ],
@@ -187,6 +200,19 @@ def test_transforms_of_every_kind_of_length(flow_device, rng, inverse):
     for n in (1, 2, 3, 8, 31, 37, 64, 400, 2 * 3 * 5 * 7 * 11, 1031, 2, 37):
         x = rng.normal(size=(3, n, 2))
         want = (np.fft.ifft if inverse else np.fft.fft)(x[..., 0] + 1j * x[..., 1])
+        assert_outputs_match(
+            engine.run({"x": x}), {"y0": np.stack([want.real, want.imag], -1)}, rel_l2=1e-12
+        )
+
+
+@pytest.mark.parametrize("n", [None, 2048, 6000, 67])
+def test_long_transforms_of_real_signals(planned_device, rng, n):
+    engine = burnish.build(
+        one_node("DFT", {"x": (np.float64, [None, n, 1])}), device=planned_device
+    )
+    for length in [n] if n else [4096, 61 * 59, 3**8, 2053, 2 * 61**2 * 9]:
+        x = rng.normal(size=(3 if length < 9999 else 1, length, 1))
+        want = np.fft.fft(x[..., 0])
         assert_outputs_match(
             engine.run({"x": x}), {"y0": np.stack([want.real, want.imag], -1)}, rel_l2=1e-12
         )

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from graphs import Graph
-from support import compile_mock_driver, run_tool
+from support import compile_mock_driver, model_from_text, run_tool
 
 FP8 = ml_dtypes.float8_e4m3fn
 DRIVER = """
@@ -35,6 +35,19 @@ def driver_folder(tmp_path_factory):
     return folder
 
 
+def build_on_mock(driver_folder, model, sm, tactics, *flags):
+    search = f"{driver_folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    return run_tool(
+        f"--onnx={model}",
+        *flags,
+        "--device=0",
+        "--builderOptimizationLevel=0",
+        "--skipInference",
+        env=os.environ
+        | {"LD_LIBRARY_PATH": search, "MOCK_SM": str(sm), "BURNISH_TACTICS": tactics},
+    )
+
+
 @pytest.mark.parametrize(
     ("sm", "dtype", "flag", "warning", "in_8_bits"),
     [
@@ -56,15 +69,26 @@ def test_a_missing_type_is_widened_with_a_warning(
     y = g.add("MatMul", *operands)
     onnx.save(g.model({"x": (np.float32, [64, 64])}, y), tmp_path / "model.onnx")
 
-    search = f"{driver_folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
-    done = run_tool(
-        f"--onnx={tmp_path / 'model.onnx'}",
-        flag,
-        "--device=0",
-        "--builderOptimizationLevel=0",
-        "--skipInference",
-        env=os.environ
-        | {"LD_LIBRARY_PATH": search, "MOCK_SM": str(sm), "BURNISH_TACTICS": "mma,wg"},
-    )
+    done = build_on_mock(driver_folder, tmp_path / "model.onnx", sm, "mma,wg", flag)
     assert warning in done.stderr if warning else "[W]" not in done.stderr
     assert in_8_bits is None or f"{in_8_bits} of 1 matrix layers run in 8 bits" in done.stdout
+
+
+@pytest.mark.parametrize("sm", [75, 90])
+def test_the_kernels_of_composites_compile(driver_folder, tmp_path, sm):
+    model = model_from_text(
+        """g (float[1,n,4] boxes, float[1,1,n] scores, float[1,4,9,9] image, float[2,4] regions,
+              int64[2] at, float[5,1,8] x, double[5,1,8] wide, double[1,m,2] signal)
+           => (kept, best, place, pooled, sums, y, z, spectrum) {
+            kept = NonMaxSuppression(boxes, scores, many)
+            best, place = TopK(scores, many)
+            pooled = RoiAlign(image, regions, at)
+            sums = ScatterElements <reduction = "add"> (many, at, at)
+            y = LSTM(x, w, w)
+            z = RNN(wide, v, v)
+            spectrum = DFT(signal)
+        }""",
+        {"many": np.array([600]), "w": np.ones((1, 32, 8), np.float32), "v": np.ones((1, 8, 8))},
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    build_on_mock(driver_folder, tmp_path / "model.onnx", sm, "radix_select,mma_recurrence")

@@ -138,10 +138,9 @@ class BinTaps {
 
   /// False if the region asks for an absurd number of samples.
   bool place(const RoiAlign& op, int axis, const T* region, int64_t size) {
-    constexpr T kMostSamples = 1 << 20;
     const T bin = region[axis + 2] / static_cast<T>(op.bins[axis]);
     samples_ = op.samples > 0 ? static_cast<T>(op.samples) : std::ceil(bin);
-    if (samples_ > kMostSamples) return false;
+    if (samples_ > RoiAlign::kMostSamples) return false;
     taps_.clear();
     starts_.assign(1, 0);
     for (int64_t index = 0; index < op.bins[axis]; ++index) {

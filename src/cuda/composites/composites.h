@@ -11,5 +11,6 @@ std::unique_ptr<Kernel> make_composite_kernel(Target& target, const Region& regi
 
 /// For an ArgSort that keeps few of each row.
 std::unique_ptr<Tactic> make_radix_select_tactic(Target& target);
+std::unique_ptr<Tactic> make_mma_recurrence_tactic(Target& target);
 
 }  // namespace burnish::cuda

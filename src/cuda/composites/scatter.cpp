@@ -23,15 +23,6 @@ struct ScatterPass {
   int64_t level = 0;
 };
 
-/// How many elements of each of these views' rows can be moved at once.
-int64_t vector_width(std::initializer_list<View> views) {
-  const auto width = static_cast<int64_t>(16 / size_of(views.begin()->type));
-  const bool suits = std::ranges::all_of(views, [&](const View& view) {
-    return view.rank() > 0 && view.dim(-1).divisible_by(width) && has_aligned_rows(view, -1);
-  });
-  return suits ? width : 1;
-}
-
 /// Parts the axes of the updates into those that count slices, and those that count their columns.
 class Slicing {
  public:

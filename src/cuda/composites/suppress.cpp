@@ -31,8 +31,8 @@ void add_boxes(CompositeWriter& writer, const Suppress& op, const std::vector<Vi
   writer.flag("kGrouped", boxes.dim(2) == 5);
   writer.size("classes", inputs[1].dim(1));
   writer.size("count", op.count);
-  writer.function("edge", 3, writer.read(boxes, variables(AtomKind::index, boxes.shape)));
-  writer.function("overlap", 0, writer.read(inputs[2], {}));
+  writer.add_element("edge", boxes);
+  writer.add_element("overlap", inputs[2]);
   writer.add(
       text("  static INLINE bool passes(const Arguments& a, Number score) {{ return {}; }}\n",
            inputs.size() > 3 ? "score > " + writer.read(inputs[3], {}) : "score == score"));

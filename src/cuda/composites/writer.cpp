@@ -25,6 +25,15 @@ std::string CompositeWriter::read(const View& view, const Index& index) const {
   return text("load<1>({})[0]", syntax().address(view, index));
 }
 
+void CompositeWriter::add_element(std::string_view name, const View& view) {
+  function(name, static_cast<int>(view.rank()), read(view, variables(AtomKind::index, view.shape)));
+}
+
+void CompositeWriter::add_address(std::string_view name, const View& view) {
+  function(name, static_cast<int>(view.rank()),
+           syntax().address(view, variables(AtomKind::index, view.shape)));
+}
+
 void CompositeWriter::add_rows(const View& view) {
   size("rows", row_count(view.shape));
   size("length", view.dim(-1));
@@ -63,6 +72,14 @@ Size row_count(const Shape& shape) {
 Index row_and_position(const Shape& shape) {
   const auto leading = std::span(shape).first(shape.size() - 1);
   return joined(delinearize(parameter(0, row_count(shape)), leading), {parameter(1, shape.back())});
+}
+
+int64_t vector_width(std::initializer_list<View> views) {
+  const auto width = static_cast<int64_t>(16 / size_of(views.begin()->type));
+  const bool suits = std::ranges::all_of(views, [&](const View& view) {
+    return view.rank() > 0 && view.dim(-1).divisible_by(width) && has_aligned_rows(view, -1);
+  });
+  return suits ? width : 1;
 }
 
 Split split_row(int64_t length, int64_t tile, int64_t most) {

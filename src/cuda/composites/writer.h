@@ -11,11 +11,12 @@ namespace burnish::cuda {
 struct Entry {
   size_t index = 0;
   int threads = 0;
+  int cluster = 1;
 
   template <class Pass>
   void start(const GeneratedKernel& kernel, const Launch& launch, int64_t blocks,
              const Pass& pass) const {
-    kernel.start(launch, {blocks, threads}, {&pass}, index);
+    kernel.start(launch, {blocks, threads, cluster}, {&pass}, index);
   }
   /// With a thread for each of `count`.
   template <class Pass>
@@ -48,6 +49,9 @@ class CompositeWriter : public ProblemWriter {
 
   /// The text that reads an element.
   std::string read(const View& view, const Index& index) const;
+  /// Functions of an index along each axis.
+  void add_element(std::string_view name, const View& view);
+  void add_address(std::string_view name, const View& view);
   /// rows(a), length(a), and element(a, row, position), along the last axis.
   void add_rows(const View& view);
   /// result(a), where it is row-major.
@@ -72,6 +76,9 @@ Size parameter(int number, const Size& extent);
 Size row_count(const Shape& shape);
 /// The element of row i0 that is at i1.
 Index row_and_position(const Shape& shape);
+
+/// How many elements of each of these views' rows can be moved at once.
+int64_t vector_width(std::initializer_list<View> views);
 
 /// As in kernels/rows.cuh.
 struct Split {

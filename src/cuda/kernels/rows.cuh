@@ -28,6 +28,10 @@ struct Share {
 INLINE i64 thread_in_grid() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 INLINE u32 lower_lanes() { return (1u << threadIdx.x % 32) - 1; }
 
+/// Never fused with an addition, so that a tie with a threshold falls as on other devices.
+INLINE f32 rounded_product(f32 x, f32 y) { return __fmul_rn(x, y); }
+INLINE f64 rounded_product(f64 x, f64 y) { return __dmul_rn(x, y); }
+
 template <class T>
 struct Prefix {
   /// Of the threads before this one, and of all.

@@ -5,10 +5,6 @@
 
 #include "argsort.cuh"
 
-/// Never fused with an addition, so that a tie with the threshold falls as on other devices.
-INLINE f32 rounded_product(f32 x, f32 y) { return __fmul_rn(x, y); }
-INLINE f64 rounded_product(f64 x, f64 y) { return __dmul_rn(x, y); }
-
 template <class T>
 struct alignas(16) Box {
   T low[2], high[2];

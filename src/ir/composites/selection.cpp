@@ -1,7 +1,4 @@
 // Compact and Suppress.
-#include <algorithm>
-#include <array>
-
 #include "ir/composites/formulas.h"
 
 namespace burnish::composites {
@@ -55,42 +52,17 @@ Expr dropped_by(const Expr& chosen, const Edges& outer, Value overlap) {
   return all.size() > 4 ? overlaps & all[4].equals(one[4]) : overlaps;
 }
 
-using State = std::array<Value, 2>;
-struct NextTurn {
-  State state;
-  Size continues = 1;
-};
-
-// A loop whose state keeps its shapes.
-State repeat(Builder& b, const Size& trips, const State& initial,
-             const std::function<NextTurn(const Size& turn, const Expr&, const Expr&)>& step) {
-  const int64_t most = std::max<int64_t>(trips.range().max, 1);
-  const int64_t opt = std::clamp<int64_t>(trips.opt() / 2, 0, most - 1);
-  const Size turn = b.module().new_symbol({0, most == kUnbounded ? most : most - 1}, opt);
-  const std::vector<Type> types{initial[0].type(), initial[1].type()};
-  auto body = std::make_unique<Block>();
-  Builder inner(b, *body);
-  const Expr first(inner, inner.parameter(types[0]));
-  const NextTurn next = step(turn, first, {inner, inner.parameter(types[1])});
-  body->results = {next.state[0], next.state[1]};
-  body->sizes = {turn + 1, next.continues * less(turn + 1, trips)};
-  const Loop loop{less(0, trips), {turn}, {0}, {b.module().new_symbol({0, most}, opt)}};
-  Instruction& flow = b.append(loop, {initial[0], initial[1]}, types);
-  flow.blocks.push_back(std::move(body));
-  return {Value(&flow, 0), Value(&flow, 1)};
-}
-
 // In both loops, a turn keeps the best box that is left in every class, and drops those that it
 // overlaps. This one asks the device after each turn whether any is left, and gives a mask.
 Expr survivors(const Expr& eligible, const Edges& edges, Value overlap, const Size& trips) {
-  const auto step = [&](const Size& /*turn*/, const Expr& left, const Expr& so_far) {
-    Builder& inner = left.builder();
+  const auto step = [&](Builder& inner, const Size& /*turn*/, std::span<const Value> state) {
+    const Expr left(inner, state[0]);
     const Expr position = positions(inner, left.dim(2), 2, 3);
     const Expr best = where(left, position, left.dim(2) - 1).reduced(Fn::min, {2});
     const Expr kept = left & position.equals(best);
     const Expr rest = left & ~kept & ~dropped_by(best, edges, overlap);
     const Expr any_left = rest.flattened().reduced(Fn::max, {0});
-    return NextTurn{{rest, so_far | kept}, inner.read_sizes(any_left, {0, 1})[0]};
+    return NextTurn{{rest, state[1] | kept}, inner.read_sizes(any_left, {0, 1})[0]};
   };
   Builder& b = eligible.builder();
   const Value none = literal(b, DataType::boolean, 0).spread(eligible.shape());
@@ -99,15 +71,15 @@ Expr survivors(const Expr& eligible, const Edges& edges, Value overlap, const Si
 
 // This one takes a turn for each of `slots`, so the host never waits.
 Expr filled(const Expr& slots, const Expr& eligible, const Edges& edges, Value overlap) {
-  const auto step = [&](const Size& turn, const Expr& left, const Expr& so_far) {
-    Builder& inner = left.builder();
+  const auto step = [&](Builder& inner, const Size& turn, std::span<const Value> state) {
+    const Expr left(inner, state[0]);
     const Size count = left.dim(2);
     const Expr position = positions(inner, count, 2, 3);
     const Expr best = where(left, position, count).reduced(Fn::min, {2});
     const Expr is_filled = positions(inner, slots.dim(2), 2, 3).equals(turn) & (best < count);
     return NextTurn{
         {left & (position > best) & ~dropped_by(best.at_most(count - 1), edges, overlap),
-         where(is_filled, best, so_far)}};
+         where(is_filled, best, state[1])}};
   };
   return {slots.builder(), repeat(slots.builder(), slots.dim(2), {eligible, slots}, step)[1]};
 }
