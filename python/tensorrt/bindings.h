@@ -114,6 +114,8 @@ class Call {
   /// From a `catch`. Where the thread is in no call, the exception is printed.
   static void keep_exception() noexcept;
   static bool has_exception();
+  /// Whether this thread is in one.
+  static bool is_open();
 
  private:
   Call* outer_;

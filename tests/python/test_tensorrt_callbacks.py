@@ -279,3 +279,22 @@ def test_python_may_end_while_a_thread_builds_and_objects_live(lookup_path):
     command = [sys.executable, "-c", script, lookup_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(HAS_GPU, reason="it passes host addresses")
+def test_a_run_that_python_ends_under_is_given_up_quietly(tmp_path):
+    path = tmp_path / "endless.engine"
+    path.write_bytes(Job(model_from_text(ENDLESS)).serialize())
+    script = """if True:
+        import sys, threading, time, numpy as np
+        import burnish.tensorrt as trt
+        runtime = trt.Runtime(trt.Logger(trt.Logger.ERROR))
+        engine = runtime.deserialize_cuda_engine(open(sys.argv[1], "rb").read())
+        arrays = np.array(2**60), np.ones(1, "f"), np.ones(1, "f")
+        context = engine.create_execution_context()
+        def work(context=context, arrays=arrays):
+            context.execute_v2([array.ctypes.data for array in arrays])
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.05)"""
+    done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")

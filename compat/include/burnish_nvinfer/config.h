@@ -155,13 +155,15 @@ class IBuilderConfig : public INoCopy {
   HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept {
     return settings_.hardware;
   }
-  bool setTacticSources(TacticSources sources) noexcept { return keep(settings_.sources, sources); }
+  bool setTacticSources(TacticSources sources) noexcept {
+    return impl::keep(settings_.sources, sources);
+  }
   TacticSources getTacticSources() const noexcept { return settings_.sources; }
   bool setTilingOptimizationLevel(TilingOptimizationLevel level) noexcept {
-    return keep(settings_.tiling, level);
+    return impl::keep(settings_.tiling, level);
   }
   TilingOptimizationLevel getTilingOptimizationLevel() const noexcept { return settings_.tiling; }
-  bool setL2LimitForTiling(int64_t bytes) noexcept { return keep(settings_.l2_limit, bytes); }
+  bool setL2LimitForTiling(int64_t bytes) noexcept { return impl::keep(settings_.l2_limit, bytes); }
   int64_t getL2LimitForTiling() const noexcept { return settings_.l2_limit; }
   virtual bool setBuildRoute(const char* route) noexcept = 0;
   virtual const char* getBuildRoute() const noexcept = 0;
@@ -203,12 +205,6 @@ class IBuilderConfig : public INoCopy {
   void resetSettings() noexcept { settings_ = Settings(); }
 
  private:
-  template <class Value>
-  static bool keep(Value& setting, Value value) noexcept {
-    setting = value;
-    return true;
-  }
-
   struct Settings {
     BuilderFlags flags = impl::bitOf(BuilderFlag::kTF32);
     int32_t level = 3;

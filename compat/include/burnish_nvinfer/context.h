@@ -57,7 +57,9 @@ class IExecutionContext : public INoCopy {
   }
 
   /// It is recorded on the stream at the end of each run.
-  bool setInputConsumedEvent(cudaEvent_t event) noexcept { return keep(input_consumed_, event); }
+  bool setInputConsumedEvent(cudaEvent_t event) noexcept {
+    return impl::keep(input_consumed_, event);
+  }
   cudaEvent_t getInputConsumedEvent() const noexcept { return input_consumed_; }
   /// Has each run wait for its work.
   void setDebugSync(bool waits) noexcept { debug_sync_ = waits; }
@@ -73,12 +75,14 @@ class IExecutionContext : public INoCopy {
 
   /// These are kept, but change nothing.
   bool setTemporaryStorageAllocator(IGpuAllocator* allocator) noexcept {
-    return keep(temporary_allocator_, allocator);
+    return impl::keep(temporary_allocator_, allocator);
   }
   IGpuAllocator* getTemporaryStorageAllocator() const noexcept { return temporary_allocator_; }
   void setPersistentCacheLimit(std::size_t bytes) noexcept { persistent_cache_ = bytes; }
   std::size_t getPersistentCacheLimit() const noexcept { return persistent_cache_; }
-  bool setNvtxVerbosity(ProfilingVerbosity verbosity) noexcept { return keep(nvtx_, verbosity); }
+  bool setNvtxVerbosity(ProfilingVerbosity verbosity) noexcept {
+    return impl::keep(nvtx_, verbosity);
+  }
   ProfilingVerbosity getNvtxVerbosity() const noexcept { return nvtx_; }
   void setAuxStreams(cudaStream_t* /*streams*/, int32_t /*count*/) noexcept {}
 
@@ -136,12 +140,6 @@ class IExecutionContext : public INoCopy {
   virtual bool getShapeValues(const char* name, int32_t* values) const noexcept = 0;
 
  private:
-  template <class Value>
-  static bool keep(Value& setting, Value value) noexcept {
-    setting = value;
-    return true;
-  }
-
   cudaEvent_t input_consumed_ = nullptr;
   IProfiler* profiler_ = nullptr;
   IGpuAllocator* temporary_allocator_ = nullptr;

@@ -35,15 +35,19 @@ template <class Flag>
 constexpr uint32_t bitOf(Flag flag) noexcept {
   return static_cast<uint32_t>(flag) < 32 ? 1U << static_cast<uint32_t>(flag) : 0;
 }
+
+/// For a setter that cannot fail.
+template <class Value>
+bool keep(Value& setting, Value value) noexcept {
+  setting = value;
+  return true;
+}
 }  // namespace impl
 
 class ISerializationConfig : public INoCopy {
  public:
   ~ISerializationConfig() override = default;
-  bool setFlags(SerializationFlags flags) noexcept {
-    flags_ = flags;
-    return true;
-  }
+  bool setFlags(SerializationFlags flags) noexcept { return impl::keep(flags_, flags); }
   SerializationFlags getFlags() const noexcept { return flags_; }
   bool setFlag(SerializationFlag flag) noexcept { return setFlags(flags_ | impl::bitOf(flag)); }
   bool clearFlag(SerializationFlag flag) noexcept { return setFlags(flags_ & ~impl::bitOf(flag)); }

@@ -77,7 +77,8 @@ class Adapter : public Interface {
 class LoggerAdapter : public Adapter<nv::ILogger> {
  public:
   void log(Severity severity, const char* message) noexcept override {
-    const bool heard = in_python(false, [&] {
+    // Once Python has ended, a call is only giving up, but a context may have a last error to tell.
+    const bool heard = in_python(Call::is_open(), [&] {
       if (target().is_none()) return false;
       try {
         call("log", severity, message);

@@ -25,9 +25,11 @@ std::vector<std::string> infer_shapes(Execution& context) {
 }
 
 void set_device_memory(ContextSelf self, Address memory, int64_t size) {
-  if (unlocked(
-          [&] { return self.p->setDeviceMemoryV2(memory.pointer, size), !compat::take_failure(); }))
-    hold(self.h, "device_memory", nb::cast(memory));
+  const bool taken = unlocked([&] {
+    self.p->setDeviceMemoryV2(memory.pointer, size);
+    return !compat::take_failure();
+  });
+  if (taken) hold(self.h, "device_memory", nb::cast(memory));
 }
 
 int64_t values_in(Execution& context, int32_t binding) {

@@ -127,6 +127,7 @@ void Call::keep_exception() noexcept {
   }
 }
 
+bool Call::is_open() { return current_call != nullptr; }
 bool Call::has_exception() { return current_call != nullptr && current_call->exception_; }
 
 nb::str lenient_str(std::string_view text) {
