@@ -263,8 +263,11 @@ int Lowering::compute(Value value, const Index& index, const std::vector<Size>& 
   if (is_any<Concat>(op)) return concat(value, index, guards);
   if (is_any<Gather>(op)) return gather(value, index, guards);
   if (is_any<Stored>(op)) return lower(value.operand(0), index, guards);
-  if (is_any<Cast>(op))
-    return builder_.cast(lower(value.operand(0), index, guards), value.element());
+  if (is_any<Cast>(op)) {
+    const int x = lower(value.operand(0), index, guards);
+    const bool widens = value.element() == DataType::f32;
+    return builder_.cast(widens ? unrounded(x, value.operand(0), value) : x, value.element());
+  }
   // It is only ever stored, and the store rounds it.
   if (const auto* narrow = value.as<Narrow>()) {
     narrowed_ = blamed_for_overflow(value.operand(0), instruction.origin);
@@ -304,12 +307,30 @@ std::optional<Size> Lowering::as_size(int node) const {
   return small_integer ? std::optional<Size>(source.literal.i) : std::nullopt;
 }
 
+// Within a kernel, one node reads another's result as it was computed, and not in the 16 bits that
+// the model declares. A Cast of the model's still rounds, as does a node within its own formula.
+int Lowering::unrounded(int node, Value value, Value reader) {
+  const Value source = without_views(value);
+  const Origin& maker = source.instruction().origin;
+  const Node& rounding = region().nodes[node];
+  const bool is_declared = source.as<Cast>() != nullptr && maker &&
+                           maker != reader.instruction().origin &&
+                           !maker->op_type.starts_with("Cast");
+  return is_declared && rounding.kind == Node::Kind::cast && is_float(rounding.type) &&
+                 size_of(rounding.type) == 2 &&
+                 region().nodes[rounding.args[0]].type == DataType::f32
+             ? rounding.args[0]
+             : node;
+}
+
 int Lowering::map(Value value, const Index& index, const std::vector<Size>& guards) {
   std::vector<int> args;
-  for (const Value operand : value.instruction().operands) {
-    args.push_back(lower(operand, index, guards));
-  }
   const Fn fn = value.as<Map>()->fn;
+  const bool is_smooth = is_float(value.element()) && !has_property(fn, kJumps);
+  for (const Value operand : value.instruction().operands) {
+    const int arg = lower(operand, index, guards);
+    args.push_back(is_smooth ? unrounded(arg, operand, value) : arg);
+  }
   // Sums of indices stay expressions, so that a gather by them is a plain strided load.
   if (const auto a = as_size(args.front()), b = as_size(args.back()); a && b) {
     if (fn == Fn::add) return builder_.index(*a + *b);

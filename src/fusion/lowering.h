@@ -71,6 +71,8 @@ class Lowering {
   int pad(Value value, const Index& index, const std::vector<Size>& guards);
   int concat(Value value, const Index& index, const std::vector<Size>& guards);
   int gather(Value value, const Index& index, std::vector<Size> guards);
+  /// What `reader` takes for `value`, which `node` computes.
+  int unrounded(int node, Value value, Value reader);
   /// The node times 2^exponent.
   int scaled(int node, int64_t exponent);
   std::optional<int> without_factor(int node, double factor);

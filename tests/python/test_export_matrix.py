@@ -20,13 +20,20 @@ FORMS = {
 }
 
 
+def shuffled(feed, rng):
+    return {k: rng.permutation(x.ravel()).reshape(x.shape) for k, x in feed.items()}
+
+
 @pytest.mark.parametrize(
     ("name", "form"), [(name, form) for name in IN_CI for form in FORMS[name].split()]
 )
-def test_a_form_matches_onnxruntime(name, form, planned_device, tmp_path):
+def test_a_form_matches_onnxruntime(name, form, planned_device, rng, tmp_path):
     model, feed, _ = skeletons.refill(name)
     onnx.save(model, tmp_path / "model.onnx")
-    export = Export(tmp_path / "model.onnx", [feed], ARCHITECTURES[name.split("-")[0]])
+    # The ratio of two rounding errors varies threefold from one image's few outputs to another's.
+    more = 63 if form == "fp16" and "pixel_values" in feed else 0
+    feeds = [feed, *(shuffled(feed, rng) for _ in range(more))]
+    export = Export(tmp_path / "model.onnx", feeds, ARCHITECTURES[name.split("-")[0]])
     outcome, detail = check(export, form, planned_device)
     assert outcome is Outcome.MATCHED, detail
 
