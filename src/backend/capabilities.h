@@ -20,6 +20,8 @@ struct Capabilities {
   std::vector<DataType> narrow_types;
   /// The names of the composites that it has kernels for. The others are spelled out.
   std::vector<std::string_view> composites;
+  /// Whether its tensor cores multiply f32, as TF32.
+  bool tf32 = false;
 
   bool runs(std::string_view composite) const {
     return std::ranges::count(composites, composite) > 0;
@@ -28,7 +30,10 @@ struct Capabilities {
 
   /// The reference device's, so that it checks every pass. For composites it has their formulas.
   static Capabilities all() {
-    return {false, true, true, {DataType::f16, DataType::bf16, DataType::i8, DataType::f8e4m3}};
+    return {.tensor_cores = true,
+            .attention = true,
+            .narrow_types = {DataType::f16, DataType::bf16, DataType::i8, DataType::f8e4m3},
+            .tf32 = true};
   }
 };
 

@@ -75,6 +75,7 @@ Capabilities capabilities_of(int sm) {
   const Family family = family_of(sm);
   Capabilities can{true, true, true, {DataType::f16}};
   if (family.mma) can.narrow_types = {DataType::f16, DataType::bf16, DataType::i8};
+  can.tf32 = family.mma;
   if (family.wgmma) can.narrow_types.push_back(DataType::f8e4m3);
   can.composites = {Compact::kName, Suppress::kName, Fourier::kName, RoiAlign::kName};
   // Without its tensor-core kernel, a loop of cuBLAS's products is faster for large batches.
@@ -84,7 +85,7 @@ Capabilities capabilities_of(int sm) {
 
 bool accepts_view(int sm, const TacticOptions& options, const Op& op, size_t position,
                   const View& view, bool constant) {
-  if (is_any<Attention>(op)) return position == 3 || has_good_rows(view, -1);
+  if (is_any<Attention>(op)) return position >= 3 || has_good_rows(view, -1);
   if ((is_any<RoiAlign>(op) && position == 0) || (is_any<Recurrence>(op) && position == 1))
     return has_good_rows(view, -1);
   if (is_any<Scan>(op)) return position == 0 || view.strides();

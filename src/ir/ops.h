@@ -211,13 +211,20 @@ struct Softmax {
   Fields fields() { return {{"axis", &axis}}; }
 };
 
-/// attention(q, k, v[, bias]) = softmax(scale * q k^T + bias) v, in f32. q is [batch..., S, D],
-/// k [batch..., T, D], v [batch..., T, E], and the bias f32 [batch..., S, T]. A row whose scores
-/// are all -inf gives NaN, or zeros if `nan_to_zero`. If it `hides`, a bias of `kHiding` or less
-/// replaces its score, which may be NaN.
+/// attention(q, k, v, bias...[, spans]) = softmax(scale * q k^T + bias) v, in f32. q is
+/// [batch..., S, D], k [batch..., T, D], v [batch..., T, E], and the bias is the sum of up to two
+/// f32 [batch..., S, T]. A row whose scores are all -inf gives NaN, or zeros if `nan_to_zero`. If
+/// it `hides`, a bias of `kHiding` or less replaces its score, which may be NaN.
+///
+/// The spans, i32 [batch..., S, 3], describe each row of the bias, and a kernel may rely on them.
+/// They count the keys at its start and at its end that lie over `kGap` below its highest, and so
+/// have no weight; and the keys at its end before which, from the first with weight, it is 0.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   static constexpr double kHiding = -1e14;
+  static constexpr double kGap = 32768;
+  /// So many are computed one at a time, whatever their type and size.
+  static constexpr int64_t kFewQueries = 8;
   double scale = 1;
   bool nan_to_zero = false;
   bool hides = false;

@@ -8,7 +8,6 @@ namespace burnish {
 namespace {
 
 constexpr int64_t kWidestHead = 256;
-constexpr int64_t kFewQueries = 8;
 constexpr int kLongestScoreChain = 12;
 
 /// scale * product + bias. The bias is f32, and has the shape of the value that was matched.
@@ -94,7 +93,8 @@ std::optional<Value> before_nan_to_zero(Value value) {
     return std::nullopt;
   const Value x = value.operand(2);
   const Value is_number = value.operand(0).operand(0);
-  return is_number.is(Fn::equal) && is_number.operand(0) == x && is_number.operand(1) == x
+  return is_number.is(Fn::equal) && is_number.operand(0) == is_number.operand(1) &&
+                 through_regrouping(is_number.operand(0)) == through_regrouping(x)
              ? std::optional(x)
              : std::nullopt;
 }
@@ -108,17 +108,17 @@ Value unscaled(Value value, double& scale, Builder& b) {
   return is_view(value.op()) ? b.emit(value.op(), {unscaled(value.operand(0), scale, b)}) : value;
 }
 
-// Long sequences in f32 are left as they are: two plain products are faster than our f32 kernel.
-bool has_fast_kernel(Value queries, Value values, bool narrowed) {
+// Without tensor cores, two plain products are faster for long sequences than our kernel.
+bool has_fast_kernel(Value queries, Value values, const PassOptions& options) {
   const int64_t depth = queries.dim(-1).constant().value_or(0);
   const int64_t width = values.dim(-1).constant().value_or(0);
   if (std::min(depth, width) < 1 || std::max(depth, width) > kWidestHead) return false;
-  const bool sixteen_bits = narrowed || size_of(queries.element()) == 2;
-  return (sixteen_bits && depth % 8 == 0 && width % 8 == 0) ||
-         queries.dim(-2).range().max <= kFewQueries;
+  return options.narrow || size_of(queries.element()) == 2 ||
+         (options.tf32 && options.device.tf32) ||
+         queries.dim(-2).range().max <= Attention::kFewQueries;
 }
 
-std::optional<Value> match_attention(Value value, Builder& b, bool narrowed) {
+std::optional<Value> match_attention(Value value, Builder& b, const PassOptions& options) {
   if (value.as<MatMul>() == nullptr || value.element() != DataType::f32) return std::nullopt;
   Value weights = through_regrouping(value.operand(0));
   // The weights never leave the kernel, so they keep their precision.
@@ -130,7 +130,7 @@ std::optional<Value> match_attention(Value value, Builder& b, bool narrowed) {
   const auto scores = match_scores(weights.operand(0), b);
   const Value values = value.operand(1);
   if (!scores || scores->product.operand(0).element() != values.element() ||
-      !has_fast_kernel(scores->product.operand(0), values, narrowed)) {
+      !has_fast_kernel(scores->product.operand(0), values, options)) {
     return std::nullopt;
   }
   if (is_pinned_wide(value) || is_pinned_wide(weights) || is_pinned_wide(scores->product))
@@ -155,8 +155,7 @@ std::optional<Value> match_attention(Value value, Builder& b, bool narrowed) {
 }  // namespace
 
 void recognize_attention(Module& module, const PassOptions& options) {
-  const bool narrowed = options.narrow.has_value();
-  rewrite(module, [&](Value value, Rewriter& b) { return match_attention(value, b, narrowed); });
+  rewrite(module, [&](Value value, Rewriter& b) { return match_attention(value, b, options); });
 }
 
 }  // namespace burnish

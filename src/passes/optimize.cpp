@@ -40,6 +40,8 @@ std::span<const Pass> all_passes() {
        plain<simplify>},
       {"attention", "Finds softmax(scale q k^T + bias) v, however it is spelled out",
        recognize_attention, {attention}},
+      {"attention_structure", "Finds hidden keys, shared heads and biases of two small terms",
+       plain<find_attention_structure>, {attention}},
       {"quantize", "Runs matrix work between Q/DQ nodes in 8 bits",
        quantize_products, {quantization}},
       {"requantize", "Moves quantization up to the 8-bit product before it, and folds its scale",

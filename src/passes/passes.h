@@ -34,6 +34,7 @@ bool has_quantization(const Module& module);
 void widen_halves(Module& module);
 void simplify(Module& module);
 void recognize_attention(Module& module, const PassOptions& options);
+void find_attention_structure(Module& module);
 /// Also logs how many matrix layers run in 8 bits, and why the others do not.
 void quantize_products(Module& module, const PassOptions& options);
 void shorten_requantization(Module& module);

@@ -87,8 +87,7 @@ class StorageChooser {
     const std::vector<Value>& operands = value.instruction().operands;
     if (is_any<Cast, Narrow>(value.op()) && value.element() == narrow_)
       rounded_anyway_.insert(without_views(operands[0]));
-    if (value.as<Attention>() != nullptr && operands.size() > 3)
-      kept_.insert(without_views(operands[3]));
+    if (value.as<Attention>() != nullptr) keep(std::span(operands).subspan(3));
     if (value.as<Recurrence>() != nullptr) keep(std::span(operands).subspan(2));
     if (value.as<RoiAlign>() != nullptr) keep(operands);
     if (const Origin& origin = value.instruction().origin) {

@@ -20,7 +20,8 @@ constexpr int64_t kComparedRuns = 4;
 constexpr size_t kMostRounds = 24;
 constexpr size_t kLeastRounds = 4;
 
-// Integers are 0 or 1, which suits masks and indices alike.
+// Integers are 0 or 1, which suits masks and indices alike. Unsigned bytes have zero points far
+// from those, and would all saturate: a norm of equal values is then nothing but rounding errors.
 const Tensor& noise(DataType type) {
   static std::map<DataType, Tensor> made;
   const TableLock lock;
@@ -28,7 +29,8 @@ const Tensor& noise(DataType type) {
   std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): trials must repeat
   for (int64_t i = 0; fresh && i < kNoiseElements; ++i) {
     const double unit = static_cast<double>(random()) / std::minstd_rand::max();
-    entry->second.set(i, make_scalar(type, is_float(type) ? unit - 0.5 : std::round(unit)));
+    const double whole = std::round(type == DataType::u8 ? unit * UINT8_MAX : unit);
+    entry->second.set(i, make_scalar(type, is_float(type) ? unit - 0.5 : whole));
   }
   return entry->second;
 }
@@ -104,6 +106,13 @@ Trial::Trial(Backend& backend, Stream& stream, const Region& region)
           operand.constant && rotates && round * weight_bytes < backend.cache_bytes();
       if (round == 0 || own_copy) data = made_up(operand, reached[i], seed);
       rounds_[round].push_back(data);
+    }
+  }
+  // Spans must agree with their mask. Zeros do, and most blocks of a real mask are zeros too.
+  if (region.anchored_by<Attention>() != nullptr && is_integer(region.anchor->inputs.back().type)) {
+    for (const View& view : std::span(region.anchor->inputs).subspan(3)) {
+      for (const std::vector<void*>& operands : rounds_)
+        stream_.fill(operands[view.operand], 0, opt_bytes(region.operands[view.operand]));
     }
   }
 }

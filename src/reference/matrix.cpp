@@ -87,6 +87,21 @@ void conv_as(const Conv& op, Operands in, Tensor& out) {
   }
 }
 
+// It trusts the spans as a kernel may, so that wrong ones show.
+double bias_of(Operands terms, int64_t row, int64_t key) {
+  if (terms.empty()) return 0;
+  const int64_t keys = from_end(terms[0], -1);
+  if (is_integer(terms.back().type())) {
+    const auto span = [&](int which) { return terms.back().get((3 * row) + which).i; };
+    if (key < span(0) || key >= keys - span(1)) return -kInfinity;
+    if (key < keys - span(2)) return 0;
+    terms = terms.first(terms.size() - 1);
+  }
+  double sum = 0;
+  for (const Tensor& term : terms) sum += term.number((row * keys) + key);
+  return sum;
+}
+
 }  // namespace
 
 void matmul(Operands in, Tensor& out) {
@@ -111,7 +126,7 @@ void attention(const Attention& op, Operands in, Tensor& out) {
     for (int64_t key = 0; key < keys; ++key) {
       const double score =
           dot(q.data() + (row * depth), k.data() + ((first_key + key) * depth), depth);
-      const double bias = in.size() > 3 ? in[3].number((row * keys) + key) : 0;
+      const double bias = bias_of(in.subspan(3), row, key);
       // Rounded as in the spelled-out form, where a huge mask swallows the score.
       const bool hidden = op.hides && bias <= Attention::kHiding;
       weights[key] = static_cast<float>(hidden ? bias : (op.scale * score) + bias);

@@ -27,6 +27,12 @@ TEST(CudaTilings, ALargeProductGetsLargeTiles) {
   EXPECT_EQ(best.split_k, 1);
 }
 
+TEST(CudaTilings, TilesFillTheLastWave) {
+  const WgmmaTiling best = best_tiling(half_product(33 * 192, 4 * 192, 3072));
+  EXPECT_EQ(best.rows(), 192);
+  EXPECT_EQ(best.columns, 192);
+}
+
 TEST(CudaTilings, FewDeepTilesAreSplit) {
   EXPECT_GT(best_tiling(half_product(64, 256, 8192)).split_k, 1);
   EXPECT_EQ(best_tiling(half_product(64, 256, 128)).split_k, 1);

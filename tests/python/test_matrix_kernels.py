@@ -62,7 +62,7 @@ def test_product(device, rng, m, k, n, epilogue, precision):
     check(f"p = MatMul(x, w) {EPILOGUES[epilogue]}", inputs, weights, device, precision)
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(9001, 448, 640), (40000, 64, 256)])
+@pytest.mark.parametrize(("m", "k", "n"), [(9001, 448, 640), (40000, 64, 256), (6301, 1024, 768)])
 def test_product_with_more_tiles_than_the_gpu_holds(gpu, rng, m, k, n):
     inputs = {"x": normal(rng, m, k), "r": normal(rng, m, n)}
     weights = {"w": normal(rng, k, n, scale=k**-0.5), "b": normal(rng, n)}
@@ -121,6 +121,9 @@ def test_convolution(device, rng, image, filters, attributes, epilogue, precisio
         ((5, 16, 77, 90), (32, 16, 5, 2), "pads=[2,1,4,0], dilations=[3,1], strides=[1,2]", "fp16"),
         ((7, 3, 150, 170), (64, 3, 7, 7), "pads=[3,3,3,3], strides=[2,2]", "fp16"),
         ((3, 128, 100, 99), (128, 64, 3, 3), "group=2", "fp16"),
+        ((2, 32, 13, 35, 31), (64, 32, 3, 3, 3), "pads=[1,1,1,1,1,1]", "fp16"),
+        ((3, 72, 21, 30, 41), (32, 72, 2, 3, 2), "pads=[0,2,1,3,1,0], strides=[2,1,2]", "bf16"),
+        ((2, 8, 20, 30, 25), (40, 8, 3, 1, 2), "pads=[4,0,1,2,0,0], dilations=[3,1,2]", "tf32"),
         ((3, 40, 20001), (24, 40, 7), "pads=[9,9], dilations=[3]", "tf32"),
     ],
 )
@@ -186,6 +189,8 @@ ATTENTION = """
         (17, 300, 40, 24, True, "fp16"),
         (70, 33, 160, 256, False, "fp16"),
         (130, 150, 40, 168, False, "bf16"),
+        (130, 150, 40, 24, True, "tf32"),
+        (33, 70, 13, 5, False, "fp16"),
         (1, 77, 64, 64, True, "fp32"),
         (3, 130, 10, 7, False, "fp32"),
     ],

@@ -18,6 +18,8 @@ struct Fetch {
   int registers = 0;
 };
 
+bool may_overflow(const Store& store) { return store.overflow != nullptr; }
+
 bool depends_on_rows(const Access& load) {
   const auto depends = [](const Size& size) {
     return size.uses(AtomKind::index, 0) || size.uses(AtomKind::index, 1);
@@ -83,6 +85,7 @@ Epilogue write_epilogue(const Region& region, const Syntax& syntax) {
   }
   for (int lane = 0; lane < lanes; ++lane) printer.bind_node(lane, text("sums[first + {}]", lane));
   printer.set_row_condition("valid");
+  printer.avoid_branches();
   printer.stores(false);
 
   const std::string members =
@@ -99,9 +102,11 @@ Epilogue write_epilogue(const Region& region, const Syntax& syntax) {
     const Index i2 = Unsigned(n) / 8;
     return {{{6}}};
   }}
-  template <class Sum>
+  static constexpr int kChecked = {9};
+  template <class Sum, class Check>
   static INLINE void finish(const Arguments& a, Index i0, Index i1, Index n, const Sum (&sums)[8],
-                            const Columns& by_column, const Rows& by_row, bool inside) {{
+                            const Columns& by_column, const Rows& by_row, bool inside,
+                            Check& check) {{
 #pragma unroll
   for (int first = 0; first < 8; first += {7}) {{
   const Index i2 = Unsigned(n + first) / {7};
@@ -111,7 +116,7 @@ Epilogue write_epilogue(const Region& region, const Syntax& syntax) {
 )",
            syntax.size(shape.batches), syntax.size(shape.rows), syntax.size(shape.columns),
            columns.fields, rows.fields, join(columns.values, ", "), join(rows.values, ", "), lanes,
-           printer.take());
+           printer.take(), kRun * std::ranges::count_if(region.stores, may_overflow));
   return {members, rows.registers, static_cast<int>(region.nodes.size())};
 }
 

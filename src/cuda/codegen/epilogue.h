@@ -3,9 +3,10 @@
 //   rows(a), columns(a), batches(a)   the anchor's result, as a batch of matrices
 //   fetch_columns(a, n)               loads of constants that depend on the column alone
 //   fetch_rows(a, batch, m, n)        the other loads that can be issued ahead of time
-//   finish(a, batch, m, n, sums, fetched columns, fetched rows, inside)
+//   finish(a, batch, m, n, sums, fetched columns, fetched rows, inside, check)
 //
 // Each works on a run of 8 columns from n, a multiple of 8. `finish` does nothing unless `inside`.
+// It adds `kChecked` values to the OverflowCheck.
 #pragma once
 
 #include "cuda/codegen/syntax.h"

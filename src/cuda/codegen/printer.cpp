@@ -235,8 +235,10 @@ std::string Printer::call(int id, const std::vector<std::string>& args) const {
       std::isnormal(static_cast<float>(1 / last.literal.f))) {
     return text("{} * {}", args[0], literal(DataType::f32, {.f = 1 / last.literal.f}));
   }
-  const bool has_quick =
-      fn == Fn::exp || fn == Fn::tanh || fn == Fn::erf || fn == Fn::sigmoid || fn == Fn::div;
+  // These two lose a GELU's tail. Work that is only pointwise has the time to keep it.
+  const bool is_busy = region_.anchor || !region_.reduced.empty();
+  const bool has_quick = fn == Fn::exp || fn == Fn::sigmoid || fn == Fn::div ||
+                         (is_busy && (fn == Fn::tanh || fn == Fn::erf));
   return has_quick ? text("quick::{}({})", name_of(fn), join(args, ", ")) : result;
 }
 
@@ -287,21 +289,30 @@ void Printer::stores(bool per_element, const std::string& extra_condition) {
         });
     const std::string values = join(store.nodes, ", ", [&](int id) {
       if (saturates) return node(saturated_source(region_, id).value_or(id));
-      const DataType from = region_.nodes[id].type;
+      const Node& stored = region_.nodes[id];
+      // The store rounds to 16 bits itself.
+      if (stored.kind == Node::Kind::cast && stored.type == type && is_float(type) &&
+          size_of(type) == 2 && region_.nodes[stored.args[0]].type == DataType::f32 &&
+          !store.checked) {
+        return node(stored.args[0]);
+      }
+      const DataType from = stored.type;
       return compute_type(from) == compute_type(type)
                  ? node(id)
                  : text("convert<{}>({})", stored_type(type), node(id));
     });
     std::string when = condition({}, per_element);
     if (!extra_condition.empty()) when += (when.empty() ? "" : " & ") + extra_condition;
-    statements.push_back(text("{}store{}<{}>({} + ({}), {{{}}});",
-                              when.empty() ? "" : text("if ({}) ", when),
-                              saturates ? "_saturated" : "", store.nodes.size(),
-                              syntax_.operand(store.operand), size(store.offset), values));
+    const std::string call =
+        text("store{}<{}>({} + ({}), {{{}}}", saturates ? "_saturated" : "", store.nodes.size(),
+             syntax_.operand(store.operand), size(store.offset), values);
+    statements.push_back(when.empty()       ? text("{});", call)
+                         : avoids_branches_ ? text("{}, {});", call, when)
+                                            : text("if ({}) {});", when, call));
     if (!store.checked) continue;
-    statements.push_back(text("if ({}{}overflows_f16<{}>({{{}}})) a.fault[1] = a.fault_base + {};",
-                              when, when.empty() ? "" : " & ", store.nodes.size(), values,
-                              store.operand));
+    statements.push_back(text("{}{}, {}, {{{}}});",
+                              avoids_branches_ ? "check.add(" : "check_overflow(a, ", store.operand,
+                              when.empty() ? "true" : when, values));
   }
   report_faults();
   for (const std::string& statement : statements) line(statement);

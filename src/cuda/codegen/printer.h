@@ -41,6 +41,9 @@ class Printer {
   /// Likewise for accesses that are not per element.
   void set_row_condition(std::string condition) { row_condition_ = std::move(condition); }
 
+  /// Has stores print no branch. Those that may overflow are added to an OverflowCheck, `check`.
+  void avoid_branches() { avoids_branches_ = true; }
+
   /// Each prints what it needs and has not been printed, and returns the name.
   std::string load(size_t position);
   std::string node(int id);
@@ -78,6 +81,7 @@ class Printer {
   std::string suffix_;
   std::string element_condition_;
   std::string row_condition_;
+  bool avoids_branches_ = false;
   std::string out_;
 };
 

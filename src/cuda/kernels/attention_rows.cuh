@@ -33,7 +33,7 @@ INLINE void attend_one_query(const Arguments& a) {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i)
         values[j][i] = load<1>(P::value(a, batch, key, lesser(32 * i + lane, P::kWidth - 1)))[0];
-      if constexpr (P::kHasBias) bias[j] = *P::bias(a, batch, row, key);
+      if constexpr (P::kHasBias) bias[j] = P::bias(a, batch, row, key);
     }
     f32 next_top = top;
 #pragma unroll
@@ -76,6 +76,8 @@ INLINE void attend_one_query(const Arguments& a) {
     const bool zero = P::keys(a) == 0 || (P::kNanToZero && !(whole > 0));
 #pragma unroll
     for (f32& value : values) value = zero ? 0 : value / whole;
-    finish_run<P>(a, batch, row, Index(n), values);
+    OverflowCheck<P::kChecked> check;
+    finish_run<P>(a, batch, row, Index(n), values, check);
+    check.report(a);
   }
 }

@@ -56,5 +56,7 @@ INLINE void multiply_few_rows(const Arguments& a) {
   f32 values[8] = {};
 #pragma unroll
   for (int i = 0; i < 8 * P::kSplit; ++i) values[i % 8] += parts[threadIdx.x][i];
-  P::finish(a, 0, own_row, n, values, columns, rows, true);
+  OverflowCheck<P::kChecked> check;
+  P::finish(a, 0, own_row, n, values, columns, rows, true, check);
+  check.report(a);
 }

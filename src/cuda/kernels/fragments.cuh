@@ -2,7 +2,7 @@
 // lane of a quad holds two; epilogues want each lane to hold a run of 8 neighbours.
 #pragma once
 
-#include "prelude.cuh"
+#include "overflow.cuh"
 
 INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
@@ -25,11 +25,13 @@ INLINE void gather_run(Sum (&values)[8]) {
 }
 
 /// Runs the whole epilogue on 8 neighbours, if they lie within the result.
-template <class Problem, class Arguments, class Index, class Sum>
-INLINE void finish_run(const Arguments& a, Index batch, Index m, Index n, const Sum (&values)[8]) {
-  if (m >= Problem::rows(a) || n >= Problem::columns(a)) return;
-  Problem::finish(a, batch, m, n, values, Problem::fetch_columns(a, n),
-                  Problem::fetch_rows(a, batch, m, n), true);
+template <class Problem, class Arguments, class Index, class Sum, class Check>
+INLINE void finish_run(const Arguments& a, Index batch, Index m, Index n, const Sum (&values)[8],
+                       Check& check) {
+  const Index near_m = lesser(m, Problem::rows(a) - 1);
+  const Index near_n = lesser(n, (Problem::columns(a) - 1) / 8 * 8);
+  Problem::finish(a, batch, m, n, values, Problem::fetch_columns(a, near_n),
+                  Problem::fetch_rows(a, batch, near_m, near_n), near_m == m && near_n == n, check);
 }
 
 #if __CUDA_ARCH__ >= 800
@@ -51,6 +53,22 @@ INLINE void load_shared(f32 (&to)[4], u32 from) {
                : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
                : "r"(from)
                : "memory");
+}
+
+INLINE u32 load_shared_word(u32 from) {
+  u32 word;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(from) : "memory");
+  return word;
+}
+
+/// Tensor cores would truncate f32 to TF32, which biases a sum.
+template <class T, int kCount>
+INLINE void round_operand(u32 (&words)[kCount]) {
+  if constexpr (kSame<T, f32>) {
+#pragma unroll
+    for (u32& word : words)
+      asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+  }
 }
 
 INLINE void load_matrices(u32 (&to)[4], u32 from) {

@@ -1,7 +1,7 @@
 // The elementwise functions that C++ has no exact operator for. ir/scalar.h defines them.
 #pragma once
 
-#include "prelude.cuh"
+#include "overflow.cuh"
 
 template <class T>
 constexpr bool kIsFloat = kSame<T, f32> || kSame<T, f64>;
@@ -80,33 +80,12 @@ INLINE u32 saturate_four(const f32* values) {
   return word;
 }
 
-template <int kCount, class T>
-INLINE void store_saturated(T* to, const f32 (&values)[kCount]) {
+template <int kCount, class T, class... When>
+INLINE void store_saturated(T* to, const f32 (&values)[kCount], When... when) {
   u32 words[kCount / 4];
 #pragma unroll
   for (int i = 0; i < kCount / 4; ++i) words[i] = saturate_four<T>(values + 4 * i);
-  store<kCount / 4>(reinterpret_cast<u32*>(to), words);
-}
-
-/// Whether any value is finite, and at or beyond the largest f16. Exactly those become the largest
-/// f16 when they are rounded towards zero, which takes two at a time.
-template <int kCount>
-INLINE bool overflows_f16(const f32 (&values)[kCount]) {
-  u32 found = 0;
-#pragma unroll
-  for (int lane = 0; lane < kCount; ++lane) {
-    if constexpr (__CUDA_ARCH__ >= 800 && kCount > 1) {
-      if (lane % 2 == 0) continue;
-      u32 pair;
-      asm("{.reg .b32 h; cvt.rz.f16x2.f32 h, %1, %2; abs.f16x2 h, h; set.eq.u32.f16x2 %0, h, %3;}"
-          : "=r"(pair)
-          : "f"(values[lane]), "f"(values[lane ^ 1]), "r"(0x7BFF7BFF));
-      found |= pair;
-    } else {
-      found |= (fabsf(values[lane]) >= 65504.0f) & (fabsf(values[lane]) <= 0x1.fffffep127f);
-    }
-  }
-  return found != 0;
+  store<kCount / 4>(reinterpret_cast<u32*>(to), words, when...);
 }
 
 namespace fn {

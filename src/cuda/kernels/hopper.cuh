@@ -10,8 +10,23 @@ struct alignas(64) TensorMap {
 /// Where a tile starts, fastest axis first. The filter's tap is for im2col copies.
 struct Coordinates {
   int at[5];
-  int tap_x, tap_y;
+  int tap[3];
 };
+
+/// For a whole warp. The shuffle keeps the compiler from working the address out anew, from a slow
+/// special register, wherever it is needed.
+template <u32 kAlignment>
+INLINE u32 aligned_start(const void* shared) {
+  const u32 start = u32(__cvta_generic_to_shared(shared));
+  return __shfl_sync(~0u, (start + kAlignment - 1) & ~(kAlignment - 1), 0);
+}
+
+/// For a whole warp. The compiler knows that one lane is left, and issues its copies directly.
+INLINE bool is_elected() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
 
 INLINE void barrier_init(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -108,44 +123,51 @@ INLINE void prefetch_tile(const TensorMap& map, const Coordinates& c) {
 }
 
 /// One tap of a filter, for each of a tile's output pixels.
+template <int kRank>
 INLINE void load_patch(u32 to, const TensorMap& map, u32 barrier, const Coordinates& c) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%8, %9};" ::TMA_OPERANDS,
-      "h"(u16(c.tap_x)), "h"(u16(c.tap_y))
-      : "memory");
+#define LOAD(rank, where, offsets)                                           \
+  asm volatile("cp.async.bulk.tensor." rank                                  \
+               ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes" \
+               " [%0], [%1, " where "], [%2], " offsets ";" ::TMA_OPERANDS,  \
+               "h"(u16(c.tap[0])), "h"(u16(c.tap[1])), "h"(u16(c.tap[2]))    \
+               : "memory")
+  if constexpr (kRank == 4) LOAD("4d", "{%3, %4, %5, %6}", "{%8, %9}");
+  if constexpr (kRank == 5) LOAD("5d", "{%3, %4, %5, %6, %7}", "{%8, %9, %10}");
+#undef LOAD
 }
 
 #undef TMA_BY_RANK
 #undef TMA_OPERANDS
 
 /// A matrix in shared memory for wgmma: rows of `kRowBytes`, swizzled, in groups of 8. Adding 1
-/// moves its start by 16 bytes.
-template <int kRowBytes>
+/// moves its start by 16 bytes. If its rows are the product's depth and are longer than that, they
+/// go on `kNextSlab` bytes further.
+template <int kRowBytes, int kNextSlab = 16>
 INLINE u64 matrix_descriptor(u32 address) {
   constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
-  return (address & 0x3FFFF) >> 4 | 1ull << 16 | u64(kRowBytes / 2) << 32 | kSwizzle << 62;
+  return (address & 0x3FFFF) >> 4 | u64(kNextSlab / 16) << 16 | u64(kRowBytes / 2) << 32 |
+         kSwizzle << 62;
 }
 
 INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-/// Ends a group of products, and waits for all but the last `kStillPending` groups.
+INLINE void wgmma_end() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/// Waits for all but the last `kStillPending` groups of products that have been ended.
 template <int kStillPending>
 INLINE void wgmma_await() {
-  asm volatile(
-      "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %0;" ::"n"(kStillPending)
-      : "memory");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillPending) : "memory");
 }
 
 /// Keeps the compiler from moving the use of registers across products that are in flight.
 template <class T, int kCount>
 INLINE void pin_registers(T (&values)[kCount]) {
 #pragma unroll
-  for (T& value : values) {
+  for (int i = 0; i < kCount; ++i) {
     if constexpr (kSame<T, f32>) {
-      asm volatile("" : "+f"(value)::"memory");
+      asm volatile("" : "+f"(values[i])::"memory");
     } else {
-      asm volatile("" : "+r"(value)::"memory");
+      asm volatile("" : "+r"(values[i])::"memory");
     }
   }
 }

@@ -1,4 +1,4 @@
-// Attention with mma.sync, for 16-bit operands of any length and layout.
+// Attention with mma.sync, for 16-bit and TF32 operands of any length and layout.
 #pragma once
 
 #include "running_softmax.cuh"
@@ -9,8 +9,9 @@ class MmaAttention {
   using Index = typename P::Index;
   using T = typename P::Operand;
   static constexpr int kQueries = 16 * P::kWarps;
-  static constexpr MmaAttentionLayout<int> kLayout{P::kWarps, P::kKeys, P::kStages, P::kDepth,
-                                                   P::kWidth};
+  static constexpr MmaAttentionLayout<int> kLayout{P::kWarps, P::kKeys,  P::kStages,
+                                                   P::kDepth, P::kWidth, sizeof(T)};
+  static constexpr int kPerRun = 16 / sizeof(T);
   static constexpr int kDepth = kLayout.padded_depth, kWidth = kLayout.padded_width;
   static constexpr int kKeyPitch = kLayout.key_pitch, kValuePitch = kLayout.value_pitch;
   using Softmax = RunningSoftmax<P, Arguments, kWidth>;
@@ -25,26 +26,31 @@ class MmaAttention {
     await_previous_kernel(a);
     copy_rows<kQueries, P::kDepth, kKeyPitch>(base_, first_query_, P::rows(a),
                                               [&](Index row) { return P::query(a, batch_, row); });
-    const int blocks = (P::keys(a) + P::kKeys - 1) / P::kKeys;
+    const KeyBlocks<P> blocks(a, batch_, first_query_);
 #pragma unroll 1
-    for (int block = 0; block < P::kStages; ++block) copy_block(block, blocks);
+    for (int i = 0; i < P::kStages; ++i) copy_block(blocks.first + i, blocks.end);
 
     Softmax softmax(a, batch_, first_query_);
     const bool has_queries = first_query_ + warp() * 16 < P::rows(a);
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block) {
+    for (int block = blocks.first; block < blocks.end; ++block) {
       f32 bias[P::kKeys / 2];
-      if (has_queries) softmax.load_bias(bias, block);
+      if (has_queries && blocks.has_bias(block)) softmax.load_bias(bias, block);
       await_copies<P::kStages - 1>();
       __syncthreads();
       if (has_queries) {
         f32 scores[P::kKeys / 2] = {};
         score(scores, block);
-        softmax.weigh(scores, bias, block, block == blocks - 1);
-        accumulate(softmax.sums, scores, block);
+        softmax.weigh(scores, block, blocks.has_bias(block), [&](int i) { return bias[i]; });
+        softmax.rescale();
+        if constexpr (kSame<T, f32>) {
+          accumulate_tf32(softmax.sums, scores, block);
+        } else {
+          accumulate(softmax.sums, scores, block);
+        }
       }
-      if (block + P::kStages < blocks) __syncthreads();
-      copy_block(block + P::kStages, blocks);
+      if (block + P::kStages < blocks.end) __syncthreads();
+      copy_block(block + P::kStages, blocks.end);
     }
     await_copies<0>();
     softmax.finish();
@@ -65,14 +71,14 @@ class MmaAttention {
     for (int round = 0; round < (kRows * kChunks + kThreads - 1) / kThreads; ++round) {
       const u32 item = round * kThreads + threadIdx.x, row = item / kChunks, chunk = item % kChunks;
       if (kRows * kChunks % kThreads != 0 && row >= kRows) break;
-      const bool valid = first + Index(row) < count && 8 * chunk < kColumns;
+      const bool valid = first + Index(row) < count && kPerRun * chunk < kColumns;
       copy_async(to + row * kPitch + 16 * chunk,
-                 row_at(valid ? first + Index(row) : 0) + (valid ? 8 * chunk : 0), valid);
+                 row_at(valid ? first + Index(row) : 0) + (valid ? kPerRun * chunk : 0), valid);
     }
   }
 
-  INLINE void copy_block(int block, int blocks) const {
-    if (block < blocks) {
+  INLINE void copy_block(int block, int end) const {
+    if (block < end) {
       const Index first = block * P::kKeys;
       copy_rows<P::kKeys, P::kDepth, kKeyPitch>(keys_of(block), first, P::keys(a),
                                                 [&](Index row) { return P::key(a, batch_, row); });
@@ -84,16 +90,18 @@ class MmaAttention {
 
   INLINE void score(f32 (&scores)[P::kKeys / 2], int block) const {
 #pragma unroll
-    for (int k = 0; k < kDepth / 16; ++k) {
+    for (int k = 0; k < kDepth / (2 * kPerRun); ++k) {
       u32 queries[4];
       load_matrices(queries,
                     base_ + (warp() * 16 + lane() % 16) * kKeyPitch + 32 * k + lane() / 16 * 16);
+      round_operand<T>(queries);
 #pragma unroll
       for (int pair = 0; pair < P::kKeys / 16; ++pair) {
         u32 keys[4];
         load_matrices(keys, keys_of(block) +
                                 (16 * pair + lane() / 16 * 8 + lane() % 8) * kKeyPitch + 32 * k +
                                 lane() / 8 % 2 * 16);
+        round_operand<T>(keys);
         mma<T>(part_of<4>(scores + 8 * pair), queries, keys[0], keys[1]);
         mma<T>(part_of<4>(scores + 8 * pair + 4), queries, keys[2], keys[3]);
       }
@@ -113,6 +121,27 @@ class MmaAttention {
                                              32 * pair + lane() / 16 * 16);
         mma<T>(part_of<4>(sums + 8 * pair), packed, values[0], values[1]);
         mma<T>(part_of<4>(sums + 8 * pair + 4), packed, values[2], values[3]);
+      }
+    }
+  }
+
+  /// A lane holds the weights of keys 2 t and 2 t + 1, where the product expects t and t + 4. The
+  /// order of a sum's terms is free, so the values are read in the weights' order.
+  INLINE void accumulate_tf32(f32 (&sums)[kWidth / 2], const f32 (&weights)[P::kKeys / 2],
+                              int block) const {
+    const u32 own = values_of(block) + lane() % 4 * 2 * kValuePitch + lane() / 4 * 4;
+#pragma unroll
+    for (int k = 0; k < P::kKeys / 8; ++k) {
+      u32 left[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) left[i] = __float_as_uint(weights[4 * k + i % 2 * 2 + i / 2]);
+      round_operand<T>(left);
+#pragma unroll
+      for (int fragment = 0; fragment < kWidth / 8; ++fragment) {
+        const u32 from = own + 8 * k * kValuePitch + 32 * fragment;
+        u32 values[2] = {load_shared_word(from), load_shared_word(from + kValuePitch)};
+        round_operand<T>(values);
+        mma<T>(part_of<4>(sums + 4 * fragment), left, values[0], values[1]);
       }
     }
   }

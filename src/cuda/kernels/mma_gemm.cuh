@@ -94,11 +94,7 @@ class MmaGemm {
 
   static INLINE void load_operands(u32 (&to)[4], u32 from) {
     load_matrices(to, from);
-    if constexpr (kSame<T, f32>) {
-#pragma unroll
-      for (u32& word : to)
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
-    }
+    round_operand<T>(to);
   }
 
   INLINE void multiply(u32 stage) {
@@ -155,6 +151,7 @@ class MmaGemm {
       const auto m_of = [&](int row) { return m_ + own_row() + 8 * row + lane() / 4; };
       const auto columns = P::fetch_columns(a, lesser(n, last_run));
       typename P::Rows fetched[2 * kRowBlocks];
+      OverflowCheck<2 * kRowBlocks * P::kChecked> check;
 #pragma unroll
       for (int row = 0; row < 2 * kRowBlocks; ++row) {
         fetched[row] =
@@ -167,9 +164,10 @@ class MmaGemm {
         for (int i = 0; i < 8; ++i)
           values[i] = sums_[row / 2][4 * run + i / 2][row % 2 * 2 + i % 2];
         gather_run(values);
-        P::finish(a, batch_, m_of(row), n, values, columns, fetched[row],
-                  m_of(row) < P::rows(a) && n < group_end());
+        const bool inside = m_of(row) < P::rows(a) && n < group_end();
+        P::finish(a, batch_, m_of(row), n, values, columns, fetched[row], inside, check);
       }
+      check.report(a);
     }
   }
 

@@ -192,8 +192,40 @@ INLINE u32 encode_pair(f32 low, f32 high) {
 #endif
 }
 
-template <int kCount, class T>
-INLINE void store(T* to, const Held<T> (&values)[kCount]) {
+template <int kBytes>
+INLINE void store_words(void* to, const u32* word) {
+  if constexpr (kBytes == 16) {
+    *static_cast<uint4*>(to) = {word[0], word[1], word[2], word[3]};
+  } else if constexpr (kBytes == 8) {
+    *static_cast<uint2*>(to) = {word[0], word[1]};
+  } else if constexpr (kBytes == 4) {
+    *static_cast<u32*>(to) = word[0];
+  } else if constexpr (kBytes == 2) {
+    *static_cast<u16*>(to) = u16(word[0]);
+  } else {
+    *static_cast<u8*>(to) = u8(word[0]);
+  }
+}
+
+/// To global memory. An `if` would become a branch, past which the compiler moves no work.
+template <int kBytes>
+INLINE void store_words(void* to, const u32* word, bool when) {
+#define STORE(kind, values, ...)                                                          \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p st.global." kind " [%0], " values \
+               ";}" ::"l"(to),                                                            \
+               "r"(u32(when)), __VA_ARGS__)
+  if constexpr (kBytes == 16)
+    STORE("v4.b32", "{%2, %3, %4, %5}", "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
+  if constexpr (kBytes == 8) STORE("v2.b32", "{%2, %3}", "r"(word[0]), "r"(word[1]));
+  if constexpr (kBytes == 4) STORE("b32", "%2", "r"(word[0]));
+  if constexpr (kBytes == 2) STORE("b16", "%2", "r"(word[0]));
+  if constexpr (kBytes == 1) STORE("b8", "%2", "r"(word[0]));
+#undef STORE
+}
+
+/// `when` is a condition, or left out.
+template <int kCount, class T, class... When>
+INLINE void store(T* to, const Held<T> (&values)[kCount], When... when) {
   constexpr int kBytes = sizeof(T) * kCount;
   u32 word[(kBytes + 3) / 4] = {};
 #pragma unroll
@@ -209,17 +241,7 @@ INLINE void store(T* to, const Held<T> (&values)[kCount]) {
                                     << lane * sizeof(T) % 4 * 8;
     }
   }
-  if constexpr (kBytes == 16) {
-    *reinterpret_cast<uint4*>(to) = {word[0], word[1], word[2], word[3]};
-  } else if constexpr (kBytes == 8) {
-    *reinterpret_cast<uint2*>(to) = {word[0], word[1]};
-  } else if constexpr (kBytes == 4) {
-    *reinterpret_cast<u32*>(to) = word[0];
-  } else if constexpr (kBytes == 2) {
-    *reinterpret_cast<u16*>(to) = u16(word[0]);
-  } else {
-    *reinterpret_cast<u8*>(to) = u8(word[0]);
-  }
+  store_words<kBytes>(to, word, when...);
 }
 
 /// Any value as another lane of the warp holds it.

@@ -37,7 +37,7 @@ template <class Int>
 struct WgmmaAttentionLayout {
   Int warps, keys, stages, depth, width;
 
-  static constexpr int kAlignment = 1024, kBarrierBytes = 128;
+  static constexpr int kAlignment = 1024, kBarrierBytes = 256;
   Int depth_slabs = (depth + 63) / 64, width_slabs = (width + 63) / 64;
   Int query_slab = 16 * warps * 128, key_slab = keys * 128;
   Int first_stage = depth_slabs * query_slab;
@@ -49,11 +49,12 @@ struct WgmmaAttentionLayout {
 /// The queries; stages, each of keys and then values.
 template <class Int>
 struct MmaAttentionLayout {
-  Int warps, keys, stages, depth, width;
+  Int warps, keys, stages, depth, width, element_bytes;
 
   /// Heads are padded with zeros to whole products, and rows by 16 bytes against bank conflicts.
   Int padded_depth = (depth + 15) / 16 * 16, padded_width = (width + 15) / 16 * 16;
-  Int key_pitch = 2 * padded_depth + 16, value_pitch = 2 * padded_width + 16;
+  Int key_pitch = element_bytes * padded_depth + 16,
+      value_pitch = element_bytes * padded_width + 16;
   Int first_stage = 16 * warps * key_pitch;
   Int stage_bytes = keys * (key_pitch + value_pitch);
   Int total = first_stage + stages * stage_bytes;

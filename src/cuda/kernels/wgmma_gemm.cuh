@@ -1,8 +1,8 @@
 // Matrix products and convolutions on Hopper: out[m, n] = epilogue(sum of A[m, k] * B[n, k]).
 //
-// One thread feeds a ring of shared-memory stages through TMA, one for each K iteration, and one or
-// two warpgroups multiply from it. A convolution differs only in how TMA reads A. Blocks are
-// persistent, so the next tile loads during an epilogue. Two warpgroups either share each tile, or
+// One thread feeds a ring of shared-memory stages through TMA, one for each K iteration, and one to
+// three warpgroups multiply from it. A convolution differs only in how TMA reads A. Blocks are
+// persistent, so the next tile loads during an epilogue. Warpgroups either share each tile, or two
 // ping-pong: they take tiles in turns, so that one's epilogue hides behind the other's products. A
 // cluster either splits one tile's K, for small problems, or multicasts each tile of B to a pair
 // of blocks.
@@ -35,6 +35,12 @@ class WgmmaGemm {
   static constexpr int kRuns = P::kTileColumns / 32;
   static constexpr int kRows = 2 * P::kRowBlocks;
 
+  static constexpr int kWarps = 4 * P::kWarpgroups;
+  /// When the depth is split, each band of 8 rows is finished by one block of the cluster, whose
+  /// warps share out its runs.
+  static constexpr int kOwnBands = kWarps * kRows / P::kSplitK;
+  static constexpr int kFinished = (kOwnBands * kRuns + kWarps - 1) / kWarps;
+
   struct Tile {
     int batch, m, n;
   };
@@ -43,7 +49,7 @@ class WgmmaGemm {
   INLINE WgmmaGemm(const Arguments& arguments, const u8* shared)
       : a(arguments),
         shared_(shared),
-        base_((shared_address(shared) + Layout::kAlignment - 1) & ~(Layout::kAlignment - 1u)),
+        base_(aligned_start<Layout::kAlignment>(shared)),
         rank_(blockIdx.x % kCluster) {
     row_tiles_ = (P::tiled_rows(a) - 1) / (kTileRows * P::kMulticast) + 1;
     column_tiles_ = (P::columns(a) - 1) / P::kTileColumns + 1;
@@ -55,25 +61,24 @@ class WgmmaGemm {
   }
 
   INLINE void run(const TensorMap& a_map, const TensorMap& b_map) {
-    const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
-    const bool produces = threadIdx.x == 128 * P::kWarpgroups;
-    if (produces) {
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    if (threadIdx.x == 32 * kWarps) {
       asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(&b_map), "l"(&a_map));
       init_barriers();
     }
     __syncthreads();
     if constexpr (kCluster > 1) cluster_arrive(), cluster_await();
 
-    if (group == P::kWarpgroups) {
-      if constexpr (P::kWideRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (produces) produce(a_map, b_map);
+    if (warp >= kWarps) {
+      if constexpr (P::kWideRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if (warp == kWarps && is_elected()) produce(a_map, b_map);
       __syncwarp();
       // This keeps the block alive until all in its cluster have received what was sent to them.
       if constexpr (kCluster > 1) cluster_arrive(), cluster_await();
     } else {
-      if constexpr (P::kWideRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-      consume(group);
-      if constexpr (P::kMulticast > 1) cluster_arrive();
+      if constexpr (P::kWideRegisters > 0)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(P::kWideRegisters));
+      consume(warp);
     }
   }
 
@@ -116,7 +121,7 @@ class WgmmaGemm {
   INLINE void load_a(const TensorMap& map, const Tile& tile, int iteration, u32 slot) const {
     const Coordinates at = P::locate_a(a, tile.batch, tile.m, tile.n, first_iteration_ + iteration);
     if constexpr (P::kIm2col) {
-      load_patch(stage(slot), map, full(slot), at);
+      load_patch<P::kRankA>(stage(slot), map, full(slot), at);
     } else {
       load_tile<P::kRankA>(stage(slot), map, full(slot), at);
     }
@@ -236,12 +241,11 @@ class WgmmaGemm {
           }
         }
       }
-      wgmma_await<1>();
+      wgmma_end(), wgmma_await<1>();
       if (iteration > 0) release(position - 1);
     }
     if (P::kPingPong && threadIdx.x % 32 == 0) barrier_arrive(turn(1 - group));
-    // Not wgmma_await: ending an empty group makes the compiler insert a fence.
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    wgmma_await<0>();
     pin(sums);
     release(position - 1);
   }
@@ -270,9 +274,9 @@ class WgmmaGemm {
         P::template wgmma<false>(part, left, right);
 #pragma unroll
         for (int k = 1; k < P::kRowBytes / 32; ++k) P::wgmma(part, left + 2 * k, right + 2 * k);
-        wgmma_await<kLag>();
+        wgmma_end(), wgmma_await<kLag>();
       } else {
-        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+        wgmma_await<0>();
       }
       if (const int done = i - kLag; done >= 0) {
         auto& part = parts[done % P::kPartBuffers];
@@ -301,12 +305,31 @@ class WgmmaGemm {
     if (P::kPingPong && threadIdx.x % 32 == 0) barrier_arrive(turn(1 - group));
   }
 
-  // When the depth is split, each band of 8 rows is finished by one block of the cluster.
-  static INLINE int band(int row) { return threadIdx.x / 32 * kRows + row; }
-  INLINE bool owns(int row) const { return P::kSplitK == 1 || band(row) % P::kSplitK == rank_; }
-  INLINE u32 exchange_slot(int row, int run, int sender) const {
-    return exchange() + ((band(row) / P::kSplitK * P::kSplitK + sender) * kRuns + run) * 1024 +
+  INLINE u32 exchange_slot(int own_band, int run, int sender) const {
+    return exchange() + ((own_band * P::kSplitK + sender) * kRuns + run) * 1024 +
            threadIdx.x % 32 * 16;
+  }
+
+  /// A run of 8 columns that a thread finishes. Bands count each warp's rows in turn.
+  struct Place {
+    int band, run;
+    /// Whether the bands and runs had been used up, so that it repeats another's.
+    bool spare;
+  };
+
+  INLINE Place place_of(int warp, int i) const {
+    if constexpr (P::kSplitK == 1) return {warp * kRows + i % kRows, i / kRows, false};
+    constexpr u32 kPlaces = kOwnBands * kRuns;
+    const u32 number = i * kWarps + warp;
+    const bool spare = (i + 1) * kWarps > kPlaces && number >= kPlaces;
+    return {int(number % kOwnBands * P::kSplitK + rank_), spare ? 0 : int(number / kOwnBands),
+            spare};
+  }
+
+  static INLINE int row_of(u32 band) {
+    const u32 warp = band / kRows, row = band % kRows;
+    return (P::kPingPong ? 0 : warp / 4 * 64 * P::kRowBlocks) + warp % 4 * 16 + row / 2 * 64 +
+           row % 2 * 8 + threadIdx.x % 32 / 4;
   }
 
   static INLINE void pick_run(const Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2], int row,
@@ -316,16 +339,16 @@ class WgmmaGemm {
       values[i] = sums[row / 2][(4 * run + i / 2) * 4 + row % 2 * 2 + i % 2];
   }
 
-  INLINE void send_sums(const Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2]) const {
+  INLINE void send_sums(const Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2], int warp) const {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const int owner = band(row) % P::kSplitK;
+      const u32 band = warp * kRows + row, owner = band % P::kSplitK;
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
         Sum values[8];
         pick_run(sums, row, run, values);
         const auto bits = [&](int i) { return u32(Element<Sum>::encode(values[i])); };
-        const u32 to = in_block(exchange_slot(row, run, rank_), owner),
+        const u32 to = in_block(exchange_slot(band / P::kSplitK, run, rank_), owner),
                   barrier = in_block(exchanged(), owner);
         send(to, barrier, bits(0), bits(1), bits(2), bits(3));
         send(to + 512, barrier, bits(4), bits(5), bits(6), bits(7));
@@ -335,48 +358,51 @@ class WgmmaGemm {
     cluster_arrive();
   }
 
-  INLINE void add_received(int row, int run, Sum (&values)[8]) const {
+  INLINE void add_received(const Place& place, Sum (&values)[8]) const {
 #pragma unroll
     for (int sender = 0; sender < P::kSplitK; ++sender) {
-      const auto* from = reinterpret_cast<const Sum*>(
-          shared_ + (exchange_slot(row, run, sender) - shared_address(shared_)));
+      const u32 slot = exchange_slot(u32(place.band) / P::kSplitK, place.run, sender);
+      const auto* from = reinterpret_cast<const Sum*>(shared_ + (slot - shared_address(shared_)));
       const auto low = load<4>(from), high = load<4>(from + 128);
 #pragma unroll
-      for (int i = 0; i < 8; ++i)
-        values[i] = (sender > 0 ? values[i] : 0) + (i < 4 ? low[i % 4] : high[i % 4]);
+      for (int i = 0; i < 8; ++i) {
+        const Sum part = i < 4 ? low[i % 4] : high[i % 4];
+        values[i] = sender > 0 ? values[i] + part : part;
+      }
     }
   }
 
-  INLINE void consume(int group) const {
+  INLINE void consume(int warp) const {
     constexpr int kTakers = P::kWarpgroups / kSharers;
-    const int lane = threadIdx.x % 32;
-    const int own_row =
-        (P::kPingPong ? 0 : group * 64 * P::kRowBlocks) + threadIdx.x % 128 / 32 * 16 + lane / 4;
+    /// How many places in a row have the same columns.
+    constexpr int kStacked = P::kSplitK > 1 ? 1 : kRows;
+    constexpr int kTogether = 4;
+    const int lane = threadIdx.x % 32, group = warp / 4;
     const Index last_run = (P::columns(a) - 1) / 8 * 8;
 #pragma unroll 1
     for (u32 taken = P::kPingPong ? group : 0;; taken += kTakers) {
       const u32 number = first_tile() + taken * tile_stride();
       if (number >= tiles_ || (P::kSplitK > 1 && taken > 0)) break;
       const Tile tile = locate(number);
-      const auto m_of = [&](int row) {
-        return P::result_row(a, tile.m + own_row + row / 2 * 64 + row % 2 * 8);
+      const auto m_of = [&](int i) {
+        return P::result_row(a, tile.m + row_of(place_of(warp, i).band));
       };
-      const auto n_of = [&](int run) { return Index(tile.n + run * 32 + lane % 4 * 8); };
-      const auto fetch = [&](int row, int run) {
-        return P::fetch_rows(a, tile.batch, lesser(m_of(row), P::rows(a) - 1),
-                             lesser(n_of(run), last_run));
+      const auto n_of = [&](int i) {
+        return Index(tile.n + place_of(warp, i).run * 32 + lane % 4 * 8);
+      };
+      const auto fetch = [&](int i) {
+        return P::fetch_rows(a, tile.batch, lesser(m_of(i), P::rows(a) - 1),
+                             lesser(n_of(i), last_run));
       };
 
       // What the epilogue reads is asked for before the products, and arrives during them.
       const auto columns =
           P::fetch_columns(a, lesser(Index(tile.n + lane % (4 * kRuns) * 8), last_run));
       if (taken < kTakers) await_previous_kernel(a);
-      typename P::Rows fetched[kRows][kRuns];
+      typename P::Rows fetched[kFinished];
       if constexpr (P::kFetchEarly) {
 #pragma unroll
-        for (int i = 0; i < kRows * kRuns; ++i) {
-          if (owns(i / kRuns)) fetched[i / kRuns][i % kRuns] = fetch(i / kRuns, i % kRuns);
-        }
+        for (int i = 0; i < kFinished; ++i) fetched[i] = fetch(i);
       }
 
       Sum sums[P::kRowBlocks][P::kTileColumns / 2] = {};
@@ -387,30 +413,37 @@ class WgmmaGemm {
       } else {
         multiply(sums, group, taken * k_iterations_);
       }
-      if constexpr (P::kSplitK > 1) send_sums(sums);
+      if constexpr (P::kSplitK > 1) send_sums(sums, warp);
+      // By the last tile's epilogue, all that the pair sends has arrived.
+      if (P::kMulticast > 1 && number + kTakers * tile_stride() >= tiles_) cluster_arrive();
 
 #pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        const auto own_columns = from_lane(columns, 4 * run + lane % 4);
-        if constexpr (!P::kFetchEarly) {
+      for (int first = 0; first < kFinished; first += kTogether) {
+        // Given all at once, the compiler spills, and stores only at the end. A check's branch
+        // prevents that, and so does this one, which is never taken.
+        if (P::kChecked == 0 && first > 0 && i32(a.blocks) == -first) break;
+        OverflowCheck<kTogether * P::kChecked> check;
+        typename P::Columns own_columns;
 #pragma unroll
-          for (int row = 0; row < kRows; ++row) fetched[row][run] = fetch(row, run);
-        }
+        for (int i = first; !P::kFetchEarly && i < lesser(first + kTogether, kFinished); ++i)
+          fetched[i] = fetch(i);
 #pragma unroll
-        for (int row = 0; row < kRows; ++row) {
-          if (!owns(row)) continue;
+        for (int i = first; i < lesser(first + kTogether, kFinished); ++i) {
+          const Place place = place_of(warp, i);
+          if (i % kStacked == 0) own_columns = from_lane(columns, 4 * place.run + lane % 4);
           Sum values[8];
           if constexpr (P::kSplitK > 1) {
-            add_received(row, run, values);
+            add_received(place, values);
           } else {
-            pick_run(sums, row, run, values);
+            pick_run(sums, i % kRows, i / kRows, values);
           }
           if constexpr (!P::kPermutedB) gather_run(values);
           const bool inside =
-              m_of(row) < P::rows(a) && (P::kWholeColumns || n_of(run) < P::columns(a));
-          P::finish(a, tile.batch, m_of(row), n_of(run), values, own_columns, fetched[row][run],
-                    inside);
+              !place.spare & (m_of(i) < P::rows(a)) & (P::kWholeColumns || n_of(i) < P::columns(a));
+          P::finish(a, tile.batch, m_of(i), n_of(i), values, own_columns, fetched[i], inside,
+                    check);
         }
+        check.report(a);
       }
     }
   }

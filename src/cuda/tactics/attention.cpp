@@ -2,67 +2,42 @@
 #include <algorithm>
 
 #include "cuda/kernels/shared_memory.cuh"
+#include "cuda/tactics/attention_problem.h"
 #include "cuda/tactics/hopper.h"
 #include "cuda/tactics/tactics.h"
 
 namespace burnish::cuda {
 namespace {
 
-/// The pointer to row i1 of matrix i0 of an input: to its element i2, or to its first.
-void add_accessor(ProblemWriter& problem, const Region& region, const char* name, size_t input,
-                  bool by_element) {
-  const std::vector<View>& inputs = anchor_of(region).inputs;
-  if (input >= inputs.size()) return;
-  const View& view = inputs[input];
-  Index index = MatrixShape(region).batch_index();
-  index.push_back(Size::variable(AtomKind::index, 1, view.dim(-2)));
-  index.push_back(by_element ? Size::variable(AtomKind::index, 2, view.dim(-1)) : 0);
-  problem.function(name, by_element ? 3 : 2, problem.syntax().address(view, index));
-}
-
-ProblemWriter describe(const Region& region, int64_t warps, bool by_element) {
-  const Anchor& anchor = anchor_of(region);
-  const auto& op = std::get<Attention>(anchor.op);
-  ProblemWriter problem(region);
-  problem.type("Operand", stored_type(anchor.inputs[0].type));
-  problem.constant("kWarps", warps);
-  problem.constant("kDepth", anchor.inputs[0].dim(-1).constant_term());
-  problem.constant("kWidth", anchor.inputs[2].dim(-1).constant_term());
-  problem.flag("kHasBias", anchor.inputs.size() > 3);
-  problem.flag("kNanToZero", op.nan_to_zero);
-  problem.add(
-      text("  static constexpr f32 kScale = {};\n", literal(DataType::f32, {.f = op.scale})));
-  const std::string hiding = literal(DataType::f32, {.f = Attention::kHiding});
-  problem.add(text("  static INLINE bool hides(f32 bias) {{ return {}; }}\n",
-                   op.hides ? "bias <= " + hiding : "false"));
-  problem.size("keys", anchor.inputs[1].dim(-2));
-  add_accessor(problem, region, "query", 0, by_element);
-  add_accessor(problem, region, "key", 1, by_element);
-  add_accessor(problem, region, "value", 2, by_element);
-  add_accessor(problem, region, "bias", 3, true);
-  problem.add(write_epilogue(region, problem.syntax()).members);
-  return problem;
-}
-
 struct Tiling {
   int64_t warps = 0;
   int64_t keys = 0;
   int64_t stages = 0;
+  bool persistent = false;
+  /// Whether a persistent block's warpgroups multiply strictly in turns.
+  bool turns = false;
 
-  Fields fields() { return {{"warps", &warps}, {"keys", &keys}, {"stages", &stages}}; }
-  int threads() const { return static_cast<int>(32 * warps); }
+  Fields fields() {
+    return {{"warps", &warps},
+            {"keys", &keys},
+            {"stages", &stages},
+            {"persistent", &persistent},
+            {"turns", &turns}};
+  }
+  /// A persistent block has a warpgroup more, which loads.
+  int threads() const { return static_cast<int>(32 * (warps + (persistent ? 4 : 0))); }
   bool operator==(const Tiling&) const = default;
 };
 
-int64_t head_size(const Region& region, size_t input) {
-  return anchor_of(region).inputs[input].dim(-1).constant_term();
+ProblemWriter describe_tiled(const Region& region, const Tiling& tiling) {
+  return describe_tiled_attention(region, tiling.warps, tiling.keys, tiling.stages);
 }
 
-template <class Layout>
-int shared_bytes_of(const Region& region, const Tiling& tiling) {
-  return static_cast<int>(
-      Layout{tiling.warps, tiling.keys, tiling.stages, head_size(region, 0), head_size(region, 2)}
-          .total);
+// A lane holds scores, their packed weights and sums. A small block also fetches its bias ahead.
+bool fits_registers(const Region& region, const Tiling& tiling) {
+  const bool holds_bias = !tiling.persistent && !AttentionExtras(region).bias_terms.empty();
+  const int64_t held = (tiling.keys * (holds_bias ? 4 : 3) / 4) + (head_size(region, 2) / 2);
+  return held <= (tiling.warps > 8 ? 128 : 200);
 }
 
 Size block_count(const Region& region, const Tiling& tiling) {
@@ -82,7 +57,13 @@ Candidates<Tiling> fitting_tilings(const AttentionKind& kind, const Target& targ
                                    const Region& region) {
   if (region.anchored_by<Attention>() == nullptr) return {};
   const Anchor& anchor = anchor_of(region);
-  if (size_of(anchor.inputs[0].type) != 2) return {.declined = "its operands are not 16-bit"};
+  if (!suits_tensor_cores(anchor.inputs[0].type, target.options))
+    return {.declined = "tensor cores may not multiply its type"};
+  // They would gain no time, and the rounding of so few weights does not average out.
+  if (std::max(anchor.inputs[0].dim(-2).range().max, anchor.inputs[1].dim(-2).range().max) <=
+      Attention::kFewQueries) {
+    return {.declined = "it has too few queries and keys"};
+  }
   for (const View& view : std::span(anchor.inputs).first(3)) {
     if (!has_aligned_rows(view, -1) || !view.dim(-1).divisible_by(8))
       return {.declined = "its heads are not whole 16-byte runs"};
@@ -92,44 +73,37 @@ Candidates<Tiling> fitting_tilings(const AttentionKind& kind, const Target& targ
   const int64_t longest = anchor.inputs[1].dim(-2).range().max;
   const bool few_blocks = block_count(region, {4}).opt() < target.info().multiprocessors;
   for (Tiling tiling : kind.tilings(region, few_blocks)) {
-    if (longest < kUnbounded)
+    if (longest < kUnbounded && !tiling.persistent)
       tiling.stages = std::clamp<int64_t>(ceil_div(longest, tiling.keys), 1, tiling.stages);
-    const int64_t registers =
-        (tiling.keys * (anchor.inputs.size() > 3 ? 4 : 3) / 4) + (head_size(region, 2) / 2);
-    if (kind.shared_bytes(region, tiling) <= target.info().shared_bytes && registers <= 200 &&
-        std::ranges::count(fitting.all, tiling) == 0) {
+    const auto fits = [&] {
+      return kind.shared_bytes(region, tiling) <= target.info().shared_bytes;
+    };
+    while (tiling.stages > 2 && !fits()) --tiling.stages;
+    if (fits() && fits_registers(region, tiling) && std::ranges::count(fitting.all, tiling) == 0) {
       fitting.all.push_back(tiling);
     }
   }
   return fitting;
 }
 
-ProblemWriter describe_tiled(const Region& region, const Tiling& tiling) {
-  const std::vector<View>& inputs = anchor_of(region).inputs;
-  const Size keys = inputs[1].dim(-2);
-  ProblemWriter problem = describe(region, tiling.warps, false);
-  problem.constant("kKeys", tiling.keys);
-  problem.constant("kStages", tiling.stages);
-  problem.flag("kWholeBlocks", keys.divisible_by(tiling.keys));
-  const View& bias = inputs.back();
-  Index index = variables(AtomKind::axis, bias.shape);
-  index.back() = 0;
-  problem.flag("kBiasInPairs",
-               bias.stride(-1) == 1 && keys.divisible_by(2) && bias.at(index).divisible_by(2));
-  return problem;
-}
-
 std::string mma_obstacle(const Target& target, const Region& /*region*/) {
   return target.info().family().mma ? "" : "it needs sm_80";
 }
 
+// The last fits the widest heads of f32 into 99 KiB.
 std::vector<Tiling> mma_attention_tilings(const Region& /*region*/, bool few_blocks) {
-  if (few_blocks) return {{2, 128, 2}, {2, 64, 4}, {4, 64, 4}, {1, 64, 4}, {4, 32, 2}};
-  return {{4, 64, 2}, {8, 64, 2}, {4, 32, 3}, {8, 32, 4}, {4, 16, 2}};
+  if (few_blocks) return {{2, 128, 2}, {2, 64, 4}, {4, 64, 4}, {1, 64, 4}, {4, 32, 2}, {1, 16, 2}};
+  return {{4, 64, 2}, {8, 64, 2}, {4, 32, 3}, {8, 32, 4}, {4, 16, 2}, {1, 16, 2}};
 }
 
-constexpr AttentionKind kMma{mma_obstacle, mma_attention_tilings,
-                             shared_bytes_of<MmaAttentionLayout<int64_t>>};
+int mma_shared_bytes(const Region& region, const Tiling& tiling) {
+  const auto element = static_cast<int64_t>(size_of(anchor_of(region).inputs[0].type));
+  return static_cast<int>(MmaAttentionLayout<int64_t>{
+      tiling.warps, tiling.keys, tiling.stages, head_size(region, 0), head_size(region, 2), element}
+                              .total);
+}
+
+constexpr AttentionKind kMma{mma_obstacle, mma_attention_tilings, mma_shared_bytes};
 
 Offer offer_mma_attention(const Target& target, const Region& region) {
   return fitting_tilings(kMma, target, region).offer(target.shortlist(5));
@@ -147,7 +121,10 @@ std::unique_ptr<Kernel> make_mma_attention(Target& target, const Region& region,
 
 std::string wgmma_obstacle(const Target& /*target*/, const Region& region) {
   const std::vector<View>& inputs = anchor_of(region).inputs;
-  if (inputs[1].dim(-2).range().min < 1) return "it may have no keys";
+  if (size_of(inputs[0].type) != 2) return "its operands are not 16-bit";
+  const Size& keys = inputs[1].dim(-2);
+  if (keys.range().min < 1 && !provably_at_most(inputs[0].dim(-2), keys))
+    return "it may have queries and no keys";
   const bool suits = std::ranges::all_of(std::span(inputs).first(3), [](const View& view) {
     return suits_tma(view, view.rank() - 2);
   });
@@ -155,22 +132,42 @@ std::string wgmma_obstacle(const Target& /*target*/, const Region& region) {
 }
 
 std::vector<Tiling> wgmma_attention_tilings(const Region& region, bool few_blocks) {
+  constexpr int64_t kLongSequence = 512;
+  const int64_t keys = std::max<int64_t>(anchor_of(region).inputs[1].dim(-2).opt(), 1);
   // Even blocks of about `most` keys, so that little of the last one is padding.
   const auto even = [&](int64_t most) {
-    const int64_t keys = std::max<int64_t>(anchor_of(region).inputs[1].dim(-2).opt(), 1);
     return ceil_div(ceil_div(keys, ceil_div(keys, most)), 16) * 16;
   };
   if (few_blocks) return {{4, even(208), 2}, {4, even(128), 3}, {4, even(64), 4}, {4, 32, 4}};
-  return {{4, even(128), 2}, {4, even(80), 2}, {8, even(80), 3}, {8, even(128), 2},
-          {4, even(208), 1}, {4, even(48), 3}, {4, 32, 2}};
+  std::vector<Tiling> small{{4, even(128), 2}, {4, even(80), 2},  {8, even(80), 3},
+                            {8, even(128), 2}, {4, even(208), 1}, {4, even(48), 3},
+                            {4, 32, 2}};
+  if (keys < kLongSequence) {
+    small.insert(small.begin() + 2, {{8, even(208), 3, true}, {8, even(128), 4, true}});
+    return small;
+  }
+  // A bias takes registers, and a mask's edges are cheapest on the grid of the tiles.
+  const bool has_bias = !AttentionExtras(region).bias_terms.empty();
+  std::vector<Tiling> large{{8, even(128), 3, true, true},
+                            {8, even(has_bias ? 64 : 176), 3, true, true},
+                            {8, even(128), 3, true},
+                            {12, even(has_bias ? 64 : 128), 4, true, true},
+                            {12, even(96), 4, true}};
+  large.insert(large.begin() + 2, small[0]);
+  return joined(large, small);
 }
 
-constexpr AttentionKind kWgmma{wgmma_obstacle, wgmma_attention_tilings,
-                               shared_bytes_of<WgmmaAttentionLayout<int64_t>>};
+int wgmma_shared_bytes(const Region& region, const Tiling& tiling) {
+  return static_cast<int>(WgmmaAttentionLayout<int64_t>{tiling.warps, tiling.keys, tiling.stages,
+                                                        head_size(region, 0), head_size(region, 2)}
+                              .total);
+}
+
+constexpr AttentionKind kWgmma{wgmma_obstacle, wgmma_attention_tilings, wgmma_shared_bytes};
 
 Offer offer_wgmma_attention(const Target& target, const Region& region) {
   if (!target.info().family().wgmma) return {};
-  return fitting_tilings(kWgmma, target, region).offer(target.shortlist(5));
+  return fitting_tilings(kWgmma, target, region).offer(target.shortlist(7));
 }
 
 std::unique_ptr<Kernel> make_wgmma_attention(Target& target, const Region& region,
@@ -194,25 +191,28 @@ std::unique_ptr<Kernel> make_wgmma_attention(Target& target, const Region& regio
     maps.push_back(feed.map);
   }
   problem.add(wgmma_function("score", inputs[0].type, tiling.keys));
-  problem.add(wgmma_function("accumulate", inputs[0].type, kSlab, true));
-  problem.add(wgmma_function("accumulate_last", inputs[0].type,
-                             ((head_size(region, 2) - 1) % kSlab) + 1, true));
+  problem.add(wgmma_function("accumulate", inputs[0].type, head_size(region, 2), true));
+  problem.flag("kTurns", tiling.turns);
   const std::string entry = entry_point(
-      "run", tiling.threads(), 0,
-      "WgmmaAttention<Problem, Arguments>(a, shared, keys, values).run(queries);",
+      "run", tiling.threads(), tiling.persistent ? 1 : 0,
+      text("{}Attention<Problem, Arguments>(a, shared, queries, keys, values).run();",
+           tiling.persistent ? "Persistent" : "Wgmma"),
       ", const __grid_constant__ TensorMap queries, const __grid_constant__ TensorMap keys,"
       " const __grid_constant__ TensorMap values");
-  const auto run = [maps, blocks = block_count(region, tiling), threads = tiling.threads()](
-                       const GeneratedKernel& kernel, const Launch& launch) {
+  const Size tiles = block_count(region, tiling);
+  const Size blocks = tiling.persistent ? minimum(tiles, target.info().multiprocessors) : tiles;
+  const char* header = tiling.persistent ? "persistent_attention.cuh" : "wgmma_attention.cuh";
+  const auto run = [maps, blocks, threads = tiling.threads()](const GeneratedKernel& kernel,
+                                                              const Launch& launch) {
     const auto scope = kernel.gpu().enter();
     const std::array encoded{maps[0].encode(launch), maps[1].encode(launch),
                              maps[2].encode(launch)};
     kernel.start(launch, {blocks.evaluate(launch.symbols), threads},
                  {encoded.data(), &encoded[1], &encoded[2]});
   };
-  return std::make_unique<GeneratedKernel>(target, region,
-                                           KernelPlan{problem.source("wgmma_attention.cuh", entry),
-                                                      run, kWgmma.shared_bytes(region, tiling)});
+  return std::make_unique<GeneratedKernel>(
+      target, region,
+      KernelPlan{problem.source(header, entry), run, kWgmma.shared_bytes(region, tiling)});
 }
 
 }  // namespace
@@ -230,7 +230,7 @@ std::unique_ptr<Kernel> make_row_attention(Target& target, const Region& region)
   constexpr int kWarps = 8;
   const MatrixShape shape(region);
   const std::string source =
-      describe(region, kWarps, true)
+      describe_attention(region, kWarps, true)
           .source("attention_rows.cuh",
                   entry_point("run", 32 * kWarps, 0, "attend_one_query<Problem>(a);"));
   return make_plain_kernel(target, region, source, shape.batches * shape.rows, 32 * kWarps);

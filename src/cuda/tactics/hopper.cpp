@@ -50,13 +50,15 @@ EncodedMap TensorMap::encode(const Launch& launch) const {
           "describe a matrix to TMA");
     return mended(map, span_bytes);
   }
-  const auto corner = [&](const std::array<Size, 2>& shifts) {
-    return std::array{static_cast<int>(shifts[0].evaluate(launch.symbols)),
-                      static_cast<int>(shifts[1].evaluate(launch.symbols))};
+  const auto corner = [&](const std::array<Size, 3>& shifts) {
+    return map_items(shifts, [&](const Size& shift) {
+      return static_cast<int>(shift.evaluate(launch.symbols));
+    });
   };
-  const std::array<cuuint32_t, 4> steps{1, box[1], box[2], 1};
+  std::array<cuuint32_t, 5> steps = box;
+  steps[0] = 1;
   check(driver().cuTensorMapEncodeIm2col(
-            &map, kind, 4, address, sizes.data(), &strides[1], corner(lower).data(),
+            &map, kind, axes.size(), address, sizes.data(), &strides[1], corner(lower).data(),
             corner(upper).data(), box[0], pixels, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describe an image to TMA");
@@ -84,8 +86,8 @@ std::string Feed::locator(const Syntax& syntax, std::string_view name,
                 [&](const Size& value) { return text("int({})", syntax.size(value)); });
   };
   return text(
-      "  static INLINE Coordinates {}(const Arguments& a, {}) {{ return {{{{{}}}, {}}}; }}\n", name,
-      parameters, list(at), list(tap));
+      "  static INLINE Coordinates {}(const Arguments& a, {}) {{ return {{{{{}}}, {{{}}}}}; }}\n",
+      name, parameters, list(at), list(tap));
 }
 
 Size tile_variable(int id) { return Size::variable(AtomKind::index, id, 1 << 30); }

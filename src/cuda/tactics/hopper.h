@@ -27,11 +27,11 @@ struct TensorMap {
   Size start;
   /// Fastest first.
   std::vector<Axis> axes;
-  /// For im2col, which has 4 axes: the pixels in a tile, and how the range of window positions
-  /// differs from the image at each end, across and then down.
+  /// For im2col, which has 4 or 5 axes: the pixels in a tile, and how the range of window positions
+  /// differs from the image at each end, fastest axis first.
   int64_t pixels = 0;
-  std::array<Size, 2> lower;
-  std::array<Size, 2> upper;
+  std::array<Size, 3> lower;
+  std::array<Size, 3> upper;
 
   /// Tiles are swizzled over the bytes of one row.
   EncodedMap encode(const Launch& launch) const;
@@ -51,7 +51,7 @@ struct Feed {
 
   TensorMap map;
   Index at;
-  Index tap{0, 0};
+  Index tap{0, 0, 0};
 };
 
 /// A variable of a locator that has no useful bound.

@@ -61,7 +61,8 @@ std::unique_ptr<Kernel> make_wgmma(Target& target, const Region& region, const C
   problem.flag("kIm2col", left.map.pixels > 0);
   problem.flag("kPermutedB", operands.permutes());
   problem.flag("kConstantB", operands.has_constant_right());
-  problem.flag("kWideRegisters", tiling.wide_registers(work));
+  problem.constant("kWideRegisters",
+                   tiling.wide_registers(work) ? tiling.wide_register_count() : 0);
   problem.flag("kFetchEarly", tiling.fetches_early(work));
   problem.flag("kWholeColumns", shape.columns.divisible_by(tiling.columns));
   problem.function("k_iterations", 0, std::to_string(work.k_iterations / taps.count));

@@ -18,7 +18,7 @@ WgmmaOperands::WgmmaOperands(const Region& region)
   row_bytes_ = depth_ * element_ > 64 ? 128 : depth_ * element_ > 32 ? 64 : 32;
   // A group's run of channels must not take in the next group's.
   while (groups() > 1 && row_bytes_ > 32 && depth_ * element_ % row_bytes_ != 0) row_bytes_ /= 2;
-  for (int64_t i = 0; conv_ != nullptr && i < std::min<int64_t>(left_.rank() - 2, 2); ++i) {
+  for (int64_t i = 0; conv_ != nullptr && i < std::min<int64_t>(left_.rank() - 2, 3); ++i) {
     const int64_t axis = left_.rank() - 2 - i;
     image_.at(i) = {left_.dim(axis),
                     stride_of(left_, axis),
@@ -99,8 +99,11 @@ Feed WgmmaOperands::right_feed(const WgmmaTiling& tiling) const {
   // Tiles of the weights are numbered in the order of their use.
   const int64_t shared = taps_per_load(tiling);
   const Index use = delinearize(iteration_variable(1), Shape{taps() / shared, chunks(), shared});
-  const Size tap = shared_axis() == 0 || shared == 1 ? use[0] * shared + use[2]
-                                                     : use[2] * image_[0].taps + use[0];
+  const int64_t across = image_[0].taps;
+  const Size tap =
+      shared_axis() == 0 || shared == 1
+          ? use[0] * shared + use[2]
+          : (floor_div(use[0], across) * shared + use[2]) * across + floor_mod(use[0], across);
   feed.add_axis(taps() * depth_, 1, run(), tap * depth_ + use[1] * run());
   if (permutes()) {
     // Row 8 j + 2 q + e of each 32 in shared memory is column 8 q + 2 j + e.
@@ -125,14 +128,15 @@ Size WgmmaOperands::iteration_variable(int64_t shared_taps) const {
 }
 
 size_t WgmmaOperands::shared_axis() const {
-  const auto& [across, down] = image_;
+  const ImageAxis& across = image_[0];
+  const ImageAxis& down = image_[1];
   return down.can_share_taps() && (!across.can_share_taps() || down.taps > across.taps) ? 1 : 0;
 }
 
 Shape WgmmaOperands::lines(bool shares_taps) const {
   const size_t fast = shares_taps ? shared_axis() : 0;
   const ImageAxis& line = image_.at(fast);
-  return {left_.dim(0), image_.at(1 - fast).outputs,
+  return {left_.dim(0) * image_[2].outputs, image_.at(1 - fast).outputs,
           line.outputs + (shares_taps ? line.reach() : 0)};
 }
 
@@ -144,7 +148,7 @@ Index WgmmaOperands::pixel_at(const Size& row, bool shares_taps) const {
 
 // Along a shared axis, TMA sees a filter of one tap.
 void WgmmaOperands::add_patch_axes(Feed& feed, const WgmmaTiling& tiling, const Size& tap) const {
-  std::array<ImageAxis, 2> axes = image_;
+  std::array<ImageAxis, 3> axes = image_;
   feed.map.pixels = tiling.rows();
   if (tiling.shares_taps) {
     std::swap(axes[0], axes.at(shared_axis()));
@@ -152,28 +156,30 @@ void WgmmaOperands::add_patch_axes(Feed& feed, const WgmmaTiling& tiling, const 
     axes[0].taps = 1;
   }
   const Index pixel = pixel_at(tile_variable(1), tiling.shares_taps);
-  for (size_t i = 0; i < 2; ++i) {
+  const Index position{pixel[2], pixel[1], floor_mod(pixel[0], axes[2].outputs)};
+  const Index taps = delinearize(tap, Shape{axes[2].taps, axes[1].taps, axes[0].taps});
+  for (int64_t i = 0; i < std::max<int64_t>(left_.rank() - 2, 2); ++i) {
     const ImageAxis& axis = axes.at(i);
-    feed.add_axis(axis.size, axis.pitch, axis.stride, pixel[2 - i] * axis.stride - axis.pad_before);
+    feed.add_axis(axis.size, axis.pitch, axis.stride, position[i] * axis.stride - axis.pad_before);
     feed.map.lower.at(i) = -axis.pad_before;
     feed.map.upper.at(i) = axis.pad_after - axis.reach();
+    feed.tap[i] = taps[2 - i] * axis.dilation;
   }
-  feed.add_axis(left_.dim(0), stride_of(left_, 0), 1, pixel[0]);
-  feed.tap = {floor_mod(tap, axes[0].taps) * axes[0].dilation,
-              floor_div(tap, axes[0].taps) * axes[1].dilation};
+  feed.add_axis(left_.dim(0), stride_of(left_, 0), 1, floor_div(pixel[0], axes[2].outputs));
 }
 
 std::string WgmmaOperands::conv_obstacle() const {
-  constexpr int64_t kLargestShift = 127;
-  if (left_.rank() > 4) return "its images have over 2 axes";
+  if (left_.rank() > 5) return "its images have over 3 axes";
+  // The axes share 16 bits.
+  const int64_t largest_shift = left_.rank() == 5 ? 15 : 127;
   if (!right_.is_row_major()) return "its filter is not row-major";
   if (groups() > 1 && (depth_ * element_ % 32 != 0 || !shape_.columns.divisible_by(32 * groups())))
     return "its groups are too narrow";
   for (const ImageAxis& axis : image_) {
     const bool small =
-        axis.stride <= 8 && axis.reach() <= kLargestShift &&
+        axis.stride <= 8 && axis.reach() <= largest_shift &&
         std::ranges::all_of(std::array{axis.pad_before, axis.pad_after}, [&](const Size& pad) {
-          return pad.range().min >= 0 && pad.range().max <= kLargestShift;
+          return pad.range().min >= 0 && pad.range().max <= largest_shift;
         });
     if (!small) return "its stride, filter or padding is too large for TMA";
   }

@@ -8,7 +8,8 @@
 
 namespace burnish::cuda {
 
-/// A convolution's geometry along the image's width (0) and height (1). A 1-D image has one row.
+/// A convolution's geometry along the image's width (0), height (1) or depth (2). An axis that the
+/// image lacks has size 1.
 struct ImageAxis {
   static constexpr int64_t kMostSharedTaps = 15;
 
@@ -44,13 +45,13 @@ class WgmmaOperands {
 
  private:
   int64_t groups() const { return conv_ != nullptr ? conv_->groups : 1; }
-  int64_t taps() const { return image_[0].taps * image_[1].taps; }
+  int64_t taps() const { return image_[0].taps * image_[1].taps * image_[2].taps; }
   int64_t run() const { return row_bytes_ / element_; }
   int64_t chunks() const { return ceil_div(depth_, run()); }
   int64_t taps_per_load(const WgmmaTiling& tiling) const;
   Size iteration_variable(int64_t shared_taps) const;
   size_t shared_axis() const;
-  /// The images, the lines in each, and the rows in a line, in the order that tiles take them.
+  /// The planes, the lines in each, and the rows in a line, in the order that tiles take them.
   Shape lines(bool shares_taps) const;
   Index pixel_at(const Size& row, bool shares_taps) const;
   void add_patch_axes(Feed& feed, const WgmmaTiling& tiling, const Size& tap) const;
@@ -67,7 +68,7 @@ class WgmmaOperands {
   /// For each tap and group.
   int64_t depth_ = 0;
   int64_t row_bytes_ = 0;
-  std::array<ImageAxis, 2> image_;
+  std::array<ImageAxis, 3> image_;
 };
 
 }  // namespace burnish::cuda

@@ -65,7 +65,7 @@ int64_t fetch_registers(const WgmmaTiling& tiling, const GemmWork& work) {
 
 // Each quarter of an SM has 512 registers a lane, for a quarter of its warps.
 int64_t register_limit(const WgmmaTiling& tiling, bool wide) {
-  if (wide) return 232;
+  if (wide) return tiling.wide_register_count();
   const int64_t warps = ceil_div(((4 * tiling.warpgroups) + 1) * tiling.blocks_per_sm, 4);
   return std::min<int64_t>(512 / warps / 8 * 8, 248);
 }
@@ -161,7 +161,7 @@ bool complete(WgmmaTiling& tiling, const GemmWork& work, const DeviceInfo& devic
 
 std::vector<WgmmaTiling> all_tilings() {
   std::vector<WgmmaTiling> tilings;
-  for (const int64_t columns : {32, 64, 96, 128, 192, 256}) {
+  for (const int64_t columns : {32, 64, 96, 128, 160, 192, 256}) {
     for (const int64_t row_blocks : {1, 2}) {
       for (const int64_t multicast : {1, 2}) {
         for (const int64_t blocks_per_sm : {2, 1})
@@ -172,6 +172,8 @@ std::vector<WgmmaTiling> all_tilings() {
     }
     tilings.push_back({1, columns, 1, false, 1, 1, 0, 1});
     tilings.push_back({1, columns, 1, false, 1, 1, 0, 3});
+    // Tiles of 192 rows can fill the last wave where those of 128 and 256 leave it half empty.
+    if (columns >= 128) tilings.push_back({1, columns, 3, false, 1, 1, 0, 1});
     for (const int64_t split_k : {2, 4, 8}) {
       tilings.push_back({1, columns, 1, false, split_k, 1, 0, 2});
       if (split_k < 8) tilings.push_back({1, columns, 2, false, split_k, 1, 0, 1});
@@ -224,7 +226,7 @@ int64_t WgmmaTiling::most_clusters(const GemmWork& work, const DeviceInfo& devic
 }
 
 bool WgmmaTiling::wide_registers(const GemmWork& work) const {
-  return warpgroups == 2 && blocks_per_sm == 1 &&
+  return warpgroups > 1 && blocks_per_sm == 1 &&
          sum_registers(*this, work) + fetch_registers(*this, work) + kBookkeepingRegisters + 16 >
              register_limit(*this, false);
 }

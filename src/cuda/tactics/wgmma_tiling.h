@@ -84,6 +84,8 @@ struct WgmmaTiling {
   /// Whether the producer hands its registers to the consumers, which needs a whole warpgroup of
   /// it.
   bool wide_registers(const GemmWork& work) const;
+  /// What each consumer then has, of the 512 of a lane. The producer keeps 40.
+  int64_t wide_register_count() const { return (512 - 40) / warpgroups / 8 * 8; }
   int threads(const GemmWork& work) const;
   /// Whether there are registers to hold the epilogue's loads during the products.
   bool fetches_early(const GemmWork& work) const;
