@@ -62,13 +62,14 @@ def _add_resnet(network: Any, model: nn.Module, shape: tuple[int, ...]) -> None:
     network.mark_output(y)
 
 
-def _build(paths: dict[str, Path], x: torch.Tensor, tiny: bool) -> None:
+def _build(paths: dict[str, Path], x: torch.Tensor, tiny: bool, level: int) -> None:
     """They share a timing cache, so that layers which are alike get the same kernel."""
     model, _ = models.build("resnet50", tiny)
     logger = trt.Logger()
     builder = trt.Builder(logger)
     config = builder.create_builder_config()
     config.set_flag(trt.BuilderFlag.FP16)
+    config.builder_optimization_level = level
     config.set_timing_cache(config.create_timing_cache(b""), False)
     for kind, path in paths.items():
         network = builder.create_network()
@@ -115,14 +116,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("batches", nargs="*", type=int, default=[1, 32])
     parser.add_argument("--tiny", action="store_true", help="the same layers at a small size")
+    parser.add_argument("--level", type=int, default=3, help="the optimization level")
     parser.add_argument("--work", type=Path, default=Path("build/hand_made"), help="keeps engines")
     args = parser.parse_args()
     for batch in args.batches:
         (x,) = models.input_maker("resnet50", args.tiny)(batch)
         size = "tiny" if args.tiny else "full"
-        paths = {kind: args.work / f"{size} {batch} {kind}.engine" for kind in _KINDS}
+        paths = {kind: args.work / f"{size} {batch} {args.level} {kind}.engine" for kind in _KINDS}
         if not all(path.exists() for path in paths.values()):
-            _build(paths, x, args.tiny)
+            _build(paths, x, args.tiny, args.level)
         _compare(paths, x.cuda() if torch.cuda.is_available() else x)
 
 

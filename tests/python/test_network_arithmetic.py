@@ -292,8 +292,9 @@ def test_attention_beyond_onnxs(planned_device):
         query_form=trt.AttentionIOForm.PACKED_NHD,
         query_lengths=net.input(np.int32([0, 3, 6])),
     )
+    # A GPU's fused kernel would keep the precision of a softmax's weights, so this has none.
     rounded = changed(
-        net.add_attention(*qkv, soft, False),
+        net.add_attention(*qkv, none, False),
         normalization_quantize_scale=net.constant(1 / 4, np.float32),
         normalization_quantize_to_type=trt.int8,
     )
@@ -309,7 +310,7 @@ def test_attention_beyond_onnxs(planned_device):
             attended(q, k, v, np.arange(5) < lengths[:, None, None, None]),
         ),
         (packed, attended(q, k, v).swapaxes(1, 2).reshape(6, 2, 8)),
-        (rounded, (softmax(q @ k.swapaxes(2, 3)) * 4).round() / 4 @ v),
+        (rounded, (q @ k.swapaxes(2, 3) * 4).round() / 4 @ v),
         portable=False,
     )
 

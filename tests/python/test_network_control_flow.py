@@ -20,7 +20,7 @@ def running_sum(net, loop, items, start):
 
 
 @pytest.mark.parametrize("open_axes", [(), (0, 1)], ids=["fixed", "open"])
-def test_a_counted_loop(planned_device, open_axes):
+def test_a_counted_loop(flow_device, open_axes):
     net, x = Net(), normal(3, 4)
     given, loop = net.input(x, open_axes), net.add_loop()
     count = net.add_gather(net.add_shape(given).get_output(0), net.constant(1), 0).get_output(0)
@@ -30,7 +30,7 @@ def test_a_counted_loop(planned_device, open_axes):
     total, grown = running_sum(net, loop, column, net.input(np.zeros(3, np.float32), open_axes))
     backwards = loop.add_iterator(given, 1, reverse=True).get_output(0)
     net.check(
-        planned_device,
+        flow_device,
         (loop.add_loop_output(total, LAST), x.sum(1)),
         (with_inputs(loop.add_loop_output(grown, ALL, 1), {1: count}), x.cumsum(1)),
         (with_inputs(loop.add_loop_output(total, REVERSED), {1: count}), (x.cumsum(1) - x).T[::-1]),
@@ -41,7 +41,7 @@ def test_a_counted_loop(planned_device, open_axes):
 @pytest.mark.parametrize(
     ("start", "most", "seen"), [(1, None, [1, 3, 9]), (1, 2, [1, 3]), (50, 9, [])]
 )
-def test_a_loop_tests_its_condition_before_each_turn(planned_device, start, most, seen):
+def test_a_loop_tests_its_condition_before_each_turn(flow_device, start, most, seen):
     net = Net()
     loop = net.add_loop()
     value = loop.add_recurrence(net.input(np.int32(start)))
@@ -52,14 +52,14 @@ def test_a_loop_tests_its_condition_before_each_turn(planned_device, start, most
         loop.add_trip_limit(net.input(np.int32(most)), COUNT)
     history = with_inputs(loop.add_loop_output(now, ALL), {1: net.constant(4, np.int32)})
     net.check(
-        planned_device,
+        flow_device,
         (loop.add_loop_output(now, LAST), np.int32(start * 3 ** len(seen))),
         (history, np.int32((seen + [0] * 4)[:4])),
     )
 
 
 @pytest.mark.parametrize("flag", [True, False])
-def test_a_conditional_runs_only_its_branch(planned_device, flag):
+def test_a_conditional_runs_only_its_branch(flow_device, flag):
     net, x = Net(), normal(2, 3)
     given, conditional = net.input(x, [0]), net.add_if_conditional()
     conditional.set_condition(net.input(flag))
@@ -69,13 +69,13 @@ def test_a_conditional_runs_only_its_branch(planned_device, flag):
     part = with_inputs(net.add_slice(inner, (0, 0), (), (1, 1)), {2: rows}).get_output(0)
     doubled = net.combine("SUM", inner, given)
     net.check(
-        planned_device,
+        flow_device,
         (conditional.add_output(part, doubled), x[:1] if flag else 2 * x),
         (conditional.add_output(doubled, given), 2 * x if flag else x),
     )
 
 
-def test_loops_and_conditionals_nest(planned_device):
+def test_loops_and_conditionals_nest(flow_device):
     net, x = Net(), normal(3, 4)
     outer, inner, conditional = net.add_loop(), net.add_loop(), net.add_if_conditional()
     zero = net.constant(0, np.float32)
@@ -87,7 +87,7 @@ def test_loops_and_conditionals_nest(planned_device):
     term = conditional.add_output(net.combine("PROD", let_in, let_in), let_in).get_output(0)
     row_total, _ = running_sum(net, inner, term, zero)
     total, _ = running_sum(net, outer, inner.add_loop_output(row_total, LAST).get_output(0), zero)
-    net.check(planned_device, (outer.add_loop_output(total, LAST), np.where(x > 0, x * x, x).sum()))
+    net.check(flow_device, (outer.add_loop_output(total, LAST), np.where(x > 0, x * x, x).sum()))
 
 
 def test_a_change_within_a_loop_reaches_its_outputs():
