@@ -49,7 +49,7 @@ void Inference::catch_up() {
 Value Inference::value_of(TensorId tensor) {
   catch_up();
   const Outcome& outcome = outcome_of(tensor);
-  if (outcome.error) throw *outcome.error;
+  if (outcome.error) throw Error(*outcome.error);
   const Value value = outcome.value;
   return value && onnx::unpack(value).form == onnx::Form::tensor ? value : Value();
 }
@@ -71,7 +71,7 @@ Value Inference::convert_source(TensorId tensor) {
     module_.inputs.push_back({input->name, value.shape()});
   } else if (const auto* parameter = std::get_if<Parameter>(&source)) {
     const Outcome like = outcome_of(parameter->like);
-    if (like.error) throw *like.error;
+    if (like.error) throw Error(*like.error);
     if (!like.value) return {};
     value = builder_of(parameter->graph).parameter(like.value.type());
     if (parameter->graph == GraphId::main) module_.inputs.push_back({{}, value.shape()});

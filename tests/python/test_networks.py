@@ -264,6 +264,17 @@ def test_a_parsed_model_survives_having_everything_renamed(name):
         np.testing.assert_allclose(got, want, case.rtol, 1e-5)
 
 
+def test_a_parsed_input_is_replaced(planned_device):
+    net, x = Net(model_from_text("g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }")), normal(3, 2)
+    old, new = net.get_input(0), net.add_input("new", trt.float32, (3, 2))
+    net.get_layer(0).set_input(
+        0, changed(net.add_shuffle(new), first_transpose=(1, 0)).get_output(0)
+    )
+    net.remove_tensor(old)
+    new.name = "x"
+    np.testing.assert_array_equal(net.build(planned_device).run({"x": x})["y"], -x.T)
+
+
 def test_a_parsed_input_may_take_another_shape(planned_device):
     net = Net(model_from_text("g (float[1,4] x) => (float[1,4] y) { y = Neg(x) }"))
     net.get_input(0).shape = (-1, 5)

@@ -18,7 +18,7 @@ bool edit(Layer& layer, Work work) {
 }
 
 void require_output(const Layer& layer, int32_t index) {
-  if (item_at(layer.outputs, index) == nullptr)
+  if (index < 0 || index >= std::ssize(layer.outputs))
     throw Error("it has no output " + std::to_string(index));
 }
 
@@ -44,9 +44,11 @@ void Layer::connect(int32_t index, nv::ITensor* tensor) {
   if (given != nullptr) given->readers.push_back(this);
   network.edited = true;
   if (!node) return;
-  // An input's type may depend on whether nodes read it.
   network.rewired = true;
-  network.forget_shapes();
+  // An input's type may depend on whether nodes read it.
+  for (const Tensor* each : {before, given}) {
+    if (each != nullptr && each->is_input) network.changed(*each);
+  }
 }
 
 Error Layer::parsed_setting(std::string_view key, const std::string& verb) const {
