@@ -51,10 +51,22 @@ size_t first_profile_for(const Engine& engine, std::span<const TensorView> tenso
   return 0;
 }
 
-std::span<std::byte> output_memory(ort::KernelContext* call, size_t position, const Dims& shape) {
+// Beside a node of the CPU's provider, onnxruntime may give a GPU's node tensors in host memory.
+Location location_of(const ort::Value* tensor) {
+  const ort::DeviceKind kind = ort::MemoryDevice_GetDeviceType(ort::Value_GetMemoryDevice(tensor));
+  return kind == ort::DeviceKind::cpu ? Location::host : Location::device;
+}
+
+struct OutputMemory {
+  void* data = nullptr;
+  size_t bytes = 0;
+  Location location = Location::device;
+};
+
+OutputMemory output_memory(ort::KernelContext* call, size_t position, const Dims& shape) {
   ort::Value* tensor = ort::KernelContext_GetOutput(call, position, shape.data(), shape.size());
-  return {static_cast<std::byte*>(ort::GetTensorMutableData(tensor)),
-          ort::GetTensorSizeInBytes(tensor)};
+  return {ort::GetTensorMutableData(tensor), ort::GetTensorSizeInBytes(tensor),
+          location_of(tensor)};
 }
 
 }  // namespace
@@ -142,12 +154,14 @@ void FusedNode::run(ort::KernelContext* call) {
 void FusedNode::run_with(Context& context, const Engine& engine, ort::KernelContext* call,
                          std::span<const TensorView> tensors) const {
   if (engine.profile_count() > 1) context.use_profile(first_profile_for(engine, tensors));
-  for (size_t i = 0; i < tensors.size(); ++i) context.set_input(inputs_[i].name, tensors[i]);
+  for (size_t i = 0; i < tensors.size(); ++i)
+    context.set_input(inputs_[i].name, tensors[i],
+                      location_of(ort::KernelContext_GetInput(call, i)));
   std::vector<size_t> sized_by_data;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const std::optional<Dims> shape = context.output_shape(outputs_[i].name);
-    const auto memory = shape ? output_memory(call, i, *shape) : std::span<std::byte>();
-    context.set_output(outputs_[i].name, memory.data(), memory.size());
+    const OutputMemory memory = shape ? output_memory(call, i, *shape) : OutputMemory();
+    context.set_output(outputs_[i].name, memory.data, memory.bytes, memory.location);
     if (!shape) sized_by_data.push_back(i);
   }
   // CUDA's provider has a stream for the nodes that it shares a GPU with. Otherwise the default
@@ -158,11 +172,11 @@ void FusedNode::run_with(Context& context, const Engine& engine, ort::KernelCont
   context.run(stream);
   for (const size_t i : sized_by_data) {
     const TensorView result = context.output(outputs_[i].name);
-    const std::span<std::byte> memory = output_memory(call, i, result.shape);
+    const OutputMemory memory = output_memory(call, i, result.shape);
     if (gpu_) {
-      gpu_->copy(memory.data(), result.data, memory.size(), stream);
-    } else if (!memory.empty()) {
-      std::memcpy(memory.data(), result.data, memory.size());
+      gpu_->copy(memory.data, result.data, memory.bytes, stream);
+    } else if (memory.bytes > 0) {
+      std::memcpy(memory.data, result.data, memory.bytes);
     }
   }
 }

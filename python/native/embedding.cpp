@@ -8,8 +8,10 @@ namespace {
 
 using Arrays = std::map<std::string, nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>>;
 
+/// The caller must never change the arrays, since an engine shares them.
 ModelInMemory in_memory(const nb::bytes& onnx, const Arrays& data) {
-  ModelInMemory model{to_string(onnx)};
+  // An array takes the GIL by itself as it is released.
+  ModelInMemory model{to_string(onnx), {}, std::make_shared<const Arrays>(data)};
   for (const auto& [location, array] : data)
     model.data[location] = std::as_bytes(std::span(array.data(), array.size()));
   return model;
