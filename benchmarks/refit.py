@@ -1,6 +1,6 @@
 """Times refits of an fp16 engine with other weights, and compares its answers with a new build's.
 
-Prints JSON. The model is a workload's, such as bert_base.
+Prints a line of JSON for each source of weights. The model is a workload's, such as bert_base.
 """
 
 import argparse
@@ -8,7 +8,7 @@ import json
 import logging
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ import torch
 from onnx import numpy_helper
 
 import burnish
-from workloads import cases, export, models
+from workloads import models
 
 _REPEATS = 3
 
@@ -56,11 +56,13 @@ def _write_other_checkpoint(model_path: Path, path: Path) -> None:
 
 def prepare(name: str, tiny: bool, work: Path) -> None:
     if not (work / "other.onnx").exists():
+        from workloads import cases, export  # They take seconds to import.
+
         cases.write(export.make_case(name, tiny), work, with_data=False)
         _write_other_checkpoint(work / "model.onnx", work / "other.onnx")
 
 
-def measure(name: str, tiny: bool, work: Path) -> dict[str, Any]:
+def measure(name: str, tiny: bool, work: Path) -> Iterator[dict[str, Any]]:
     tuner, logger = _TimedLayers(), logging.Logger("refit")
     logger.addHandler(tuner)
     names = [each.name for each in onnx.load(work / "model.onnx").graph.input]
@@ -83,14 +85,17 @@ def measure(name: str, tiny: bool, work: Path) -> dict[str, Any]:
         sources["gpu_tensors"] = {
             k: torch.as_tensor(v).to(engine.device) for k, v in arrays.items()
         }
-    results: dict[str, Any] = {"weight_bytes": sum(each.nbytes for each in arrays.values())}
     for source, weights in sources.items():
         engine.refit(work / "model.onnx")
         seconds = _seconds(partial(engine.refit, weights))
         got = engine.run(feed)
         difference = max(float(np.abs(got[key] - wanted[key]).max()) for key in wanted)
-        results[source] = {"seconds": seconds, "largest_difference": difference}
-    return results | {"layers_timed": tuner.count}
+        yield {
+            "source": source,
+            "seconds": seconds,
+            "largest_difference": difference,
+            "layers_timed": tuner.count,
+        }
 
 
 def main() -> None:
@@ -102,7 +107,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         work = args.work or Path(temporary)
         prepare(args.model, args.tiny, work)
-        print(json.dumps(measure(args.model, args.tiny, work), indent=2))
+        for result in measure(args.model, args.tiny, work):
+            print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,9 @@ BURNISH_API void refit(const Engine& engine, const NamedWeights& weights,
 /// engine's.
 BURNISH_API void refit_from_file(const Engine& engine, const std::string& path,
                                  const RefitOptions& options = {});
+/// The same from a file's contents, which are copied. A model cannot refer to external data.
+BURNISH_API void refit_from_file(const Engine& engine, std::span<const std::byte> contents,
+                                 const RefitOptions& options = {});
 
 /// `Engine::save` and `Engine::serialize`, without the weights named. They must be strippable.
 BURNISH_API void save_stripped(const Engine& engine, const std::string& path,

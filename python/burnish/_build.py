@@ -3,23 +3,19 @@
 import logging
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from burnish import _calibration, _log, _native, _tensors
-from burnish._engine import Device, Engine, Inputs, Path, encode_path
+from burnish._engine import Device, Engine, Inputs, ModelProto, Path, encode_path, encode_source
 from burnish._error import Error
 from burnish._files import check_spares
 
 Shape = Sequence[int]
 Profile = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
 Progress = Callable[[str, int, int], None]
-
-
-class ModelProto(Protocol):
-    def SerializeToString(self) -> bytes: ...
 
 
 def _checked_device(device: Device | None) -> Device | None:
@@ -105,12 +101,7 @@ def build(
         logger: Gets this engine's messages, now and as it runs, in place of the logger "burnish".
     """
     options = {k: v for k, v in locals().items() if k in _native.BuildOptions.names}
-    if hasattr(model, "SerializeToString"):
-        source, is_path = model.SerializeToString(), False
-    elif isinstance(model, bytes | bytearray | memoryview):
-        source, is_path = bytes(model), False
-    else:
-        source, is_path = encode_path(model), True
+    source, is_path = encode_source(model)
     if workspace is not None and not 0 <= workspace < 2**63:
         raise Error(f"the workspace is {workspace} bytes", "give a size that is not negative")
     options.update(

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +17,10 @@ from burnish._tensors import SupportsDLPack
 Device = int | Literal["cpu", "reference"]
 Inputs = Mapping[str, ArrayLike | SupportsDLPack]
 Path = str | os.PathLike[str]
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,15 @@ def encode_path(path: Path | bytes) -> bytes:
     if b"\0" in encoded:
         raise Error("the path holds a null byte", "give the path of a file")
     return encoded
+
+
+def encode_source(source: Path | bytes | ModelProto) -> tuple[bytes, bool]:
+    """A file's contents or its path, and whether it is the path."""
+    if hasattr(source, "SerializeToString"):
+        return source.SerializeToString(), False
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source), False
+    return encode_path(source), True
 
 
 def describe(tensors: list[tuple[Any, ...]]) -> tuple[TensorInfo, ...]:
@@ -164,7 +177,7 @@ class Engine:
 
     def refit(
         self,
-        weights: Inputs | Path,
+        weights: Inputs | Path | bytes | ModelProto,
         *,
         calibration_cache: Path | None = None,
         progress: Callable[[str, int, int], None] | None = None,
@@ -176,8 +189,8 @@ class Engine:
 
         Args:
             weights: Tensors by name, on the host or the engine's device; those left out stay. Or
-                the path of an ONNX model with the same layers, or of a checkpoint: safetensors,
-                .npz, .pt or .pth.
+                an ONNX model with the same layers, as for `build`. Or the path of a checkpoint:
+                safetensors, .npz, .pt or .pth.
             calibration_cache: The int8 scales for the new weights, if the engine has scales.
             progress: As for `build`.
         """
@@ -187,11 +200,14 @@ class Engine:
         sources = [calibration_cache] if calibration_cache else []
         if isinstance(weights, Mapping):
             _native.refit(self._native, self._weight_tensors(weights), scales, progress)
-        elif (named := _checkpoints.read(encode_path(weights))) is not None:
-            _native.refit(self._native, self._weight_tensors(named), scales, progress)
-            sources.append(weights)
         else:
-            _native.refit_from_file(self._native, encode_path(weights), scales, progress)
+            source, is_path = encode_source(weights)
+            named = _checkpoints.read(source) if is_path else None
+            if named is None:
+                _native.refit_from_file(self._native, source, is_path, scales, progress)
+            else:
+                _native.refit(self._native, self._weight_tensors(named), scales, progress)
+                sources.append(os.fsdecode(source))
         self._spared += map(os.path.realpath, sources)
         # They would hold the old weights until their next run.
         self._idle_contexts.clear()

@@ -101,7 +101,12 @@ def refit(
     /,
 ) -> None: ...
 def refit_from_file(
-    engine: Engine, path: bytes, scales: dict[str, float] | None, progress: _Progress | None, /
+    engine: Engine,
+    source: bytes,
+    is_path: bool,
+    scales: dict[str, float] | None,
+    progress: _Progress | None,
+    /,
 ) -> None: ...
 def save_stripped(engine: Engine, path: bytes, names: list[str], /) -> None: ...
 def load_plugins(path: bytes, /) -> None: ...

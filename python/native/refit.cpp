@@ -35,12 +35,13 @@ void refit_tensors(const Engine& engine, const std::map<std::string, InputTensor
   refit(engine, weights, options);
 }
 
-void refit_file(const Engine& engine, const nb::bytes& path, const Scales& scales,
+void refit_file(const Engine& engine, const nb::bytes& source, bool is_path, const Scales& scales,
                 nb::handle progress) {
-  const std::string file = to_string(path);
+  const std::string_view given = view_of(source);
   const RefitOptions options{.scales = scales, .progress = progress_to(progress)};
   const Unlocked unlocked;
-  refit_from_file(engine, file, options);
+  if (is_path) return refit_from_file(engine, std::string(given), options);
+  refit_from_file(engine, std::as_bytes(std::span(given)), options);
 }
 
 }  // namespace
@@ -49,7 +50,7 @@ void define_refit(nb::module_& module) {
   module.def("list_weights", describe_weights);
   module.def("read_weight", read_weight);
   module.def("refit", refit_tensors, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
-  module.def("refit_from_file", refit_file, nb::arg(), nb::arg(), nb::arg().none(),
+  module.def("refit_from_file", refit_file, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg().none());
   module.def("save_stripped", [](const Engine& engine, const nb::bytes& path,
                                  const std::vector<std::string>& names) {

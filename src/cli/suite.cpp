@@ -97,6 +97,7 @@ std::string_view precision_of(const BuildOptions& build) {
 /// What `given` changes of the things that a row is labelled with. Empty if nothing.
 std::string contradiction(const SuiteRow& row, const Options& labelled, const Options& given) {
   if (given.onnx != labelled.onnx) return text("the model '{}'", given.onnx);
+  if (!given.refit_file.empty()) return text("the weights of '{}'", given.refit_file);
   if (precision_of(given.build) != row.precision) return std::string(precision_of(given.build));
   if (!row.batch) return {};
   for (const auto& [name, shape] : given.run_shapes) {

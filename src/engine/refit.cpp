@@ -16,6 +16,8 @@
 namespace burnish {
 namespace {
 
+constexpr const char* kRefused = "the engine cannot be refitted";
+
 void check_weight(const WeightInfo& info, DataType type, const Dims& shape) {
   if (type != info.type) {
     throw Error(text("the weight '{}' is given as {}, but the engine's is {}", info.name,
@@ -107,6 +109,15 @@ EngineSource with_model(const EngineSource& own, EngineSource given) {
   given.options = own.options;
   given.origins.insert(given.origins.end(), own.origins.begin(), own.origins.end());
   return given;
+}
+
+/// `path` is empty if the file is only in memory.
+EngineSource with_file(const EngineState& state, Bytes file, const std::string& path) {
+  if (!is_safetensors(file.view()))
+    return with_model(state.file.source, read_checkpoint_model(std::move(file), path));
+  EngineSource source = with_weights(state, read_safetensors(file), nullptr);
+  if (!path.empty()) source.origins.push_back({"the new weights", real_path(path)});
+  return source;
 }
 
 void check_same_tensors(const std::vector<TensorInfo>& before,
@@ -213,22 +224,25 @@ NamedWeights read_weights(const Engine& engine, const std::vector<std::string>& 
 }
 
 void refit(const Engine& engine, const NamedWeights& weights, const RefitOptions& options) {
-  blaming("the engine cannot be refitted", [&] {
+  blaming(kRefused, [&] {
     refit_with(engine, options,
                [&](const EngineState& old) { return with_weights(old, weights, options.stream); });
   });
 }
 
 void refit_from_file(const Engine& engine, const std::string& path, const RefitOptions& options) {
-  blaming(text("the engine cannot be refitted from '{}'", path), [&] {
+  blaming(text("{} from '{}'", kRefused, path), [&] {
     refit_with(engine, options, [&](const EngineState& old) {
-      Bytes file = map_file(path, "file of weights");
-      if (!is_safetensors(file.view()))
-        return with_model(old.file.source, read_checkpoint_model(std::move(file), path));
-      EngineSource source = with_weights(old, read_safetensors(file), nullptr);
-      source.origins.push_back({"the new weights", real_path(path)});
-      return source;
+      return with_file(old, map_file(path, "file of weights"), path);
     });
+  });
+}
+
+void refit_from_file(const Engine& engine, std::span<const std::byte> contents,
+                     const RefitOptions& options) {
+  blaming(kRefused, [&] {
+    refit_with(engine, options,
+               [&](const EngineState& old) { return with_file(old, copy_bytes(contents), {}); });
   });
 }
 

@@ -243,8 +243,8 @@ def test_files_of_weights(device, tmp_path, name):
     assert_computes(burnish.load(engine.serialize(), device=device), weights(1))
 
 
-def test_a_model_must_have_the_same_layers_and_weights(tmp_path):
-    engine, path = build("cpu"), tmp_path / "m.onnx"
+def test_a_model_must_have_the_same_layers_and_weights():
+    engine = build("cpu")
     other_layer, other_name = network(weights(1)), network(weights(1))
     other_layer.graph.node[2].op_type = "Tanh"
     other_name.graph.initializer.append(numpy_helper.from_array(np.zeros(3, "f"), "extra"))
@@ -254,10 +254,11 @@ def test_a_model_must_have_the_same_layers_and_weights(tmp_path):
         (other_name, "no weight named 'extra'"),
         (other_shape, "'factor' is given with the shape 24"),
     ]:
-        onnx.save(model, path)
         with pytest.raises(burnish.Error, match=message):
-            engine.refit(path)
+            engine.refit(model)
     assert_computes(engine, weights(0))
+    engine.refit(network(weights(1)).SerializeToString())
+    assert_computes(engine, weights(1))
 
 
 def test_a_stripped_engine_runs_only_after_a_whole_refit(device, tmp_path):
