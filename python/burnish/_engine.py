@@ -3,7 +3,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -90,15 +90,11 @@ def encode_source(source: Path | bytes | ModelProto) -> tuple[bytes, bool]:
 
 
 def describe(tensors: list[tuple[Any, ...]]) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(name, kind, *map(tuple, shapes)) for name, kind, *shapes in tensors)
-
-
-def _laid_out(
-    tensors: list[tuple[Any, ...]], layouts: list[tuple[str, float]]
-) -> tuple[TensorInfo, ...]:
     return tuple(
-        replace(info, format=name, scale=scale or None)
-        for info, (name, scale) in zip(describe(tensors), layouts, strict=True)
+        TensorInfo(
+            name, kind, tuple(shape), tuple(low), tuple(opt), tuple(high), order, scale or None
+        )
+        for name, kind, shape, low, opt, high, order, scale in tensors
     )
 
 
@@ -127,12 +123,9 @@ class Engine:
         self._native = native
         self._spared = [os.path.realpath(calibration_cache)] if calibration_cache else []
         self._device = native.device()
-        self._profiles = tuple(
-            _laid_out(native.inputs(i), native.input_layouts())
-            for i in range(native.profile_count())
-        )
+        self._profiles = tuple(describe(native.inputs(i)) for i in range(native.profile_count()))
         self._inputs = self._profiles[0]
-        self._outputs = _laid_out(native.outputs(), native.output_layouts())
+        self._outputs = describe(native.outputs())
         self._input_names = {info.name for info in self._inputs}
         self._idle_contexts: list[_native.Context] = []
 

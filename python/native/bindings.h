@@ -36,15 +36,9 @@ inline nb::list describe(const std::vector<TensorInfo>& tensors) {
   nb::list described;
   for (const TensorInfo& info : tensors) {
     described.append(nb::make_tuple(to_str(info.name), name_of(info.type), info.shape,
-                                    info.range.min, info.range.opt, info.range.max));
+                                    info.range.min, info.range.opt, info.range.max,
+                                    info_of(info.layout.format).name, info.layout.scale));
   }
-  return described;
-}
-
-inline nb::list describe_layouts(const std::vector<TensorInfo>& tensors) {
-  nb::list described;
-  for (const TensorInfo& info : tensors)
-    described.append(nb::make_tuple(info_of(info.layout.format).name, info.layout.scale));
   return described;
 }
 

@@ -131,9 +131,6 @@ void define_engine(nb::module_& module) {
       .def("inputs",
            [](const Engine& engine, size_t profile) { return describe(engine.inputs(profile)); })
       .def("outputs", [](const Engine& engine) { return describe(engine.outputs()); })
-      .def("input_layouts", [](const Engine& engine) { return describe_layouts(engine.inputs()); })
-      .def("output_layouts",
-           [](const Engine& engine) { return describe_layouts(engine.outputs()); })
       .def("layers",
            [](const Engine& engine) {
              nb::list layers;
