@@ -15,13 +15,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-import torch
+from numpy.typing import NDArray
 from onnx import numpy_helper
+from onnx.helper import tensor_dtype_to_np_dtype
 
 import burnish
-from workloads import models
 
 _REPEATS = 3
+# For an input's first and second axis, where they vary.
+_SIZES = (8, 128)
 
 
 class _TimedLayers(logging.Handler):
@@ -62,12 +64,22 @@ def prepare(name: str, tiny: bool, work: Path) -> None:
         _write_other_checkpoint(work / "model.onnx", work / "other.onnx")
 
 
-def measure(name: str, tiny: bool, work: Path) -> Iterator[dict[str, Any]]:
+def _random_feed(model_path: Path) -> dict[str, NDArray[Any]]:
+    rng, feed = np.random.default_rng(0), {}
+    for declared in onnx.load(model_path).graph.input:
+        kind = declared.type.tensor_type
+        shape = [size.dim_value or _SIZES[axis] for axis, size in enumerate(kind.shape.dim)]
+        feed[declared.name] = rng.uniform(0, 2, shape).astype(
+            tensor_dtype_to_np_dtype(kind.elem_type)
+        )
+    return feed
+
+
+def measure(work: Path, from_gpu: bool) -> Iterator[dict[str, Any]]:
     tuner, logger = _TimedLayers(), logging.Logger("refit")
     logger.addHandler(tuner)
-    names = [each.name for each in onnx.load(work / "model.onnx").graph.input]
-    feed = dict(zip(names, models.input_maker(name, tiny)(8, 128), strict=True))
-    shapes = {key: tuple(value.shape) for key, value in feed.items()}
+    feed = _random_feed(work / "model.onnx")
+    shapes = {key: value.shape for key, value in feed.items()}
 
     def build(file: str) -> burnish.Engine:
         cache = work / "timing.cache"
@@ -81,7 +93,9 @@ def measure(name: str, tiny: bool, work: Path) -> Iterator[dict[str, Any]]:
     own = [key for key, info in fresh.weights.items() if info.kind == "initializer"]
     arrays = {key: fresh.read_weight(key) for key in own}
     sources: dict[str, Any] = {"arrays": arrays, "onnx_file": work / "other.onnx"}
-    if isinstance(engine.device, int):
+    if from_gpu:
+        import torch
+
         sources["gpu_tensors"] = {
             k: torch.as_tensor(v).to(engine.device) for k, v in arrays.items()
         }
@@ -103,11 +117,12 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default="bert_base")
     parser.add_argument("--tiny", action="store_true", help="the same layers at a small size")
     parser.add_argument("--work", type=Path, help="a folder that keeps the exported models")
+    parser.add_argument("--from-gpu", action="store_true", help="also give PyTorch's GPU tensors")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         work = args.work or Path(temporary)
         prepare(args.model, args.tiny, work)
-        for result in measure(args.model, args.tiny, work):
+        for result in measure(work, args.from_gpu):
             print(json.dumps(result), flush=True)
 
 
