@@ -2,6 +2,7 @@
 
 from burnish import _native
 from burnish._build import build, load, load_plugins
+from burnish._compile import compile
 from burnish._engine import Device, Engine, LayerInfo, TensorInfo, WeightInfo
 from burnish._error import Error
 from burnish._tensors import SupportsDLPack
@@ -17,6 +18,7 @@ __all__ = [
     "TensorInfo",
     "WeightInfo",
     "build",
+    "compile",
     "load",
     "load_plugins",
 ]

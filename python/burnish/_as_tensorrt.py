@@ -21,6 +21,7 @@ usage: burnish as-tensorrt [--api=8] -- COMMAND [ARGUMENTS]
 Runs COMMAND with burnish in place of TensorRT:
   tensorrt     is burnish.tensorrt, in Python
   onnxruntime  has burnish for TensorrtExecutionProvider
+  PyTorch      has burnish for torch_tensorrt, and for the back end "tensorrt"
   trtexec      is this tool, first on the PATH
   NvInfer.h    and -lnvinfer are burnish's, for the compiler and the loader
   libcudart.so is NVIDIA's if there is a GPU, or else one that uses host memory

@@ -36,7 +36,7 @@ def _shape_range(name: str, given: Any) -> list[list[int]]:
         raise Error(cause, "give one shape, or three: (min, opt, max)") from None
 
 
-def _ranges(profile: Profile) -> dict[str, list[list[int]]]:
+def shape_ranges(profile: Profile) -> dict[str, list[list[int]]]:
     if not isinstance(profile, Mapping):
         raise Error(f"{profile!r} is not a profile", "give a dict of shapes by input name")
     return {name: _shape_range(name, given) for name, given in profile.items()}
@@ -107,8 +107,8 @@ def build(
     options.update(
         layer_precisions={k: _tensors.type_name(v) for k, v in (layer_precisions or {}).items()},
         layer_output_types={k: _type_names(v) for k, v in (layer_output_types or {}).items()},
-        shapes=_ranges(shapes or {}),
-        more_profiles=[_ranges(profile) for profile in more_profiles],
+        shapes=shape_ranges(shapes or {}),
+        more_profiles=[shape_ranges(profile) for profile in more_profiles],
         outputs=[outputs] if isinstance(outputs, str) else outputs,
         input_types=_type_names(input_types),
         output_types=_type_names(output_types),

@@ -1,0 +1,285 @@
+"""A callee, with as many programs as its calls have needed."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from burnish._engine import Engine
+from burnish._error import Error
+from burnish.torch._export import export
+from burnish.torch._program import COMPILING, Binding, Outdated, Program, Range
+from burnish.torch._runner import Family, beside_the_capture
+from burnish.torch._settings import Refusal, Settings
+from burnish.torch._signature import Axis, Leaf, Modes, current_modes, describe, leaf_of
+from burnish.torch._trace import Callee
+from burnish.torch._weights import read
+
+# Each holds a copy of the weights. The one that was chosen longest ago goes first.
+_MOST_PROGRAMS = 8
+_MOST_CALLS = 4096
+_MOST_TRACES_IN_A_ROW = 12
+_LARGEST_INTEGER = 2**31 - 1
+
+# The least, opt and greatest shape.
+ShapeRange = Sequence[Sequence[int]]
+
+
+class _Call(NamedTuple):
+    """What is known for one exact signature."""
+
+    program: Program
+    shapes: Sequence[Any]
+    values: Sequence[Any]
+
+
+def _is_capturing() -> bool:
+    return bool(torch.cuda.is_initialized() and torch._C._cuda_isCurrentStreamCapturing())
+
+
+def _refuse_in_a_capture() -> None:
+    if _is_capturing():
+        cause = "an engine cannot be built while a CUDA graph is captured"
+        raise Error(cause, "make one call like this before the capture")
+
+
+class Function:
+    """Calls raise a Refusal before they have any effect, if they cannot be taken."""
+
+    def __init__(
+        self,
+        callee_for: Callable[[Any, int], Callee],
+        settings: Settings,
+        family: Family,
+        shapes: Mapping[str, ShapeRange] | None = None,
+        varying: set[Axis] | None = None,
+        is_unchanged: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """
+        Args:
+            callee_for: Takes the structure of a call, and how many leaves it has.
+            shapes: The ranges that the user gave, by the names of leaves.
+            varying: Axes that are known to vary.
+            is_unchanged: Whether the callee still does what it did. If not, calls raise Outdated.
+        """
+        self._callee_for, self._settings, self._family = callee_for, settings, family
+        self._shapes, self._known_to_vary = shapes or {}, varying or set()
+        self._is_unchanged = is_unchanged
+        self._calls: dict[Any, _Call | Refusal] = {}
+        # A kind is a signature without its sizes.
+        self._programs: list[tuple[Any, Program]] = []
+        self._seen: dict[Any, tuple[list[Leaf], set[Axis]]] = {}
+        self._failures: Counter[Any] = Counter()
+        self._last_refusal = Refusal("")
+        self._traces_in_a_row = 0
+        self._latest: tuple[Any, list[Leaf]] | None = None
+
+    @property
+    def engines(self) -> list[Engine]:
+        bindings = (each for _, program in self._programs for each in program.bindings.values())
+        return [binding.runner.engine for binding in bindings if binding.runner]
+
+    def forget_programs(self) -> None:
+        self._calls, self._programs = {}, []
+        self._failures.clear()
+
+    def __call__(self, structure: Any, leaves: Sequence[Any], given: Sequence[Tensor] = ()) -> Any:
+        """`given` are the weights, if the callee does not have them itself."""
+        self._family.raise_earlier_error()
+        key = structure, current_modes(), *map(describe, leaves)
+        call = self._calls.get(key)
+        if call is None:
+            call = self._prepare(key, leaves, given)
+        elif type(call) is _Call:
+            self._traces_in_a_row = 0
+        if isinstance(call, Refusal):
+            raise call.with_traceback(None) if self._is_unchanged() else Outdated
+        program = call.program
+        weights = [*given, *program.graph.lifted] if given else program.graph.lifted
+        binding = program.binding_for(given)
+        runner = binding.runner
+        operands = leaves if binding.is_whole and not program.has_effects else [*leaves, *weights]
+        if program.has_effects:
+            program.check_aliases(operands)
+        binding.calls += 1
+        outputs = None
+        if runner and binding.is_whole and runner.would_queue(call.shapes):
+            # The checks take as long as a small model does, so they are made while the GPU works.
+            outputs = runner.run(operands, call.shapes)
+        if outputs is None or not (self._is_unchanged() and binding.holds(weights)):
+            try:
+                outputs = self._check_and_run(call, binding, [*leaves, *weights], weights)
+            except Refusal as refusal:
+                self._reject(program, refusal)
+                raise
+        return program.finish(operands, outputs, call.values)
+
+    def _check_and_run(
+        self, call: _Call, binding: Binding, operands: Sequence[Any], weights: Sequence[Tensor]
+    ) -> list[Tensor]:
+        program, runner = call.program, binding.runner
+        if not (runner and self._is_unchanged() and binding.holds(weights)):
+            with COMPILING:
+                if not self._is_unchanged():
+                    raise Outdated
+                if not program.graph.outputs:
+                    return []
+                self._bring_up_to_date(program, binding, weights)
+                runner = binding.runner
+        elif not binding.is_whole:
+            program.check_weights(weights, binding.frozen)
+        assert runner is not None
+        if program.gpu is not None and torch._C._cuda_isCurrentStreamCapturing():
+            return runner.capture(operands, call.shapes)
+        return runner.run(operands, call.shapes)
+
+    def _bring_up_to_date(
+        self, program: Program, binding: Binding, weights: Sequence[Tensor]
+    ) -> None:
+        if _is_capturing():
+            with beside_the_capture(), torch.cuda.stream(torch.cuda.Stream(program.gpu)):
+                must_build = program.must_build(binding, weights)
+        else:
+            must_build = program.must_build(binding, weights)
+        if not must_build:
+            return
+        _refuse_in_a_capture()
+        binding.runner = program.make_runner(binding, self._settings, self._family)
+
+    def _reject(self, program: Program, refusal: Refusal) -> None:
+        with COMPILING:
+            for kind, _ in (each for each in self._programs if each[1] is program):
+                self._failures[kind] += 1
+            self._last_refusal = refusal
+            self._programs = [each for each in self._programs if each[1] is not program]
+            for key, call in self._calls.items():
+                if isinstance(call, _Call) and call.program is program:
+                    self._calls[key] = refusal
+
+    def _prepare(
+        self, key: tuple[Any, ...], values: Sequence[Any], given: Sequence[Tensor]
+    ) -> _Call | Refusal:
+        leaves = list(map(leaf_of, values))
+        sizes = [leaf.sizes for leaf in leaves]
+        kind = *key[:2], *((leaf.kind, leaf.detail, len(leaf.sizes)) for leaf in leaves)
+        with COMPILING:
+            found = (p for k, p in self._programs if k == kind and p.allows(sizes))
+            call: _Call | Refusal
+            try:
+                if program := next(found, None):
+                    self._traces_in_a_row = 0
+                else:
+                    program = self._add_program(kind, leaves, given)
+                self._programs.remove((kind, program))
+                self._programs.append((kind, program))
+                call = _Call(program, *program.evaluate(sizes))
+                self._latest = kind, leaves
+            except Refusal as refusal:
+                call = self._last_refusal = refusal
+            if len(self._calls) >= _MOST_CALLS:
+                self._calls = {}
+            self._calls[key] = call
+            return call
+
+    def _add_program(self, kind: Any, leaves: list[Leaf], given: Sequence[Tensor]) -> Program:
+        if not self._is_unchanged():
+            raise Outdated
+        # One failure may come of bad shapes. After two, tracing again would only cost time.
+        if self._failures[kind] >= 2:
+            raise self._last_refusal
+        if self._traces_in_a_row >= _MOST_TRACES_IN_A_ROW:
+            raise Refusal(
+                "each call has needed an engine of its own", "pass what varies as tensors"
+            )
+        _refuse_in_a_capture()
+        callee = self._callee_for(kind[0], len(leaves))
+        self._traces_in_a_row += 1
+        first, varying = self._seen.setdefault(kind, (leaves, set(self._known_to_vary)))
+        varying |= {axis for axis, size in _axes(leaves) if size != first[axis[0]].sizes[axis[1]]}
+        try:
+            program = self._export(callee, kind, leaves, given, keeps_views=True)
+        except Refusal:
+            self._failures[kind] += 1
+            raise
+        self._programs.append((kind, program))
+        if len(self._programs) > _MOST_PROGRAMS:
+            del self._programs[0]
+            self._calls = {}
+        return program
+
+    def _export(
+        self,
+        callee: Callee,
+        kind: Any,
+        leaves: list[Leaf],
+        given: Sequence[Tensor],
+        keeps_views: bool,
+    ) -> Program:
+        """With sizes that vary, if that works, and otherwise for these sizes alone."""
+        tf32 = self._settings.tf32
+        tf32 = Modes(*kind[1]).products == "tf32" if tf32 is None else tf32
+
+        def program_for(examples: list[Leaf], ranges: Mapping[Axis, Range]) -> Program:
+            operands = [*examples, *map(leaf_of, given)]
+            graph = export(callee, operands, set(ranges), self._settings, keeps_views)
+            return Program(graph, examples, given, ranges, tf32)
+
+        ranges = self._ranges(callee.names, leaves, self._seen[kind][1])
+        if ranges:
+            # An example of size 1 would be taken for one that broadcasts.
+            examples = _resized(leaves, {axis: max(r[1], 2) for axis, r in ranges.items()})
+            try:
+                program = program_for(examples, ranges)
+                if program.allows([leaf.sizes for leaf in leaves]):
+                    return program
+            except Refusal:
+                pass
+        return program_for(leaves, {})
+
+    def _ranges(
+        self, names: Sequence[str], leaves: Sequence[Leaf], varying: set[Axis]
+    ) -> dict[Axis, Range]:
+        ranges: dict[Axis, Range] = {}
+        for (position, axis), size in _axes(leaves):
+            leaf, given = leaves[position], self._shapes.get(names[position])
+            if given and leaf.is_tensor and len(given[0]) != len(leaf.sizes):
+                cause = f"the shapes for {names[position]!r} have {len(given[0])} axes"
+                raise Error(f"{cause}, but it has {len(leaf.sizes)}")
+            if given and leaf.is_tensor and given[0][axis] <= size <= given[2][axis]:
+                if given[0][axis] < given[2][axis]:
+                    ranges[position, axis] = given[0][axis], given[1][axis], given[2][axis]
+            elif (position, axis) in varying and 0 < size <= _LARGEST_INTEGER:
+                ranges[position, axis] = 1, size, None if leaf.is_tensor else _LARGEST_INTEGER
+        return ranges
+
+    def whole_engine(self) -> Engine:
+        """For calls like the latest new one: an engine that holds every weight as it now is."""
+        if self._latest is None:
+            raise Error("the module has not been compiled yet", "call it once, or give examples")
+        kind, leaves = self._latest
+        if kind[1] != current_modes():
+            cause = "autocast or the precision of products is not as it was in the latest call"
+            raise Error(cause, "save the engine under the same settings")
+        with COMPILING:
+            if not self._is_unchanged():
+                self.forget_programs()
+            callee = self._callee_for(kind[0], len(leaves))
+            program = self._export(callee, kind, leaves, (), keeps_views=False)
+            program.require_all_of(self._ranges(callee.names, leaves, self._seen[kind][1]))
+            data = dict(enumerate(map(read, program.graph.lifted)))
+            return program.build(data, self._settings)
+
+
+def _axes(leaves: Sequence[Leaf]) -> list[tuple[Axis, int]]:
+    return [
+        ((i, axis), size) for i, leaf in enumerate(leaves) for axis, size in enumerate(leaf.sizes)
+    ]
+
+
+def _resized(leaves: Sequence[Leaf], sizes: Mapping[Axis, int]) -> list[Leaf]:
+    return [
+        leaf._replace(sizes=tuple(sizes.get((i, axis), s) for axis, s in enumerate(leaf.sizes)))
+        for i, leaf in enumerate(leaves)
+    ]

@@ -1,0 +1,179 @@
+"""Running an engine on PyTorch's tensors, on its current stream."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from burnish import _native
+from burnish._engine import Engine
+from burnish._error import Error
+from burnish.torch._settings import Refusal
+from burnish.torch._trace import Output
+
+# Only a run that is waited for can recover from an overflow of fp16, by widening the engine.
+_WAITS_AFTER_AN_ERROR = 8
+# A CUDA graph of the caller's uses these for as long as it lives, which we cannot know.
+_captured: list[_native.Context] = []
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+@contextlib.contextmanager
+def beside_the_capture() -> Iterator[None]:
+    """A capture forbids allocating and waiting, on any stream, unless the thread opts out."""
+    mode = ctypes.c_int(2)  # CU_STREAM_CAPTURE_MODE_RELAXED
+    _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+
+
+class Family:
+    """The runners that serve one module or function. Any call reports the errors of them all."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.said: set[str] = set()
+        # A dead reference is a runner that was dropped; its context has logged any error.
+        self._runners: list[weakref.ref[Runner]] = []
+
+    def add(self, runner: "Runner") -> None:
+        with self.lock:
+            self._runners = [each for each in self._runners if each()] + [weakref.ref(runner)]
+
+    def raise_earlier_error(self) -> None:
+        if not self._runners:
+            return
+        with self.lock:
+            for reference in self._runners:
+                runner = reference()
+                for context in runner.queued.values() if runner else ():
+                    if runner and (error := context.take_error()):
+                        runner.waits_left = _WAITS_AFTER_AN_ERROR
+                        raise Error(error)
+
+
+class Runner:
+    def __init__(
+        self, engine: Engine, positions: dict[str, int], outputs: Sequence[Output], family: Family
+    ) -> None:
+        """`positions` says which operand each input is."""
+        self.engine = engine
+        self._native = engine._native
+        self._gpu = engine.device if isinstance(engine.device, int) else None
+        self._device = torch.device("cpu") if self._gpu is None else torch.device("cuda", self._gpu)
+        self._inputs = [(each.name, each.type, positions[each.name]) for each in engine.inputs]
+        self._integer_shapes = {each.name: each.shape for each in engine.inputs}
+        self._outputs = outputs
+        self._family = family
+        # On a GPU: a context for each stream, since runs share a context's memory.
+        self.queued: dict[Any, _native.Context] = {}
+        self.waits_left = 1
+        self._idle: list[_native.Context] = []
+        if self._gpu is not None:
+            family.add(self)
+
+    def would_queue(self, shapes: Sequence[Any]) -> bool:
+        """Whether `run` would return before the work is done, outside any capture."""
+        return not (
+            self._gpu is None
+            or self.waits_left
+            or None in shapes
+            or torch._C._cuda_isCurrentStreamCapturing()
+        )
+
+    def run(self, operands: Sequence[Any], shapes: Sequence[Any]) -> list[Tensor]:
+        """`shapes` has each output's, or None if data decides it.
+
+        On a GPU it only queues the run, unless that is the first, whose shapes are checked.
+        """
+        if self._gpu is None:
+            try:
+                context = self._idle.pop()
+            except IndexError:
+                context = self._native.create_context(True)
+            outputs = self._run(context, 0, operands, shapes, waits=True)
+            self._idle.append(context)
+            return outputs
+        stream = torch._C._cuda_getCurrentRawStream(self._gpu)
+        with self._family.lock:
+            if stream not in self.queued:
+                self.queued[stream] = self._native.create_context(True)
+            waits = self.waits_left > 0 or None in shapes
+            self.waits_left -= self.waits_left > 0
+            return self._run(self.queued[stream], stream, operands, shapes, waits)
+
+    def capture(self, operands: Sequence[Any], shapes: Sequence[Any]) -> list[Tensor]:
+        """With a context of its own, so that no later call disturbs the graph's memory."""
+        if None in shapes:
+            raise Error("a CUDA graph cannot hold a call whose results' sizes depend on data")
+        for name, _, position in self._inputs:
+            if not getattr(operands[position], "is_cuda", False):
+                cause = f"a CUDA graph cannot hold a call whose input {name!r} is in host memory"
+                raise Error(cause, "make it a tensor on the GPU")
+        stream = torch._C._cuda_getCurrentRawStream(self._gpu)
+        with self._family.lock, beside_the_capture():
+            context = self._native.create_context(True)
+            _captured.append(context)
+            self.queued["captured", len(_captured)] = context
+            return self._run(context, stream, operands, shapes, waits=False)
+
+    def _run(
+        self,
+        context: _native.Context,
+        stream: int,
+        operands: Sequence[Any],
+        shapes: Sequence[Any],
+        waits: bool,
+    ) -> list[Tensor]:
+        held = []
+        for name, kind, position in self._inputs:
+            tensor = operands[position]
+            if type(tensor) is int:
+                shape = self._integer_shapes[name]
+                tensor = torch.full(shape, tensor, dtype=torch.int64, device="cpu")
+            elif not tensor.is_contiguous():
+                tensor = tensor.contiguous()
+            elif self._gpu is not None and tensor.is_cpu:
+                # Pinned memory would be read later, when the caller may have changed it.
+                tensor = tensor.clone()
+            held.append(tensor)
+            bound = _native.InputTensor(tensor.data_ptr(), kind, tensor.shape, tensor.is_cpu)
+            context.set_input(name, bound)
+        outputs: list[Any] = []
+        for output, shape in zip(self._outputs, shapes, strict=True):
+            if shape is None:
+                outputs.append(None)
+                continue
+            tensor = torch.empty(shape, dtype=output.dtype, device=self._device)
+            context.set_output(output.name, tensor.data_ptr(), tensor.nbytes)
+            outputs.append(tensor)
+        if not waits:
+            context.enqueue(stream)
+            return outputs
+        context.run_on(stream)
+        return [
+            self._finished(context, output, tensor)
+            for output, tensor in zip(self._outputs, outputs, strict=True)
+        ]
+
+    def _finished(self, context: _native.Context, output: Output, tensor: Tensor | None) -> Tensor:
+        shape = tuple(context.output_shape(output.name))
+        if tensor is None:
+            return torch.from_dlpack(context.keep_tensor(output.name, self._native)).clone()
+        if shape != tensor.shape:
+            raise Refusal(
+                f"its export gives the shape {shape} for a result of {tuple(tensor.shape)}"
+            )
+        return tensor

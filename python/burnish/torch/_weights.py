@@ -1,0 +1,99 @@
+"""Copies of weights for engines, and noticing when the originals change.
+
+A tensor's version does not count writes through `.data`, by batch norm, or in inference mode. So a
+storage is marked copy-on-write instead, with no copy kept. PyTorch removes that mark, and moves
+nothing, whenever it gives out a pointer that could write there. Only then are values compared.
+"""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+_is_marked = torch._C._is_cow_tensor
+# How many marks have been set. One watcher's new mark must not hide a write from another.
+_marks = 0
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """A tensor's values, in host memory. They never change, so engines can share them."""
+
+    data: NDArray[np.uint8]
+
+
+# For each storage: the snapshots taken since its mark was set, by the view that they are of.
+_taken: "weakref.WeakKeyDictionary[Any, weakref.WeakValueDictionary[Any, Snapshot]]"
+_taken = weakref.WeakKeyDictionary()
+
+
+def read(tensor: Tensor) -> NDArray[np.uint8]:
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
+    data: NDArray[np.uint8] = copy.reshape(-1).view(torch.uint8).numpy()
+    return data
+
+
+def snapshot(tensor: Tensor, earlier: Snapshot | None = None) -> Snapshot | None:
+    """`earlier` if it has the same values. Nothing if a write could go unnoticed."""
+    global _marks
+    storage = tensor.untyped_storage()
+    # That is memory which NumPy or another process can reach.
+    if not storage.resizable() or tensor.numel() == 0 or (tensor.is_cpu and storage.is_shared()):
+        return None
+    if not _is_marked(tensor) or storage not in _taken:
+        _taken[storage] = weakref.WeakValueDictionary()
+        _marks += 1
+    view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+    snapshots = _taken[storage]
+    taken = snapshots.get(view) or Snapshot(read(tensor))
+    if earlier is not None and (taken is earlier or np.array_equal(taken.data, earlier.data)):
+        taken = earlier
+    snapshots[view] = taken
+    try:
+        tensor.detach()._lazy_clone()
+    except RuntimeError:  # Its allocator is not one of PyTorch's own.
+        return None
+    return taken
+
+
+def forget_snapshots() -> None:
+    """Has every weight compared on its next use."""
+    global _marks
+    _taken.clear()
+    _marks += 1
+
+
+def move_out_of_files(tensors: Sequence[Tensor]) -> None:
+    """A checkpoint that was mapped, as safetensors does it, cannot be marked until it is copied."""
+    foreign = [each for each in tensors if each.is_cpu and not each.untyped_storage().resizable()]
+    if not foreign:
+        return
+    lines = (line.split() for line in Path("/proc/self/maps").read_text().splitlines())
+    spans = [line[0].split("-") for line in lines if line[1].endswith("p") and line[4] != "0"]
+    mapped = [range(int(start, 16), int(end, 16)) for start, end in spans]
+    for tensor in foreign:
+        if tensor._base is None and any(tensor.data_ptr() in span for span in mapped):
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data = tensor.data.clone()
+
+
+class Watch:
+    """Tells quickly that some tensors still have the values of their snapshots."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        # `.data` can be pointed at other memory, which may have a mark too.
+        self._views = [tensor.detach() for tensor in tensors]
+        self._marks = _marks
+
+    def is_undisturbed(self, tensors: Sequence[Tensor]) -> bool:
+        return (
+            self._marks == _marks
+            and all(map(_is_marked, tensors))
+            and all(map(Tensor.is_set_to, tensors, self._views))
+        )
