@@ -97,6 +97,25 @@ def test_wheel(wheel, environment, model_path, tmp_path):  # noqa: F811
     check_cmake_project(next(folder.glob("lib/*/site-packages/burnish")), model_path, tmp_path)
 
 
+ROUTES = """if True:
+    import onnxruntime, sys, torch
+    import burnish, burnish.onnxruntime
+
+    name = burnish.onnxruntime.register(whole_graph=True)
+    session = onnxruntime.InferenceSession(sys.argv[1], providers=[name])
+    session.run(None, {"image": torch.rand(2, 3, 64, 64).numpy()})
+
+    layer, x = torch.nn.Linear(4, 4).eval().requires_grad_(False), torch.randn(2, 4)
+    strict = {"fallback": False}
+    torch.testing.assert_close(burnish.compile(layer, **strict)(x), layer(x))
+    torch.testing.assert_close(torch.compile(layer, backend="burnish", options=strict)(x), layer(x))
+"""
+
+
+def test_pytorch_and_onnxruntime(wheel, environment, model_path):  # noqa: F811
+    run(environment(f"{wheel}[torch,tools]") / "bin/python", "-c", ROUTES, model_path)
+
+
 def test_pip_install_from_git(environment, model_path, tmp_path):  # noqa: F811
     folder = environment("--no-cache-dir", f"git+{REPOSITORY.as_uri()}", *SETTINGS)
     check_environment(folder, model_path, tmp_path)

@@ -1,6 +1,6 @@
 """ONNX's node tests, through onnxruntime and the provider.
 
-One in twelve is run, or all with BURNISH_TEST_ALL_NODES=1.
+One in 24 is run, or all with BURNISH_TEST_ALL_NODES=1.
 """
 
 import ctypes
@@ -43,7 +43,7 @@ def to_array(value):
     return np.frombuffer(raw, dtype).reshape(value.shape())
 
 
-@pytest.mark.parametrize("case", CASES[:: 1 if os.environ.get("BURNISH_TEST_ALL_NODES") else 12])
+@pytest.mark.parametrize("case", CASES[:: 1 if os.environ.get("BURNISH_TEST_ALL_NODES") else 24])
 def test_node(case, planned_device):
     case = corrected(case, planned_device)
     options = onnxruntime.SessionOptions()

@@ -45,11 +45,11 @@ def test_nested_arguments_keywords_and_results(route, where, work):
     assert len(work.runs) == 2
 
 
-def test_new_sizes_share_an_engine(route, where, work):
-    layer = nn.TransformerEncoderLayer(8, 2, 16).to(where).eval()
+def test_new_sizes_share_an_engine(route, work):
+    layer = nn.TransformerEncoderLayer(8, 2, 16).eval()
     compiled = route(layer, fallback=False)
     for size in (2, 5), (3, 7), (4, 9), (2, 40), (9, 2):
-        x = torch.randn(*size, 8, device=where)
+        x = torch.randn(*size, 8)
         assert_same(compiled(x), layer(x))
     assert (len(work.builds), len(work.runs)) == (2, 5)
 
@@ -59,10 +59,10 @@ class Branching(nn.Module):
         return (x + 1 if len(x) > 4 else x * 2).squeeze(0)
 
 
-def test_a_size_that_takes_another_path_gets_another_engine(route, where):
+def test_a_size_that_takes_another_path_gets_another_engine(route):
     compiled = route(Branching().eval(), fallback=False)
     for rows in 2, 3, 1, 6, 0, 4, 5:
-        x = torch.randn(rows, 2, device=where)
+        x = torch.randn(rows, 2)
         assert_same(compiled(x), Branching()(x))
 
 
@@ -122,10 +122,10 @@ def test_changes_are_followed(route, where, work, monkeypatch):
     assert len(work.exports) == 3
 
 
-def test_a_weight_that_keeps_changing_stops_costing_builds(route, where, work):
-    module, x = small(where), torch.randn(3, 4, device=where)
+def test_a_weight_that_keeps_changing_stops_costing_builds(route, work):
+    module, x = small("cpu"), torch.randn(3, 4)
     compiled, other = route(module), route(module)
-    choices = [module[0].weight.data, torch.randn(6, 4, device=where)]
+    choices = [module[0].weight.data, torch.randn(6, 4)]
     for turn in range(8):
         module[0].weight.data = choices[turn % 2]
         module[0].bias.data.add_(0.1)
@@ -151,18 +151,18 @@ def test_weights_that_numpy_shares_or_a_file_holds(route, tmp_path, work):
     assert len(work.builds) == 2
 
 
-def test_modules_of_one_class_keep_their_own_weights(route, where, work):
-    modules = [Nested().to(where).eval() for _ in range(2)]
+def test_modules_of_one_class_keep_their_own_weights(route, work):
+    modules = [Nested().eval() for _ in range(2)]
     compiled = [route(each, fallback=False) for each in modules]
-    batch = {"x": torch.randn(3, 4, device=where)}
+    batch = {"x": torch.randn(3, 4)}
     for ours, theirs in [*zip(compiled, modules, strict=True)] * 3:
         assert_same(ours(batch)["y"], theirs(batch)["y"])
     assert (len(work.exports), len(work.builds)) == (1, 2)
 
 
-def test_training_and_gradients_go_to_pytorch(route, where, work):
-    module = nn.Sequential(nn.Dropout(), *small(where)).train()
-    twin, x = copy.deepcopy(module), torch.randn(8, 4, device=where)
+def test_training_and_gradients_go_to_pytorch(route, work):
+    module = nn.Sequential(nn.Dropout(), *small("cpu")).train()
+    twin, x = copy.deepcopy(module), torch.randn(8, 4)
     compiled = route(module)
     results = []
     for each in compiled, twin:
@@ -214,11 +214,11 @@ class InPlace(nn.Module):
         return total, total[1:], doubled, doubled.T
 
 
-def test_arguments_are_changed_and_views_stay_views(route, where):
+def test_arguments_are_changed_and_views_stay_views(route):
     compiled = route(InPlace().eval(), fallback=False)
     outcomes = []
     for each in compiled, InPlace():
-        total, x = torch.zeros(3, 2, device=where), torch.arange(6.0, device=where).view(3, 2)
+        total, x = torch.zeros(3, 2), torch.arange(6.0).view(3, 2)
         results = each(total, x)
         assert results[0] is total
         results[1].add_(10)

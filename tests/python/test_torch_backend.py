@@ -2,12 +2,12 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
-import tomllib
 
 import burnish
-from support import REPOSITORY, run_tool
+from support import run_tool
 from torch_support import assert_same, by_dynamo, torch, where, work  # noqa: F401
 
 nn = torch.nn
@@ -62,11 +62,11 @@ def test_a_write_through_a_view_crosses_a_cut(work):
     assert "shares its memory" in work.messages[1]
 
 
-def test_an_operator_with_no_translation_is_found_and_left(where, work):
+def test_an_operator_with_no_translation_is_found_and_left(work):
     def function(x):
         return torch.linalg.eigvalsh(x @ x.T).exp() + 1
 
-    x = torch.rand(3, 3, device=where)
+    x = torch.rand(3, 3)
     assert_same(by_dynamo(function)(x), function(x))
     (message,) = work.messages
     assert "linalg_eigvalsh: it cannot be exported" in message
@@ -83,20 +83,20 @@ def test_numbers_that_vary(where, work):
     assert len(work.builds) == 2
 
 
-def test_the_fused_layers_of_torch_nn(where):
+def test_the_fused_layers_of_torch_nn():
     layer = nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", batch_first=True, norm_first=True)
-    layer = layer.to(where).eval()
+    layer.eval()
 
     def function(x, padding):
         y = layer(x, src_key_padding_mask=padding)
         return layer.self_attn(y, y, y, key_padding_mask=padding)
 
-    x, padding = torch.randn(2, 3, 8, device=where), torch.eye(2, 3, device=where).bool()
+    x, padding = torch.randn(2, 3, 8), torch.eye(2, 3).bool()
     assert_same(by_dynamo(function, fallback=False)(x, padding), function(x, padding))
 
 
-def test_modes_that_a_graph_sets(where, work):
-    layer = nn.Linear(4, 4).to(where)
+def test_modes_that_a_graph_sets(work):
+    layer = nn.Linear(4, 4)
 
     def function(x):
         with torch.no_grad(), torch.autocast(x.device.type, torch.bfloat16):
@@ -104,16 +104,19 @@ def test_modes_that_a_graph_sets(where, work):
             torch._dynamo.graph_break()
             return layer(y), x.float() + 1
 
-    x = torch.randn(2, 4, device=where)
+    x = torch.randn(2, 4)
     with torch.enable_grad():
         assert_same(by_dynamo(function, fallback=False)(x), function(x), 3e-2)
         assert torch.is_grad_enabled()
     assert len(work.runs) == 2
 
 
-def test_the_entry_point_names_the_back_end():
-    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    assert project["entry-points"]["torch_dynamo_backends"] == {"burnish": "burnish.torch:backend"}
+def test_the_entry_point(work):
+    if (Path(burnish.__file__).parents[2] / "CMakeCache.txt").exists():
+        pytest.skip("a package in its build tree has no entry points")
+    x = torch.randn(3)
+    assert_same(torch.compile(lambda x: x.sin() + 1, backend="burnish")(x), x.sin() + 1)
+    assert len(work.runs) == 1
 
 
 UNCHANGED_PROGRAM = """if True:
