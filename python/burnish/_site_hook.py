@@ -12,6 +12,14 @@ from types import ModuleType
 from typing import Any
 
 
+def _stand_in() -> None:
+    try:
+        importlib.import_module("burnish.onnxruntime._tensorrt").stand_in()
+    except ImportError as error:
+        # The program may start a Python of another environment, for work of its own.
+        print(f"burnish: {sys.executable} has no TensorRT provider: {error}", file=sys.stderr)
+
+
 class _AfterOnnxruntime:
     """A finder that finds nothing itself, but has `stand_in` follow the import of onnxruntime."""
 
@@ -29,7 +37,7 @@ class _AfterOnnxruntime:
         def execute_and_stand_in(module: ModuleType) -> None:
             execute(module)
             if module.__name__ == name:
-                importlib.import_module("burnish.onnxruntime._tensorrt").stand_in()
+                _stand_in()
 
         spec.loader.exec_module = execute_and_stand_in
         return spec

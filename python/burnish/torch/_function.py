@@ -139,7 +139,7 @@ class Function:
         self, program: Program, binding: Binding, weights: Sequence[Tensor]
     ) -> None:
         if _is_capturing():
-            with beside_the_capture(), torch.cuda.stream(torch.cuda.Stream(program.gpu)):
+            with beside_the_capture(program.gpu):
                 must_build = program.must_build(binding, weights)
         else:
             must_build = program.must_build(binding, weights)

@@ -29,7 +29,7 @@ def _driver() -> ctypes.CDLL:
 
 
 @contextlib.contextmanager
-def beside_the_capture() -> Iterator[None]:
+def _despite_the_capture() -> Iterator[None]:
     """A capture forbids allocating and waiting, on any stream, unless the thread opts out."""
     mode = ctypes.c_int(2)  # CU_STREAM_CAPTURE_MODE_RELAXED
     _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
@@ -37,6 +37,16 @@ def beside_the_capture() -> Iterator[None]:
         yield
     finally:
         _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+
+
+@contextlib.contextmanager
+def beside_the_capture(gpu: int | None) -> Iterator[None]:
+    """Has PyTorch work at once, on another stream."""
+    with _despite_the_capture():
+        # Streams come from a pool, so the first may be the very one that is captured.
+        streams = (torch.cuda.Stream(gpu) for _ in range(2))
+        with torch.cuda.stream(next(s for s in streams if s != torch.cuda.current_stream(gpu))):
+            yield
 
 
 class Family:
@@ -123,7 +133,7 @@ class Runner:
                 cause = f"a CUDA graph cannot hold a call whose input {name!r} is in host memory"
                 raise Error(cause, "make it a tensor on the GPU")
         stream = torch._C._cuda_getCurrentRawStream(self._gpu)
-        with self._family.lock, beside_the_capture():
+        with self._family.lock, _despite_the_capture():
             context = self._native.create_context(True)
             _captured.append(context)
             self.queued["captured", len(_captured)] = context
