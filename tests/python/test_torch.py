@@ -207,6 +207,14 @@ def test_an_index_out_of_range_is_raised_by_the_next_call_at_the_latest(route, w
     assert_same(compiled(good), table(good))
 
 
+def test_a_table_that_has_grown(where):
+    table, ids = nn.Embedding(2, 2).to(where).eval(), torch.tensor([0, 1], device=where)
+    compiled = burnish.compile(table, ids, fallback=False)
+    table.weight.data = torch.randn(5, 2, device=where)
+    for _ in range(2):
+        assert_same(compiled(ids + 3), table(ids + 3))
+
+
 class InPlace(nn.Module):
     def forward(self, total, x):
         total += x

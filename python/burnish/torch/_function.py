@@ -108,7 +108,10 @@ class Function:
         if runner and binding.is_whole and runner.would_queue(call.shapes):
             # The checks take as long as a small model does, so they are made while the GPU works.
             outputs = runner.run(operands, call.shapes)
-        if outputs is None or not (self._is_unchanged() and binding.holds(weights)):
+            if not (self._is_unchanged() and binding.holds(weights)):
+                runner.take_back(operands, call.shapes)
+                outputs = None
+        if outputs is None:
             try:
                 outputs = self._check_and_run(call, binding, [*leaves, *weights], weights)
             except Refusal as refusal:

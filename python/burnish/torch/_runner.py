@@ -124,6 +124,22 @@ class Runner:
             self.waits_left -= self.waits_left > 0
             return self._run(self.queued[stream], stream, operands, shapes, waits)
 
+    def take_back(self, operands: Sequence[Any], shapes: Sequence[Any]) -> None:
+        """Drops any error of the run just queued, whose weights were old, but not an earlier run's.
+
+        Only running it again can tell the two apart.
+        """
+        stream = torch.cuda.current_stream(self._gpu)
+        stream.synchronize()
+        with self._family.lock:
+            context = self.queued[stream.cuda_stream]
+            if error := context.take_error():
+                try:
+                    self._run(context, stream.cuda_stream, operands, shapes, waits=True)
+                except Error:
+                    return
+                raise Error(error)
+
     def capture(self, operands: Sequence[Any], shapes: Sequence[Any]) -> list[Tensor]:
         """With a context of its own, so that no later call disturbs the graph's memory."""
         if None in shapes:
