@@ -33,17 +33,21 @@ struct OpOutput : OpTensor {
   std::optional<size_t> overwrites;
 };
 
+/// An input or output as it was described, over all of an engine's profiles.
+struct OpTensorRange {
+  DataType type = DataType::f32;
+  Format format = Format::chw;
+  /// -1 where the size is not fixed.
+  Dims shape;
+  /// `max` is -1 where there is no bound.
+  ShapeRange range;
+};
+
 /// What `CustomOp::describe` talks to. Its functions never throw, so they may be called from C: a
 /// misuse fails the node afterwards.
 class OpDescription {
  public:
   enum class Operation : uint8_t { add, sub, mul, floor_div, ceil_div, min, max, equal, less };
-  struct Bounds {
-    int64_t min = 0;
-    int64_t opt = 0;
-    /// -1 if there is none.
-    int64_t max = 0;
-  };
 
   /// As the node has them. An input is converted to the type and format that are left here, and
   /// broadcast to the shape.
@@ -61,20 +65,10 @@ class OpDescription {
 
   /// Nothing unless it is the same in every run.
   virtual std::optional<int64_t> fixed(OpSize size) const noexcept = 0;
-  virtual Bounds bounds(OpSize size) const noexcept = 0;
+  virtual OpTensorRange range_of(const OpTensor& tensor) const noexcept = 0;
 
  protected:
   ~OpDescription() = default;
-};
-
-/// An input or output as it was described, over all of an engine's profiles.
-struct OpTensorRange {
-  DataType type = DataType::f32;
-  Format format = Format::chw;
-  /// -1 where the size is not fixed.
-  Dims shape;
-  /// `max` is -1 where there is no bound.
-  ShapeRange range;
 };
 
 struct OpRanges {

@@ -128,7 +128,7 @@ class PluginCaller {
     RecordWriter said;
     said.integers(description_.given_bounds());
     said.string(description_.record());
-    const auto range_of = std::bind_front(&PluginCaller::range_of, this);
+    const auto range_of = std::bind_front(&OpDescription::range_of, &description_);
     call.op =
         std::make_shared<const BoundOp>(std::move(op), describe(b_.origin()),
                                         OpRanges{map_items(description_.inputs, range_of),
@@ -144,18 +144,6 @@ class PluginCaller {
     require_saved_bounds(description_, in.integers(), b_);
     description_.replay(in.string());
     return OpSetup{std::string(in.string()), static_cast<size_t>(in.integer())};
-  }
-
-  OpTensorRange range_of(const OpTensor& tensor) const {
-    OpTensorRange result{tensor.type, tensor.format};
-    for (const OpSize size : tensor.shape) {
-      const OpDescription::Bounds bounds = description_.bounds(size);
-      result.shape.push_back(description_.fixed(size).value_or(-1));
-      result.range.min.push_back(bounds.min);
-      result.range.opt.push_back(bounds.opt);
-      result.range.max.push_back(bounds.max);
-    }
-    return result;
   }
 
   Shape room_for(const OpTensor& tensor) const {

@@ -125,15 +125,22 @@ std::optional<int64_t> RecordedDescription::fixed(OpSize size) const noexcept {
   return found.low == found.high ? found.low.constant() : std::nullopt;
 }
 
-OpDescription::Bounds RecordedDescription::bounds(OpSize size) const noexcept {
-  try {
-    const Interval& found = at(size);
-    const int64_t least = std::max<int64_t>(tight_range(found.low).min, 0);
-    const int64_t most = std::max(tight_range(found.high).max, least);
-    return {least, std::clamp(found.opt.opt(), least, most), most == kUnbounded ? -1 : most};
-  } catch (const Error&) {
-    return {0, 0, -1};
+OpTensorRange RecordedDescription::range_of(const OpTensor& tensor) const noexcept {
+  const size_t rank = tensor.shape.size();
+  OpTensorRange result{tensor.type, tensor.format, {}, {Dims(rank), Dims(rank), Dims(rank, -1)}};
+  for (size_t axis = 0; axis < rank; ++axis) {
+    result.shape.push_back(fixed(tensor.shape[axis]).value_or(-1));
+    try {
+      const Interval& found = at(tensor.shape[axis]);
+      const int64_t least = std::max<int64_t>(tight_range(found.low).min, 0);
+      const int64_t most = std::max(tight_range(found.high).max, least);
+      result.range.min[axis] = least;
+      result.range.opt[axis] = std::clamp(found.opt.opt(), least, most);
+      if (most != kUnbounded) result.range.max[axis] = most;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a size that overflows has no bound.
+    }
   }
+  return result;
 }
 
 void RecordedDescription::validate() const {

@@ -24,7 +24,7 @@ class RecordedDescription final : public OpDescription {
   OpSize combine(OpSize left, Operation operation, OpSize right) noexcept override;
   OpSize written_size(size_t output, OpSize opt, OpSize most) noexcept override;
   std::optional<int64_t> fixed(OpSize size) const noexcept override;
-  Bounds bounds(OpSize size) const noexcept override;
+  OpTensorRange range_of(const OpTensor& tensor) const noexcept override;
 
   /// Throws an Error if the operator has misused it.
   void validate() const;

@@ -72,17 +72,7 @@ class Negotiation {
   }
 
  private:
-  void add(const OpTensor& tensor) {
-    OpTensorRange known{tensor.type};
-    for (const OpSize size : tensor.shape) {
-      const OpDescription::Bounds bounds = description_.bounds(size);
-      known.shape.push_back(description_.fixed(size).value_or(-1));
-      known.range.min.push_back(bounds.min);
-      known.range.opt.push_back(bounds.opt);
-      known.range.max.push_back(bounds.max);
-    }
-    tensors_.push_back(desc_of(known));
-  }
+  void add(const OpTensor& tensor) { tensors_.push_back(desc_of(description_.range_of(tensor))); }
 
   Types output_types() const {
     Types inputs;
