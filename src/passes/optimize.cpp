@@ -42,6 +42,8 @@ std::span<const Pass> all_passes() {
        recognize_attention, {attention}},
       {"attention_structure", "Finds hidden keys, shared heads and biases of two small terms",
        plain<find_attention_structure>, {attention}},
+      {"reuse_widened", "Gates a 16-bit model's value in f32 where it is kept so anyway",
+       plain<reuse_widened>, {tensor_cores}},
       {"quantize", "Runs matrix work between Q/DQ nodes in 8 bits",
        quantize_products, {quantization}},
       {"requantize", "Moves quantization up to the 8-bit product before it, and folds its scale",

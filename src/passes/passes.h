@@ -32,6 +32,7 @@ struct PassOptions {
 bool has_quantization(const Module& module);
 
 void widen_halves(Module& module);
+void reuse_widened(Module& module);
 void simplify(Module& module);
 void recognize_attention(Module& module, const PassOptions& options);
 void find_attention_structure(Module& module);
