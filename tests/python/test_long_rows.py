@@ -80,6 +80,15 @@ def test_running_sums_of_few_long_rows_and_many_short(planned_device, rng, dtype
         assert_outputs_match(engine.run({"x": x}), {"y0": x.cumsum(axis, dtype)}, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [f32, np.float16, np.int64])
+def test_running_sums_of_rows_that_are_whole_vectors(planned_device, rng, dtype):
+    x = rng.integers(-1, 2, (2, 9000)).astype(dtype)
+    engine = burnish.build(
+        one_node("CumSum", {"x": x}, {"axis": np.array(1)}), device=planned_device
+    )
+    assert_outputs_match(engine.run({"x": x}), {"y0": x.cumsum(1, dtype)}, rtol=0, atol=0)
+
+
 def test_nonzero_of_long_masks(planned_device, rng):
     engine = burnish.build(one_node("NonZero", {"x": (bool, [None])}), device=planned_device)
     for length in (4095, 4096, 4097, 250_003):
@@ -155,6 +164,17 @@ def test_indices_that_are_spread_over_other_axes(planned_device, rng, reduction,
     places[axis] = np.broadcast_to(at, shape)
     got = burnish.build(model, device=planned_device).run({"x": x, "at": at, "updates": updates})
     assert_outputs_match(got, {"y": scattered(x, tuple(places), updates, reduction)})
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_updates_that_seldom_meet_apply_in_order(planned_device, rng, width):
+    x, updates = (rng.normal(size=(n, width)).astype(f32) for n in (6000, 9000))
+    feed = {"x": x, "at": rng.integers(10, 6000, (9000, 1)), "updates": updates}
+    engine = burnish.build(one_node("ScatterND", feed, reduction="add"), device=planned_device)
+    for row, crowd in enumerate([0, 16, 17, 63]):
+        feed["at"][row::100][:crowd] = row
+        want = scattered(x, feed["at"][:, 0], updates, "add")
+        assert_outputs_match(engine.run(feed), {"y0": want}, rtol=0, atol=0)
 
 
 def test_a_scatter_gives_the_same_bits_on_every_run(planned_device, rng):

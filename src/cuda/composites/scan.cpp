@@ -24,6 +24,8 @@ std::unique_ptr<Kernel> kernel_for(const Scan& op, Target& target, const Region&
   writer.constant("kThreads", threads);
   writer.add_rows(x);
   writer.add_combine(op.fn, x.type);
+  writer.constant("kWidth", std::min<int64_t>(vector_width({x, result_of(region)}), 4));
+  writer.function("input", 2, writer.syntax().address(x, row_and_position(x.shape)));
   writer.function("result", 2,
                   writer.syntax().address(result_of(region), row_and_position(x.shape)));
   const Entry scan = writer.entry(abreast ? "scan_abreast" : "scan_along", threads, "Split");

@@ -14,7 +14,9 @@ constexpr int kFanBits = 6;
 /// As in kernels/scatter.cuh.
 struct ScatterPass {
   int64_t copies = 0;
-  void* last_slices = nullptr;
+  void* row_slices = nullptr;
+  void* links = nullptr;
+  void* crowded = nullptr;
   const void* sorted = nullptr;
   void* run_count = nullptr;
   void* runs = nullptr;
@@ -139,13 +141,49 @@ Updating replacing(CompositeWriter& writer, const Slicing& slicing, const Entry&
   const ScratchPart last_slices = writer.scratch(slicing.rows() * 4);
   return [=](const GeneratedKernel& kernel, const Launch& launch, const ScatterSizes& sizes,
              ScatterPass pass) {
-    pass.last_slices = last_slices.in(launch);
+    pass.row_slices = last_slices.in(launch);
     begin.start_threads(kernel, launch, std::max(pass.copies, sizes.slices), pass);
     if (sizes.columns == 0) return;
     if (sizes.slices > 1) find.start_threads(kernel, launch, sizes.slices, pass);
     replace.start_threads(kernel, launch, sizes.slices * sizes.columns, pass);
   };
 }
+
+/// The first try at combining, for slices that are many but seldom share a row.
+class Lists {
+ public:
+  Lists(CompositeWriter& writer, const Slicing& slicing) {
+    if (slicing.slices().range().max < kLeastSlices) return;
+    link_ = writer.entry("link_slices", kScatterThreads, "ScatterPass");
+    combine_ = writer.entry("combine_lists", kScatterThreads, "ScatterPass");
+    heads_ = writer.scratch(slicing.rows() * 4);
+    links_ = writer.scratch(slicing.slices() * 4);
+    crowded_ = writer.scratch(4);
+  }
+
+  static bool suit(const ScatterSizes& sizes) {
+    return sizes.slices >= kLeastSlices && sizes.slices <= 2 * sizes.rows && sizes.columns > 0;
+  }
+
+  void start(const GeneratedKernel& kernel, const Launch& launch, const Entry& begin,
+             const ScatterSizes& sizes, ScatterPass& pass) const {
+    pass.row_slices = heads_.in(launch);
+    pass.links = links_.in(launch);
+    pass.crowded = crowded_.in(launch);
+    begin.start_threads(kernel, launch, std::max(pass.copies, sizes.slices), pass);
+    link_.start_threads(kernel, launch, sizes.slices, pass);
+    combine_.start_threads(kernel, launch, sizes.slices * sizes.columns, pass);
+  }
+
+ private:
+  static constexpr int64_t kLeastSlices = 4096;
+
+  Entry link_;
+  Entry combine_;
+  ScratchPart heads_;
+  ScratchPart links_;
+  ScratchPart crowded_;
+};
 
 Updating combining(CompositeWriter& writer, const Slicing& slicing, const Entry& begin, Fn fn,
                    DataType type) {
@@ -157,6 +195,7 @@ Updating combining(CompositeWriter& writer, const Slicing& slicing, const Entry&
   const Entry find = writer.entry("find_runs", kScatterThreads, "ScatterPass");
   const Entry partial = writer.entry("make_partials", kScatterThreads, "ScatterPass");
   const Entry combine = writer.entry("combine_rows", kScatterThreads, "ScatterPass");
+  const Lists lists(writer, slicing);
   const ScratchPart run_count = writer.scratch(4);
   const ScratchPart runs = writer.scratch(minimum(slicing.slices(), slicing.rows()) * 8);
   const ScratchPart partials =
@@ -169,10 +208,15 @@ Updating combining(CompositeWriter& writer, const Slicing& slicing, const Entry&
     pass.runs = runs.in(launch);
     pass.most_runs = std::min(sizes.slices, sizes.rows);
     pass.partials = partials.in(launch);
-    begin.start_threads(kernel, launch, std::max<int64_t>(pass.copies, 1), pass);
+    if (Lists::suit(sizes)) {
+      lists.start(kernel, launch, begin, sizes, pass);
+    } else {
+      begin.start_threads(kernel, launch, std::max<int64_t>(pass.copies, 1), pass);
+    }
     if (sizes.slices * sizes.columns == 0) return;
     pass.sorted = sorter.sort(kernel, launch,
-                              static_cast<int>(std::bit_width(static_cast<uint64_t>(sizes.rows))));
+                              static_cast<int>(std::bit_width(static_cast<uint64_t>(sizes.rows))),
+                              pass.crowded);
     find.start_threads(kernel, launch, sizes.slices, pass);
     for (int64_t count = sizes.slices >> kFanBits; count > 1; count >>= kFanBits) {
       ++pass.level;

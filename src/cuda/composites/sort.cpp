@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kShortRow = 2048;
 constexpr int kRadixThreads = 512;
-constexpr int64_t kRadixItems = 8;
+constexpr int64_t kRadixTileBytes = 32 << 10;
 constexpr int kDigitBits = 8;
 
 /// As in kernels/argsort.cuh.
@@ -22,6 +22,7 @@ struct SortPass {
   int64_t kept = 0;
   void* counts = nullptr;
   int64_t shift = 0;
+  const void* needed = nullptr;
 };
 
 /// What a bitonic sort pads a short row to. A thread takes two.
@@ -66,32 +67,35 @@ Sorter::Sorter(CompositeWriter& writer, int key_bits, Size rows, Size length, bo
     items_[0] = writer.scratch(items * item_bytes(key_bits));
   if (range.max <= kShortRow) return;
   writer.constant("kRadixThreads", kRadixThreads);
-  writer.constant("kRadixItems", kRadixItems);
+  writer.constant("kRadixItems", kRadixTileBytes / item_bytes(key_bits) / kRadixThreads);
   count_ = writer.entry("count_digits", kRadixThreads, kPass);
   move_ = writer.entry("move_by_digit", kRadixThreads, kPass);
   items_[1] = writer.scratch(items * item_bytes(key_bits));
-  // A row has fewer parts than it has short rows.
-  counts_ = writer.scratch(minimum(floor_div(items, kShortRow), rows_ + enough_blocks_) *
+  // A tile is no shorter than a short row, and a row may end with part of one.
+  counts_ = writer.scratch(minimum(floor_div(items, kShortRow / 2), rows_ + enough_blocks_) *
                            (int64_t{4} << kDigitBits));
 }
 
 void Sorter::order(const GeneratedKernel& kernel, const Launch& launch, void* positions,
                    int64_t kept) const {
-  run(kernel, launch, key_bits_, positions, kept);
+  run(kernel, launch, key_bits_, positions, kept, nullptr);
 }
 
-const void* Sorter::sort(const GeneratedKernel& kernel, const Launch& launch, int bits) const {
-  return run(kernel, launch, bits, nullptr, 0);
+const void* Sorter::sort(const GeneratedKernel& kernel, const Launch& launch, int bits,
+                         const void* needed) const {
+  return run(kernel, launch, bits, nullptr, 0, needed);
 }
 
 const void* Sorter::run(const GeneratedKernel& kernel, const Launch& launch, int bits,
-                        void* positions, int64_t kept) const {
+                        void* positions, int64_t kept, const void* needed) const {
   const int64_t rows = rows_.evaluate(launch.symbols);
   const int64_t length = length_.evaluate(launch.symbols);
   require_sortable(length);
-  SortPass pass{.split = split_row(length, kRadixThreads * kRadixItems, enough_blocks_ / rows),
-                .positions = positions,
-                .kept = kept};
+  SortPass pass{
+      .split = split_row(length, kRadixTileBytes / item_bytes(key_bits_), enough_blocks_ / rows),
+      .positions = positions,
+      .kept = kept,
+      .needed = needed};
   if (length <= kShortRow) {
     if (positions == nullptr) pass.to = items_[0].in(launch);
     Entry{sort_short_.index, padded_length(length) / 2}.start(kernel, launch, rows, pass);

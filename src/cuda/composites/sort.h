@@ -24,12 +24,14 @@ class Sorter {
   /// Writes the positions of the first `kept` of each row.
   void order(const GeneratedKernel& kernel, const Launch& launch, void* positions,
              int64_t kept) const;
-  /// Returns the sorted items. Keys have only `bits` in this run.
-  const void* sort(const GeneratedKernel& kernel, const Launch& launch, int bits) const;
+  /// Returns the sorted items. Keys have only `bits` in this run. If `needed` points at a u32 of
+  /// 0 when its turn comes, the sort may be left out.
+  const void* sort(const GeneratedKernel& kernel, const Launch& launch, int bits,
+                   const void* needed) const;
 
  private:
   const void* run(const GeneratedKernel& kernel, const Launch& launch, int bits, void* positions,
-                  int64_t kept) const;
+                  int64_t kept, const void* needed) const;
 
   int key_bits_;
   Size rows_;

@@ -42,7 +42,10 @@ struct SortPass {
   /// For each block, how many of its items have each digit.
   u32* counts;
   i64 shift;
+  /// If this points at 0, a radix sort does nothing.
+  const u32* needed;
 
+  INLINE bool is_needed() const { return needed == nullptr || *needed != 0; }
   template <class P, class Arguments>
   INLINE SortItem<Key> get(const Arguments& a, i64 row, i64 at) const {
     if (from != nullptr) return from[row * split.length + at];
@@ -95,6 +98,7 @@ INLINE void count_digits(const Arguments& a, const SortPass<Key>& pass) {
   const Share share(pass.split);
   if (threadIdx.x < kDigits) counts[threadIdx.x] = 0;
   await_previous_kernel(a);
+  if (!pass.is_needed()) return;
   __syncthreads();
   for_each_fetched(
       share.first + threadIdx.x, share.end, P::kRadixThreads,
@@ -121,7 +125,7 @@ INLINE u32 first_place(const SortPass<Key>& pass, const Share& share) {
   u32 earlier = 0, total = 0;
   if (threadIdx.x < kDigits) {
     const u32* counts = pass.counts + share.row * pass.split.parts * kDigits + threadIdx.x;
-#pragma unroll 16
+#pragma unroll 32
     for (int part = 0; part < int(pass.split.parts); ++part) {
       const u32 count = counts[part * kDigits];
       total += count;
@@ -132,27 +136,34 @@ INLINE u32 first_place(const SortPass<Key>& pass, const Share& share) {
 }
 
 /// Each warp ranks a run of a tile's items among themselves, and the warps then follow one another.
+/// The tile is sorted in shared memory first, so that neighbouring threads write neighbours.
 template <class P, class Arguments, class Key>
 INLINE void move_by_digit(const Arguments& a, const SortPass<Key>& pass) {
-  constexpr int kWarps = P::kRadixThreads / 32, kItems = P::kRadixItems;
-  __shared__ u32 places[kWarps][kDigits];
+  constexpr int kThreads = P::kRadixThreads, kWarps = kThreads / 32, kItems = P::kRadixItems;
+  __shared__ SortItem<Key> sorted[kItems * kThreads];
+  __shared__ u16 places[kWarps][kDigits];
+  /// From an item's place in the tile to that in its row.
+  __shared__ u32 offsets[kDigits];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const Share share(pass.split);
   await_previous_kernel(a);
-  u32 next = first_place<P::kRadixThreads>(pass, share);
-  for (i64 tile = share.first; tile < share.end; tile += kItems * P::kRadixThreads) {
-    const i64 first = tile + warp * 32 * kItems + lane;
+  if (!pass.is_needed()) return;
+  u32 next = first_place<kThreads>(pass, share);
+  for (i64 tile = share.first; tile < share.end; tile += kItems * kThreads) {
+    const int count = lesser<i64>(share.end - tile, kItems * kThreads);
+    const int first = warp * 32 * kItems + lane;
     SortItem<Key> items[kItems] = {};
     u32 ranks[kItems];
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      if (first + 32 * i < share.end) items[i] = pass.template get<P>(a, share.row, first + 32 * i);
+      if (first + 32 * i < count)
+        items[i] = pass.template get<P>(a, share.row, tile + first + 32 * i);
     }
     for (int digit = lane; digit < kDigits; digit += 32) places[warp][digit] = 0;
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      const bool present = first + 32 * i < share.end;
+      const bool present = first + 32 * i < count;
       const u32 digit = pass.digit(items[i]);
       const u32 peers = lanes_with_digit(digit, __ballot_sync(~0u, present));
       ranks[i] = places[warp][digit] + __popc(peers & lower_lanes());
@@ -161,20 +172,29 @@ INLINE void move_by_digit(const Arguments& a, const SortPass<Key>& pass) {
       __syncwarp();
     }
     __syncthreads();
+    u32 with_digit = 0;
+    for (int each = 0; threadIdx.x < kDigits && each < kWarps; ++each)
+      with_digit += places[each][threadIdx.x];
+    u32 place = sum_block<kThreads>(with_digit).before;
     if (threadIdx.x < kDigits) {
-#pragma unroll
+      offsets[threadIdx.x] = next - place;
+      next += with_digit;
       for (int each = 0; each < kWarps; ++each) {
-        const u32 count = places[each][threadIdx.x];
-        places[each][threadIdx.x] = next;
-        next += count;
+        const u32 in_warp = places[each][threadIdx.x];
+        places[each][threadIdx.x] = place;
+        place += in_warp;
       }
     }
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      if (first + 32 * i < share.end)
-        pass.put(share.row, places[warp][pass.digit(items[i])] + ranks[i], items[i]);
+      if (first + 32 * i < count) sorted[places[warp][pass.digit(items[i])] + ranks[i]] = items[i];
     }
-    __syncwarp();
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      const u32 at = i * kThreads + threadIdx.x;
+      if (at < count) pass.put(share.row, offsets[pass.digit(sorted[at])] + at, sorted[at]);
+    }
   }
 }

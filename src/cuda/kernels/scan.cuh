@@ -47,17 +47,24 @@ INLINE void scan_along(const Arguments& a, const Split& split) {
     const i64 first = tile + kItems * threadIdx.x;
     T items[kItems];
 #pragma unroll
-    for (int i = 0; i < kItems; ++i)
-      items[i] = first + i < share.end ? P::element(a, share.row, first + i) : P::identity();
+    for (int i = 0; i < kItems; i += P::kWidth) {
+      const bool present = first + i < share.end;
+      decltype(load<P::kWidth>(P::input(a, 0, 0))) some = {};
+      if (present) some = load<P::kWidth>(P::input(a, share.row, first + i));
+#pragma unroll
+      for (int k = 0; k < P::kWidth; ++k) items[i + k] = present ? some[k] : P::identity();
+    }
 #pragma unroll
     for (int i = 1; i < kItems; ++i) items[i] = P::combine(items[i - 1], items[i]);
     const Prefix<T> prefix = combine_block<P>(items[kItems - 1]);
     const T before = P::combine(carried, prefix.before);
     carried = P::combine(carried, prefix.total);
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      if (first + i < share.end)
-        store<1>(P::result(a, share.row, first + i), {P::combine(before, items[i])});
+    for (int i = 0; i < kItems; i += P::kWidth) {
+      T some[P::kWidth];
+#pragma unroll
+      for (int k = 0; k < P::kWidth; ++k) some[k] = P::combine(before, items[i + k]);
+      if (first + i < share.end) store<P::kWidth>(P::result(a, share.row, first + i), some);
     }
   }
 }
