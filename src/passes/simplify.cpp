@@ -91,9 +91,10 @@ std::optional<Value> absorb(Fn fn, Value x, int64_t axis, Value amounts, Rewrite
     const auto scaled = fn == Fn::mul ? absorb(fn, product, axis, amounts, b) : product;
     if (scaled) return b.add(*scaled, b.map(fn, {*bias, amounts}));
   }
-  if (fn != Fn::mul || x.as<Conv>() == nullptr) return std::nullopt;
+  if (x.as<Conv>() == nullptr) return std::nullopt;
   const Value filter = x.operand(1);
   if (filter.element() != x.element() || !is_constant(filter)) return std::nullopt;
+  if (fn == Fn::add) return b.add(x, amounts);
   Shape per_output(filter.rank(), 1);
   per_output[0] = filter.dim(0);
   return b.emit(x.op(), {x.operand(0), b.mul(filter, b.reshape(amounts, per_output))});

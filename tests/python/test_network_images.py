@@ -80,6 +80,20 @@ def test_convolution_of_tensors_volumes_and_extra_axes(planned_device):
     )
 
 
+@pytest.mark.usefixtures("simulated_gpu")
+def test_scale_layers_fold_so_that_a_projection_joins_its_block():
+    net, x = Net(), normal(1, 8, 4, 4)
+    given, terms, want = net.input(x), [], 0
+    for kernel, scale in (normal(16, 8), normal(16)), (normal(8, 16).reshape(16, 8), -normal(16)):
+        product = net.add_convolution_nd(given, 16, (1, 1), kernel).get_output(0)
+        weights = scale + 1, scale, np.ones_like(scale)
+        terms.append(net.add_scale(product, trt.ScaleMode.CHANNEL, *weights).get_output(0))
+        want += (np.einsum("nchw,kc->nkhw", x, kernel) + 1) * scale[:, None, None] + 1
+    engine = net.check("cpu", (net.combine("SUM", *terms), want))
+    first, second = (net.get_layer(i).name for i in (1, 3))
+    assert f"{first} + {second}" in engine.layers[-1].name
+
+
 @OPEN_AXES
 def test_deconvolution(planned_device, open_axes):
     net, x, kernel, bias = Net(), normal(2, 4, 3, 4), normal(4, 3, 3, 2), normal(6)
