@@ -313,8 +313,9 @@ int Lowering::unrounded(int node, Value value, Value reader) {
   const Value source = without_views(value);
   const Origin& maker = source.instruction().origin;
   const Node& rounding = region().nodes[node];
-  const bool is_declared = source.as<Cast>() != nullptr && maker &&
-                           maker != reader.instruction().origin &&
+  // A value that its maker has widened again was rounded on purpose.
+  const bool is_declared = source.as<Cast>() != nullptr && source.element() == rounding.type &&
+                           maker && maker != reader.instruction().origin &&
                            !maker->op_type.starts_with("Cast");
   return is_declared && rounding.kind == Node::Kind::cast && is_float(rounding.type) &&
                  size_of(rounding.type) == 2 &&
