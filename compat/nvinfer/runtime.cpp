@@ -1,17 +1,23 @@
 // Loading engines.
+#include "burnish/interop.h"
 #include "engine.h"
 
 namespace burnish::compat {
 namespace {
 
-/// `read` fills at most the given bytes, and returns how many.
-std::vector<std::byte> read_all(const std::function<int64_t(void*, int64_t)>& read) {
-  constexpr int64_t kChunk = 1 << 20;
+/// `read` fills at most the given bytes, and returns how many. It is never asked for more than the
+/// plan has, since a reader that has met its end may fail from then on.
+std::vector<std::byte> read_plan(const std::function<int64_t(void*, int64_t)>& read) {
+  constexpr size_t kChunk = 1 << 24;
   std::vector<std::byte> contents;
-  std::vector<std::byte> chunk(kChunk);
-  while (const int64_t count = read(chunk.data(), kChunk)) {
-    if (count < 0 || count > kChunk) throw Error("the stream reader failed");
-    contents.insert(contents.end(), chunk.begin(), chunk.begin() + count);
+  while (const size_t lacking = least_engine_size(contents) - contents.size()) {
+    const size_t filled = contents.size();
+    const auto asked = static_cast<int64_t>(std::min(lacking, kChunk));
+    contents.resize(filled + asked);
+    const int64_t count = read(contents.data() + filled, asked);
+    if (count < 0 || count > asked) throw Error("the stream reader failed");
+    contents.resize(filled + count);
+    if (count == 0) break;
   }
   return contents;
 }
@@ -27,12 +33,12 @@ class Runtime : public Reporting<nv::IRuntime> {
 
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReader& reader) noexcept override {
     return load(
-        [&] { return read_all([&](void* to, int64_t most) { return reader.read(to, most); }); });
+        [&] { return read_plan([&](void* to, int64_t most) { return reader.read(to, most); }); });
   }
 
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReaderV2& reader) noexcept override {
     return load([&] {
-      return read_all([&](void* to, int64_t most) { return reader.read(to, most, nullptr); });
+      return read_plan([&](void* to, int64_t most) { return reader.read(to, most, nullptr); });
     });
   }
 

@@ -42,6 +42,10 @@ BURNISH_API std::vector<std::string> model_files(const std::string& onnx_path);
 BURNISH_API std::string external_data_file(const std::string& onnx_path,
                                            const std::string& location);
 
+/// For reading an engine from a stream that may go on after it: how long the file is at least, as
+/// far as its `start` tells. It is whole, or is no engine, once that is the size of `start`.
+BURNISH_API size_t least_engine_size(std::span<const std::byte> start);
+
 /// The contents of a timing cache with the choices of both, where `newer` wins. Either may be
 /// empty. Throws an Error if either is not burnish's.
 BURNISH_API std::string merge_timing_caches(std::string_view older, std::string_view newer);

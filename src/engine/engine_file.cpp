@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "burnish/interop.h"
 #include "engine/foreign_files.h"
 #include "engine/source.h"
 #include "support/error.h"
@@ -105,6 +106,25 @@ void lay_out(const EngineFile& engine,
 }
 
 }  // namespace
+
+size_t least_engine_size(std::span<const std::byte> start) {
+  constexpr size_t kBeforeTable = kMagic.size() + (4 * sizeof(int64_t));
+  const std::string_view file(reinterpret_cast<const char*>(start.data()), start.size());
+  if (file.size() < kBeforeTable) return kBeforeTable;
+  if (!file.starts_with(kMagic)) return file.size();
+  RecordReader header(file.substr(kBeforeTable - (2 * sizeof(int64_t))));
+  const auto table_checksum = static_cast<uint64_t>(header.integer());
+  size_t end = kBeforeTable + static_cast<uint32_t>(header.integer());
+  if (file.size() < end) return end;
+  const std::string_view table = file.substr(kBeforeTable, end - kBeforeTable);
+  if (checksum(table) != table_checksum) return file.size();
+  for (RecordReader in(table); !in.done(); in.integer()) {
+    in.string();
+    in.string();
+    end = align_up(end, kSectionAlignment) + static_cast<size_t>(in.integer());
+  }
+  return std::max(end, file.size());
+}
 
 void write_engine_file(const std::string& path, const EngineFile& engine) {
   check_spares(path, engine.source.origins);

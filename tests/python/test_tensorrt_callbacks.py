@@ -175,8 +175,14 @@ def test_an_engine_passes_through_streams_in_pieces():
     job = Job(lookup_model.model())
     job.network.name = "lookup"
     assert job.builder.build_serialized_network_to_stream(job.network, job.config, Writer())
+    plan = file.getvalue()
+    file.write(b"what follows")
     file.seek(0)
     engine = trt.Runtime(job.log).deserialize_cuda_engine(Reader())
+    assert file.read() == b"what follows"
+    for damaged in (plan[:30], plan[:-1], plan[:50] + b"?" + plan[51:], b"?" + plan):
+        file = io.BytesIO(damaged)
+        assert trt.Runtime(job.log).deserialize_cuda_engine(Reader()) is None
     assert engine.name == "lookup"
     feed = lookup_model.inputs()
     assert_outputs_match(run(engine.create_execution_context(), feed), lookup_model.expected(feed))
