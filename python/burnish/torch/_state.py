@@ -51,7 +51,7 @@ class State:
             dict(each) if isinstance(each, dict) else each.copy() for each in self._filled
         ]
         # A tensor of one element can equal the one that it replaces.
-        scalars = [
+        scalars: list[Any] = [
             (each, key, value)
             for each in self._filled
             if not isinstance(each, set)
