@@ -38,6 +38,7 @@ def to_value(array):
 
 
 def to_array(value):
+    assert value.device_name() == "cpu"
     raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
     dtype = helper.tensor_dtype_to_np_dtype(value.element_type())
     return np.frombuffer(raw, dtype).reshape(value.shape())

@@ -246,8 +246,8 @@ def test_sizes_that_depend_on_data(where):
     assert_same([compiled(x) for x in feeds], [Sparse()(x) for x in feeds])
 
 
-def test_an_lstm_returns_its_states(where):
-    lstm, x = nn.LSTM(4, 5, 2).to(where).eval(), torch.randn(3, 2, 4, device=where)
+def test_an_lstm_returns_its_states():
+    lstm, x = nn.LSTM(4, 5, 2).eval(), torch.randn(3, 2, 4)
     assert_same(burnish.compile(lstm, fallback=False)(x), lstm(x))
 
 

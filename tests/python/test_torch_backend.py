@@ -42,7 +42,9 @@ def test_a_graph_break_and_a_custom_operator(where, work):
     for rows in 2, 3, 7:
         x = torch.randn(rows, 4, device=where)
         assert_same(compiled(x), module(x))
-    assert (len(work.builds), len(work.runs)) == (6, 9)
+    assert len(work.builds) == 6
+    # On a GPU, a run is repeated if eager PyTorch might have written a weight meanwhile.
+    assert len(work.runs) == 9 or (where != "cpu" and len(work.runs) > 9)
     assert len(work.messages) == 1
     assert "burnish_tests.cube.default: it is a custom operator" in work.messages[0]
     with pytest.raises(burnish.Error, match="custom operator"):

@@ -63,7 +63,9 @@ def _check_operator(node: Any) -> None:
     trains = given.get("train", given.get("training", given.get("use_input_stats")))
     if trains and given.get("running_mean") is not None:
         raise Refusal(f"{operator} updates its statistics", "call eval() on the module")
-    if torch.Tag.nondeterministic_seeded in operator.tags:
+    # Layers that may be dropped in training often draw a number that inference never reads.
+    is_read = node.users or operator._schema.is_mutable
+    if is_read and torch.Tag.nondeterministic_seeded in operator.tags:
         chances = [given[name] for name in ("dropout_p", "dropout") if name in given]
         chances += [given["p"]] if "dropout" in operator.__name__ else []
         if trains is not False and (not chances or any(chances)):

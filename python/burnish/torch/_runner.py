@@ -196,6 +196,8 @@ class Runner:
 
     def _finished(self, context: _native.Context, output: Output, tensor: Tensor | None) -> Tensor:
         shape = tuple(context.output_shape(output.name))
+        if tensor is None and 0 in shape:
+            return torch.empty(shape, dtype=output.dtype, device=self._device)
         if tensor is None:
             return torch.from_dlpack(context.keep_tensor(output.name, self._native)).clone()
         if shape != tensor.shape:
