@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorrt as trt
 import torch
 from torch import nn
 
-import tensorrt as trt
 from workloads import models, to_onnx
 
 _KINDS = ("parsed", "by hand")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import tensorrt as trt
 
 import lookup_model
-import tensorrt as trt
 from support import model_from_text
 from test_tensorrt_module import Buffer, Job, Log
 
