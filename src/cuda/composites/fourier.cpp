@@ -110,7 +110,8 @@ class Transformer {
     for (const Dims& factors : grouped(small_factors_of(pass.length).value_or(Dims{}))) {
       pass.radix = count_of(factors);
       pass.factors = {};
-      std::ranges::copy(factors, pass.factors.begin());
+      for (size_t i = 0; i < factors.size(); ++i)
+        pass.factors.at(i) = static_cast<uint8_t>(factors[i]);
       pass.from = pass.to;
       pass.to = buffers_.at(pass.from == buffers_[0].in(launch) ? 1 : 0).in(launch);
       if (writes_result && pass.done * pass.radix == pass.length) pass.to = nullptr;
