@@ -82,7 +82,7 @@ TEST_F(Compiling, LogsFromEveryThreadWhereItsCallerDoes) {
   setenv("BURNISH_CACHE_DIR", (folder / "file/kernels").c_str(), 1);
   std::atomic<int> uncached = 0;
   const Log own{[&](Severity, std::string_view said) {
-                  uncached += said.starts_with("a kernel was not cached");
+                  uncached += said.starts_with("a cached kernel was not written");
                 },
                 Severity::verbose};
   const LogScope logging(own);

@@ -112,12 +112,12 @@ CORRECTIONS = {
     "cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": cast_within_range,
     "logsoftmax_small_log_probability_.*_expanded(_ver18)?": evaluated_step_by_step,
 }
-# The CPU does not round between 16-bit nodes, so it gives what these expect.
-EXACT_ON_THE_CPU = "logsoftmax_small_log_probability_float16"
+# A kernel does not round between its 16-bit nodes, so it gives what these expect.
+EXACT_IN_A_KERNEL = "logsoftmax_small_log_probability_float16"
 
 
 def corrected(case, device):
-    as_given = device == "cpu" and case.name.startswith(EXACT_ON_THE_CPU)
+    as_given = device != "reference" and case.name.startswith(EXACT_IN_A_KERNEL)
     for pattern, correct in CORRECTIONS.items():
         case = correct(case) if re.fullmatch(pattern, case.name) and not as_given else case
     return case
