@@ -254,9 +254,14 @@ ENDLESS = """g (int64 trips, float[1] x) => (y) {
 def test_a_signal_stops_a_run_while_other_threads_run_python():
     context = Job(model_from_text(ENDLESS)).build().create_execution_context()
     trips, x, y = np.array(2**60), np.ones(1, "f"), np.ones(1, "f")
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        context.execute_v2([array.ctypes.data for array in (trips, x, y)])
+    # Not SIGINT, which a shell's background jobs ignore.
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGALRM)).start()
+            context.execute_v2([array.ctypes.data for array in (trips, x, y)])
+    finally:
+        signal.signal(signal.SIGALRM, previous)
     trips[...] = 1
     assert context.execute_v2([array.ctypes.data for array in (trips, x, y)])
     np.testing.assert_allclose(y, np.sin(x), rtol=1e-6)
