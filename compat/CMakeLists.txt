@@ -37,6 +37,8 @@ foreach(header IN LISTS headers)
 endforeach()
 
 add_library(burnish_host_cudart SHARED host_cudart.cpp)
+# Its calls to itself must not reach NVIDIA's, which PyTorch makes global.
+target_link_options(burnish_host_cudart PRIVATE LINKER:-Bsymbolic)
 set_target_properties(burnish_host_cudart PROPERTIES
   OUTPUT_NAME cudart LIBRARY_OUTPUT_DIRECTORY ${built}/host)
 

@@ -12,16 +12,23 @@ namespace burnish {
 namespace {
 
 constexpr const char* kUsage =
-    "use burnish-opt [--passes=a,b] [--precision=fp16|bf16|tf32|fp32] FILE.ir, or --list";
+    "use burnish-opt [--passes=a,b] [--precision=fp16|bf16|tf32|fp32] [--composites=a,b] FILE.ir,"
+    " or --list";
 
 std::string list_passes() {
   // In the order of `Need`.
-  constexpr std::array kNeeds{"attention kernels", "tensor cores", "device memory",
-                              "--fp16 or --bf16", "a quantized model"};
+  constexpr std::array kNeeds{"attention kernels",
+                              "a pooling kernel",
+                              "tensor cores",
+                              "device memory",
+                              "--fp16 or --bf16",
+                              "a quantized model",
+                              "a device that computes in f32"};
+  static_assert(kNeeds.size() == static_cast<size_t>(Need::wide_arithmetic) + 1);
   return join(all_passes(), "", [&](const Pass& pass) {
     const std::string needs =
         join(pass.needs, " and ", [&](Need need) { return kNeeds.at(static_cast<size_t>(need)); });
-    return text("{:17}{}.{}{}\n", pass.name, pass.summary,
+    return text("{:21}{}.{}{}\n", pass.name, pass.summary,
                 needs.empty() ? "" : text(" Needs {}.", needs),
                 pass.required ? " Cannot be skipped." : "");
   });
@@ -30,6 +37,7 @@ std::string list_passes() {
 std::string run(std::span<const std::string> arguments) {
   std::string names;
   std::string precision = "fp16";
+  std::vector<std::string> composites;
   std::vector<std::string> files;
   for (const std::string& argument : arguments) {
     const std::string value = argument.substr(argument.find('=') + 1);
@@ -38,6 +46,8 @@ std::string run(std::span<const std::string> arguments) {
       names = value;
     } else if (argument.starts_with("--precision=")) {
       precision = value;
+    } else if (argument.starts_with("--composites=")) {
+      composites = debug::split_list(value);
     } else if (argument.starts_with("-")) {
       throw Error(text("there is no flag '{}'", argument), kUsage);
     } else {
@@ -45,7 +55,8 @@ std::string run(std::span<const std::string> arguments) {
     }
   }
   if (files.size() != 1) throw Error("one file is needed", kUsage);
-  const PassOptions options = options_for_precision(precision);
+  PassOptions options = options_for_precision(precision);
+  options.device.composites.assign(composites.begin(), composites.end());
   Module module = parse(map_file(files[0], "IR").view());
   verify(module);
   for (const std::string& name : debug::split_list(names)) {

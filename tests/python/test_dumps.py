@@ -66,6 +66,16 @@ def test_each_pass_repeats_on_a_dump(graph, device, rng, tmp_path):
     assert ("wide_operands" in dumps[0].read_text()) == (graph == PRODUCTS)
     for dump in dumps:
         assert subprocess.check_output([OPT, dump]) == dump.read_bytes(), dump.name
+    kernels = ["--composites=compact"] if device == "cpu" else []
     for (before, after), name in zip(itertools.pairwise(dumps), names[1:], strict=True):
-        replayed = subprocess.check_output([OPT, f"--passes={name}", before])
+        replayed = subprocess.check_output([OPT, f"--passes={name}", *kernels, before])
         assert replayed == after.read_bytes(), name
+
+
+def test_the_passes_are_listed_with_their_needs():
+    listed = dict(
+        line.split(maxsplit=1)
+        for line in subprocess.check_output([OPT, "--list"], text=True).splitlines()
+    )
+    assert listed["merge"].endswith("Needs tensor cores.")
+    assert listed["widen"].endswith("Needs a device that computes in f32.")

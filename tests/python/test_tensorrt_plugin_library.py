@@ -32,6 +32,14 @@ pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++
 QUICKLY = ["--duration=0", "--warmUp=0", "--iterations=1"]
 
 
+def own_runtime(folder):
+    """The host's runtime under a version of its own, since PyTorch has made NVIDIA's global."""
+    made = folder / "libhost_runtime.so"
+    flags = ["-std=c++20", "-shared", "-fPIC", "-Wl,--default-symver"]
+    subprocess.run(["c++", *flags, REPOSITORY / "compat/host_cudart.cpp", "-o", made], check=True)
+    return made
+
+
 @pytest.fixture(scope="module", autouse=True)
 def path(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugins")
@@ -42,7 +50,7 @@ def path(tmp_path_factory):
         flags = ["-std=c++11", "-Wall", "-Wextra", "-Werror", "-fno-rtti", "-shared", "-fPIC"]
         source = REPOSITORY / "tests/compat/plugin_library.cpp"
         made = folder / "libplugins.so"
-        linked = ["-lnvinfer", "-lcudart", "-o", made]
+        linked = ["-lnvinfer", own_runtime(folder) if DEVICE == "cpu" else "-lcudart", "-o", made]
         as_tensorrt("c++", *flags, "-isystem", cuda_headers(), source, *linked)
         cuda_runtime()
         burnish.load_plugins(made)
