@@ -1,15 +1,12 @@
 #include <NvOnnxParser.h>
-#include <nanobind/stl/filesystem.h>
 
+#include "../onnx_reading.h"
 #include "layers.h"
 
 namespace burnish::python {
 namespace {
 
 namespace onnx = nvonnxparser;
-using Path = std::optional<std::filesystem::path>;
-
-const char* text_of(const Path& path) { return path ? path->c_str() : nullptr; }
 
 void bind_parser_error(nb::module_& module) {
   using E = onnx::IParserError;
@@ -30,49 +27,38 @@ void bind_parser_error(nb::module_& module) {
            [](const E& self) { return lenient_str(std::string("[burnish] ") + self.desc()); });
 }
 
-/// A method that takes a model's bytes, and the path that its external data lies beside.
-template <bool (onnx::IParser::*kRead)(const void*, size_t, const char*) noexcept>
-bool read_model(onnx::IParser& self, Bytes model, const Path& path) {
-  return unlocked([&] { return (self.*kRead)(model.data, model.size, text_of(path)); });
-}
-
 void bind_parser(nb::module_& module) {
   using P = onnx::IParser;
   bind_parser_error(module);
   define_enum<onnx::OnnxParserFlag>(module, "OnnxParserFlag");
   module.attr("NodeIndices") = module.attr("SubGraphCollection") = nb::handle(&PyList_Type);
   module.def("get_nv_onnx_parser_version", getNvOnnxParserVersion);
-  define_class<P>(module, "OnnxParser")
-      .def(nb::new_([](nb::pointer_and_handle<nv::INetworkDefinition> network,
+  auto type = define_class<P>(module, "OnnxParser");
+  def_loading_and_errors(type);
+  type.def(nb::new_([](nb::pointer_and_handle<nv::INetworkDefinition> network,
                        const Callback<nv::ILogger>& logger) {
              Owned<P> parser = owned(onnx::createParser(*network.p, *logger.adapter), network.h);
              hold(parser, "logger", logger.object);
              return parser;
            }),
            "network"_a, "logger"_a)
-      .def("parse", read_model<&P::parse>, "model"_a, "path"_a = nb::none())
+      .def("parse", read_model<P, &P::parse>, "model"_a, "path"_a = nb::none())
       .def(
           "parse_with_weight_descriptors",
-          [](P& self, Bytes model) { return read_model<&P::parse>(self, model, {}); }, "model"_a)
+          [](P& self, Bytes model) { return read_model<P, &P::parse>(self, model, {}); }, "model"_a)
       .def(
           "parse_from_file",
           [](P& self, const std::filesystem::path& path) {
             return unlocking<&P::parseFromFile>(self, path.c_str(), 0);
           },
           "model"_a)
-      .def("load_model_proto", read_model<&P::loadModelProto>, "model"_a, "path"_a = nb::none())
-      .def(
-          "load_initializer",
-          [](P& self, const char* name, Address data, size_t size) {
-            return self.loadInitializer(name, data.pointer, size);
-          },
-          "name"_a, "data"_a, "size"_a)
       .def("parse_model_proto", unlocking<&P::parseModelProto>)
       .def("supports_operator", &P::supportsOperator, "op_name"_a)
-      .def("supports_model_v2", read_model<&P::supportsModelV2>, "model"_a, "path"_a = nb::none())
+      .def("supports_model_v2", read_model<P, &P::supportsModelV2>, "model"_a,
+           "path"_a = nb::none())
       .def(
           "supports_model",
-          [](P& self, Bytes model, const Path& path) {
+          [](P& self, Bytes model, const ModelPath& path) {
             SubGraphCollection_t subgraphs;
             const bool is_whole = unlocking<&P::supportsModel>(self, model.data, model.size,
                                                                subgraphs, text_of(path));
@@ -90,15 +76,6 @@ void bind_parser(nb::module_& module) {
           },
           "index"_a)
       .def("get_layer_output_tensor", &P::getLayerOutputTensor, "name"_a, "i"_a, kPartOfSelf)
-      .def_prop_ro("num_errors", &P::getNbErrors)
-      .def(
-          "get_error",
-          [](const P& self, int index) {
-            if (self.getError(index) == nullptr) throw nb::index_error();
-            return self.getError(index);
-          },
-          "index"_a, kPartOfSelf)
-      .def("clear_errors", &P::clearErrors)
       .def_prop_rw("flags", &P::getFlags, &P::setFlags)
       .def("set_flag", &P::setFlag, "flag"_a)
       .def("clear_flag", &P::clearFlag, "flag"_a)

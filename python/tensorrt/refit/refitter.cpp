@@ -1,7 +1,6 @@
 #include <NvOnnxParser.h>
-#include <nanobind/stl/filesystem.h>
 
-#include "../bindings.h"
+#include "../onnx_reading.h"
 
 namespace burnish::python {
 namespace {
@@ -9,7 +8,6 @@ namespace {
 using Refitter = nv::IRefitter;
 using RefitterSelf = nb::pointer_and_handle<Refitter>;
 using ParserRefitter = nvonnxparser::IParserRefitter;
-using ModelPath = std::optional<std::filesystem::path>;
 using GivenWeights = nb::typed<nb::object, nv::Weights>;
 
 template <auto List>
@@ -113,45 +111,25 @@ void define_refitter(nb::module_& module) {
           "stream_handle"_a.none());
 }
 
-template <auto Read>
-bool read_for_refit(ParserRefitter& self, Bytes model, const ModelPath& path) {
-  return unlocking<Read>(self, model.data, model.size, path ? path->c_str() : nullptr);
-}
-
 void define_parser_refitter(nb::module_& module) {
   using P = ParserRefitter;
-  define_class<P>(module, "OnnxParserRefitter")
-      .def(nb::new_([](RefitterSelf refitter, const Callback<nv::ILogger>& logger) {
+  auto type = define_class<P>(module, "OnnxParserRefitter");
+  def_loading_and_errors(type);
+  type.def(nb::new_([](RefitterSelf refitter, const Callback<nv::ILogger>& logger) {
              Owned<P> parser = owned(
                  nvonnxparser::createParserRefitter(*refitter.p, *logger.adapter), refitter.h);
              hold(parser, "logger", logger.object);
              return parser;
            }),
            "refitter"_a, "logger"_a)
-      .def("refit_from_bytes", read_for_refit<&P::refitFromBytes>, "model"_a, "path"_a = nb::none())
+      .def("refit_from_bytes", read_model<P, &P::refitFromBytes>, "model"_a, "path"_a = nb::none())
       .def(
           "refit_from_file",
           [](P& self, const std::filesystem::path& path) {
             return unlocking<&P::refitFromFile>(self, path.c_str());
           },
           "model"_a)
-      .def("load_model_proto", read_for_refit<&P::loadModelProto>, "model"_a, "path"_a = nb::none())
-      .def(
-          "load_initializer",
-          [](P& self, const char* name, Address data, size_t size) {
-            return self.loadInitializer(name, data.pointer, size);
-          },
-          "name"_a, "data"_a, "size"_a)
-      .def("refit_model_proto", unlocking<&P::refitModelProto>)
-      .def_prop_ro("num_errors", &P::getNbErrors)
-      .def(
-          "get_error",
-          [](const P& self, int index) {
-            if (self.getError(index) == nullptr) throw nb::index_error();
-            return self.getError(index);
-          },
-          "index"_a, nb::rv_policy::reference_internal)
-      .def("clear_errors", &P::clearErrors);
+      .def("refit_model_proto", unlocking<&P::refitModelProto>);
 }
 
 const Part kRefitter(Stage::extras, [](nb::module_& module) {
