@@ -311,17 +311,11 @@ std::optional<Size> Lowering::as_size(int node) const {
 // the model declares. A Cast of the model's still rounds, as does a node within its own formula.
 int Lowering::unrounded(int node, Value value, Value reader) {
   const Value source = without_views(value);
-  const Origin& maker = source.instruction().origin;
-  const Node& rounding = region().nodes[node];
   // A value that its maker has widened again was rounded on purpose.
-  const bool is_declared = source.as<Cast>() != nullptr && source.element() == rounding.type &&
-                           maker && maker != reader.instruction().origin &&
-                           !maker->op_type.starts_with("Cast");
-  return is_declared && rounding.kind == Node::Kind::cast && is_float(rounding.type) &&
-                 size_of(rounding.type) == 2 &&
-                 region().nodes[rounding.args[0]].type == DataType::f32
-             ? rounding.args[0]
-             : node;
+  const bool is_declared = is_implied_cast(source) &&
+                           source.element() == region().nodes[node].type &&
+                           source.instruction().origin != reader.instruction().origin;
+  return is_declared ? before_rounding_to_half(region(), node).value_or(node) : node;
 }
 
 int Lowering::map(Value value, const Index& index, const std::vector<Size>& guards) {

@@ -487,6 +487,11 @@ Value without_views(Value value) {
   return value;
 }
 
+bool is_implied_cast(Value value) {
+  const Origin& node = value.instruction().origin;
+  return value.as<Cast>() != nullptr && node && !node->op_type.starts_with("Cast");
+}
+
 Value before_broadcast(Value value) {
   return value.as<Broadcast>() != nullptr ? value.operand(0) : value;
 }

@@ -165,6 +165,8 @@ std::optional<double> splat_of(Value value);
 std::optional<Shape> truncated_sizes(Builder& b, Value value);
 /// What a chain of views looks at.
 Value without_views(Value value);
+/// Whether it is a Cast within a node's formula, and not a Cast node of the model's.
+bool is_implied_cast(Value value);
 /// What a Broadcast spreads; any other value itself.
 Value before_broadcast(Value value);
 

@@ -119,6 +119,13 @@ bool RegionBuilder::varies(const Size& expression) const {
   });
 }
 
+std::optional<int> before_rounding_to_half(const Region& region, int id) {
+  const Node& node = region.nodes[id];
+  const bool rounds = node.kind == Node::Kind::cast && is_float(node.type) &&
+                      size_of(node.type) == 2 && region.nodes[node.args[0]].type == DataType::f32;
+  return rounds ? std::optional(node.args[0]) : std::nullopt;
+}
+
 int RegionBuilder::add(Node node) {
   using enum Node::Kind;
   std::erase_if(node.guards, provably_nonnegative);

@@ -145,6 +145,9 @@ class RegionBuilder {
   std::unordered_map<std::string, int> shared_;
 };
 
+/// The f32 node that node `id` rounds to a 16-bit float, if it does.
+std::optional<int> before_rounding_to_half(const Region& region, int id);
+
 /// The same work with no anchor, for a region anchored by a MatMul or a Conv: a plain sum of
 /// products. It is what every other tactic is checked against.
 Region expand_anchor(const Region& region);

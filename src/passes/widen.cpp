@@ -70,10 +70,8 @@ class Widening {
   std::optional<Value> cast(Value old, Rewriter& b) {
     const Value from = old.operand(0);
     if (old.element() == DataType::f32 && readable(from, b) != nullptr) return widened(from, b);
-    const Origin& node = b.origin();
-    if (is_half(old) && from.element() == DataType::f32 && node &&
-        !node->op_type.starts_with("Cast"))
-      unrounded_[old] = {b.copy_of(from), node};
+    if (is_half(old) && from.element() == DataType::f32 && is_implied_cast(old))
+      unrounded_[old] = {b.copy_of(from), b.origin()};
     return std::nullopt;
   }
 

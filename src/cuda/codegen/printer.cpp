@@ -289,14 +289,10 @@ void Printer::stores(bool per_element, const std::string& extra_condition) {
         });
     const std::string values = join(store.nodes, ", ", [&](int id) {
       if (saturates) return node(saturated_source(region_, id).value_or(id));
-      const Node& stored = region_.nodes[id];
+      const DataType from = region_.nodes[id].type;
       // The store rounds to 16 bits itself.
-      if (stored.kind == Node::Kind::cast && stored.type == type && is_float(type) &&
-          size_of(type) == 2 && region_.nodes[stored.args[0]].type == DataType::f32 &&
-          !store.checked) {
-        return node(stored.args[0]);
-      }
-      const DataType from = stored.type;
+      const auto unrounded = before_rounding_to_half(region_, id);
+      if (unrounded && from == type && !store.checked) return node(*unrounded);
       return compute_type(from) == compute_type(type)
                  ? node(id)
                  : text("convert<{}>({})", stored_type(type), node(id));
