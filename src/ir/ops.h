@@ -153,7 +153,10 @@ struct Scatter {
   static constexpr std::string_view kName = "scatter";
   Axes from;
   Fn combine = Fn::select;
-  Fields fields() { return {{"from", &from}, {"combine", &combine}}; }
+  /// The data is select(in use, cache, 0). If the caller binds the result to that cache's own
+  /// address, what is not in use may stay as it is.
+  bool clears = false;
+  Fields fields() { return {{"from", &from}, {"combine", &combine}, {"clears", &clears}}; }
 };
 
 /// `fn` is add, mul, min or max. The axes, in rising order, stay with size 1.

@@ -36,6 +36,9 @@ struct ComputeStep {
   std::vector<Origin> origins;
   /// Whether all its buffers are `on_host`, so that the host runs it.
   bool on_host = false;
+  /// If all it does is to start its result off as this buffer, it is left out of any run in which
+  /// the two are one memory.
+  std::optional<int> copied;
 
   std::string name() const;
 };

@@ -71,7 +71,8 @@ struct Node {
   Origin origin;
 };
 
-/// Writes a node, converted to the operand's type. No element is written twice.
+/// Writes a node, converted to the operand's type. No element is written twice. It is dropped if
+/// its offset has a subscript that was clamped; only a GPU's programs have any.
 struct Store {
   int node = 0;
   int operand = 0;
