@@ -69,6 +69,8 @@ struct BuildOptions {
   /// Profiles give the model's shapes, and the engine takes and reports those of its buffers.
   std::vector<Format> input_formats;
   std::vector<Format> output_formats;
+  /// 8 or 4 quantizes the float weights of matrix products to so many bits. 0 leaves them.
+  int weight_bits = 0;
 };
 
 struct LoadOptions {
@@ -124,6 +126,8 @@ void for_each_build_option(Visit visit) {
   add(&B::outputs, {.name = "outputs", .key = "result"});
   add(&B::int8,
       {"int8", "int8", "Quantize a float model, with --calib; without it, only for timing"});
+  add(&B::weight_bits,
+      {"weight_bits", "weightBits=N", "Quantize the weights of matrix products to 8 or 4 bits"});
   add(&B::calibrating, {"calibrating"});
   add(&B::scales, {.name = "scales", .key = "scale"});
   add(&B::layer_precisions, {"layer_precisions", "layerPrecisions=NODE:TYPE,...",

@@ -56,6 +56,7 @@ def build(
     bf16: bool = False,
     tf32: bool = True,
     int8: bool = False,
+    weight_bits: int = 0,
     calibration: Iterable[Inputs] | None = None,
     calibration_method: str = "percentile",
     calibration_tolerance: float | None = None,
@@ -81,6 +82,7 @@ def build(
     Args:
         fp16, bf16, tf32: Permit matrix work in these types on a GPU.
         int8: Quantize a model that has no Q/DQ nodes. With no scales, it stays in float.
+        weight_bits: 8 or 4 quantizes the float weights of matrix products, with no calibration.
         calibration: Sample inputs, each as for `Engine.run`, to find the int8 scales from.
         calibration_method: "percentile", "entropy" or "minmax".
         calibration_tolerance: The relative error that int8 may give the outputs on the samples,

@@ -31,6 +31,8 @@ struct SourceNode {
   /// Whether the user has asked for it to read, and to write, f32.
   bool wide_operands = false;
   bool wide_results = false;
+  /// Whether the model lets its product round the data to 8 bits.
+  bool coarse = false;
 };
 using Origin = std::shared_ptr<const SourceNode>;
 

@@ -140,6 +140,24 @@ class Inference {
     return {accumulator_type(x().element()), shape};
   }
 
+  Type operator()(const PackedMatMul& op) const {
+    expect(op.bits == 4 || op.bits == 8, "its codes do not have 4 or 8 bits");
+    expect(in_.size() <= 4 && std::ranges::all_of(in_, [](Value v) { return v.rank() == 2; }),
+           "its operands are not three or four matrices");
+    expect(compute_type(x().element()) == DataType::f32 && in_[1].element() == DataType::u8 &&
+               is_float(in_[2].element()),
+           "its operands do not have the types that it needs");
+    const int64_t depth = x().dim(1).constant().value_or(0);
+    const int64_t blocks = in_[2].dim(1).constant().value_or(0);
+    expect(depth > 0 && blocks > 0 && depth % op.kGroup == 0 &&
+               (depth == blocks * 16 || depth % (blocks * op.kGroup) == 0),
+           "its sums are not of whole blocks");
+    require_equal_(in_[1].dim(1) * op.codes_per_byte(), depth, "the inner sizes of the matrices");
+    for (const Value parameter : in_.subspan(2))
+      same_shape(parameter.shape(), {in_[1].dim(0), blocks}, "the numbers of blocks");
+    return {DataType::f32, {x().dim(0), in_[1].dim(0)}};
+  }
+
   Type operator()(const Conv& op) const {
     same_element(in_);
     defined_on(Fn::mul, x().element());

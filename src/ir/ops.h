@@ -189,6 +189,22 @@ struct MatMul {
   Fields fields() { return {}; }
 };
 
+/// packed_matmul(x, codes, scales[, zeros]): [M, K] by weights of 4 or 8 `bits`, in f32. The codes
+/// are u8 [N, K * bits / 8], lowest bits first, and K is a multiple of 32. A weight is its code
+/// less its zero, times its scale. Those are [N, blocks], for equal blocks of 16 or a multiple of
+/// 32. Zeros are u8 or floats, and half the codes' range if there are none. If x has 16 bits, so
+/// do the scales, and a kernel may round each weight to that type.
+struct PackedMatMul {
+  static constexpr std::string_view kName = "packed_matmul";
+  static constexpr int64_t kGroup = 32;
+  int64_t bits = 4;
+  /// Whether a kernel may round x to 8 bits, with a scale for each group of 32.
+  bool coarse = false;
+  Fields fields() { return {{"bits", &bits}, {"coarse", &coarse}}; }
+  int64_t codes_per_byte() const { return 8 / bits; }
+  int64_t middle() const { return int64_t{1} << (bits - 1); }
+};
+
 /// Channels last: x is [N, spatial..., C], the filter [O, window..., C / groups], and the result
 /// [N, spatial..., O] of `accumulator_type`. Padding is zero.
 struct Conv {
@@ -423,11 +439,11 @@ struct Bundle {
   Fields fields() { return {{"form", &form}, {"present", &present}, {"refusal", &refusal}}; }
 };
 
-using Op =
-    std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Narrow, Bitcast, Reshape, Transpose,
-                 Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce, Scan, ArgSort,
-                 MatMul, Conv, Softmax, Attention, Compact, Suppress, Fourier, RoiAlign, Pooling,
-                 Recurrence, Stored, PluginCall, ReadSize, Check, If, Loop, Bundle>;
+using Op = std::variant<Parameter, Constant, Sizes, Iota, Map, Cast, Narrow, Bitcast, Reshape,
+                        Transpose, Broadcast, Slice, Pad, Concat, Window, Gather, Scatter, Reduce,
+                        Scan, ArgSort, MatMul, PackedMatMul, Conv, Softmax, Attention, Compact,
+                        Suppress, Fourier, RoiAlign, Pooling, Recurrence, Stored, PluginCall,
+                        ReadSize, Check, If, Loop, Bundle>;
 
 template <class... Ts>
 bool is_any(const Op& op) {
@@ -439,7 +455,8 @@ inline bool is_view(const Op& op) {
   return is_any<Reshape, Transpose, Broadcast, Slice, Window>(op);
 }
 inline bool is_elementwise(const Op& op) { return is_any<Map, Cast, Narrow, Bitcast>(op); }
-inline bool is_matrix_work(const Op& op) { return is_any<MatMul, Conv, Attention>(op); }
+inline bool is_sum_of_products(const Op& op) { return is_any<MatMul, PackedMatMul, Conv>(op); }
+inline bool is_matrix_work(const Op& op) { return is_sum_of_products(op) || is_any<Attention>(op); }
 inline bool is_composite(const Op& op) {
   return is_any<Compact, Suppress, Fourier, RoiAlign, Pooling, Recurrence>(op);
 }

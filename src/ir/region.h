@@ -149,8 +149,8 @@ class RegionBuilder {
 /// The f32 node that node `id` rounds to a 16-bit float, if it does.
 std::optional<int> before_rounding_to_half(const Region& region, int id);
 
-/// The same work with no anchor, for a region anchored by a MatMul or a Conv: a plain sum of
-/// products. It is what every other tactic is checked against.
+/// The same work with no anchor, for a region whose anchor `is_sum_of_products`: that plain
+/// sum. It is what every other tactic is checked against.
 Region expand_anchor(const Region& region);
 
 /// What follows the anchor, as a region that reads the anchor's row-major result from a new last

@@ -35,6 +35,38 @@ std::pair<Access, Access> conv_accesses(const Conv& conv, const std::vector<View
   return {x, filter};
 }
 
+// The loops run over blocks, their bytes, and the codes in a byte, so that every offset is linear.
+Region expand_packed(const Region& region, const PackedMatMul& op, const std::vector<View>& in) {
+  const Size blocks = in[2].dim(1);
+  const Size bytes = floor_div(in[1].dim(1), blocks);
+  Region result{.operands = region.operands,
+                .outer = region.outer,
+                .reduced = {blocks, bytes, op.codes_per_byte()}};
+  const Index index = result.index_variables();
+  const Size byte = index[2] * bytes + index[3];
+  RegionBuilder b(result);
+  const auto read = [&](const View& view, const Index& at) {
+    return b.load(view.operand, view.at(at));
+  };
+  const auto by_block = [&](const View& view) {
+    return b.cast(read(view, {index[1], index[2]}), DataType::f32);
+  };
+  int code = read(in[1], {index[1], byte});
+  if (op.bits < 8) {
+    code = b.apply(Fn::shift_right, {code, b.cast(b.index(index[4] * op.bits), DataType::u8)});
+    code = b.apply(Fn::bit_and, {code, b.constant(DataType::u8, {.i = (1 << op.bits) - 1})});
+  }
+  const int zero = in.size() > 3
+                       ? by_block(in[3])
+                       : b.constant(DataType::f32, {.f = static_cast<double>(op.middle())});
+  const int steps = b.apply(Fn::sub, {b.cast(code, DataType::f32), zero});
+  const int weight = b.apply(Fn::mul, {steps, by_block(in[2])});
+  const int x =
+      b.cast(read(in[0], {index[0], byte * op.codes_per_byte() + index[4]}), DataType::f32);
+  b.inline_program(region, {index[0], index[1]}, b.reduce(Fn::add, b.apply(Fn::mul, {x, weight})));
+  return result;
+}
+
 // Whether a step of variable `outer` is everywhere `extent` steps of variable `inner`.
 bool can_merge(const Region& region, int outer, int inner, const Size& extent) {
   const auto agrees = [&](const Size& expression) {
@@ -53,6 +85,8 @@ bool can_merge(const Region& region, int outer, int inner, const Size& extent) {
 Region expand_anchor(const Region& region) {
   ensure(region.anchor.has_value(), "the region has no anchor");
   const Anchor& anchor = *region.anchor;
+  if (const auto* packed = region.anchored_by<PackedMatMul>())
+    return expand_packed(region, *packed, anchor.inputs);
   const auto* conv = region.anchored_by<Conv>();
   const Shape& right = anchor.inputs[1].shape;
   Region result{.operands = region.operands, .outer = region.outer};

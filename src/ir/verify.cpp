@@ -187,7 +187,7 @@ std::pair<size_t, bool> operands_needed(const Op& op) {
   if (is_any<Pad, MatMul, Conv>(op)) return {2, false};
   if (is_any<Recurrence>(op)) return {4, true};
   if (is_any<RoiAlign>(op)) return {3, false};
-  if (is_any<Attention, Suppress>(op)) return {3, true};
+  if (is_any<PackedMatMul, Attention, Suppress>(op)) return {3, true};
   if (is_any<Gather, Scatter>(op)) return {2, true};
   return {1, is_any<Concat, PluginCall>(op)};
 }

@@ -145,6 +145,8 @@ Tensor only_result(const Op& op, Operands operands, const Type& result) {
     argsort(sort->descending, operands[0], out);
   } else if (const auto* normalized = std::get_if<Softmax>(&op)) {
     softmax(normalized->axis, operands[0], out);
+  } else if (const auto* packed = std::get_if<PackedMatMul>(&op)) {
+    packed_matmul(*packed, operands, out);
   } else if (const auto* convolution = std::get_if<Conv>(&op)) {
     conv(*convolution, operands, out);
   } else if (const auto* attending = std::get_if<Attention>(&op)) {

@@ -108,6 +108,26 @@ void matmul(Operands in, Tensor& out) {
   is_float(out.type()) ? matmul_as<double>(in, out) : matmul_as<uint64_t>(in, out);
 }
 
+void packed_matmul(const PackedMatMul& op, Operands in, Tensor& out) {
+  const std::vector<double> x = widen<double>(in[0]);
+  const auto* bytes = static_cast<const uint8_t*>(in[1].data());
+  const int64_t n = from_end(out, -1);
+  const int64_t k = from_end(in[0], -1);
+  const int64_t block = k / from_end(in[2], -1);
+  std::vector<double> weights(k);
+  for (int64_t column = 0; column < n; ++column) {
+    for (int64_t i = 0; i < k; ++i) {
+      const int64_t at = (column * k) + i;
+      const int code = (bytes[at * op.bits / 8] >> (at * op.bits % 8)) & ((1 << op.bits) - 1);
+      const double zero =
+          in.size() > 3 ? in[3].number(at / block) : static_cast<double>(op.middle());
+      weights[i] = (code - zero) * in[2].number(at / block);
+    }
+    for (int64_t row = 0; row < from_end(out, -2); ++row)
+      put(out, (row * n) + column, dot(&x[row * k], weights.data(), k));
+  }
+}
+
 void conv(const Conv& op, Operands in, Tensor& out) {
   is_float(out.type()) ? conv_as<double>(op, in, out) : conv_as<uint64_t>(op, in, out);
 }

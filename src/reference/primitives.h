@@ -13,6 +13,7 @@ void move_elements(const Op& op, Operands in, Tensor& out);
 void scatter(const Scatter& op, Operands in, Tensor& out);
 
 void matmul(Operands in, Tensor& out);
+void packed_matmul(const PackedMatMul& op, Operands in, Tensor& out);
 void conv(const Conv& op, Operands in, Tensor& out);
 void attention(const Attention& op, Operands in, Tensor& out);
 
