@@ -154,7 +154,7 @@ class Inference {
            "its sums are not of whole blocks");
     require_equal_(in_[1].dim(1) * op.codes_per_byte(), depth, "the inner sizes of the matrices");
     for (const Value parameter : in_.subspan(2))
-      same_shape(parameter.shape(), {in_[1].dim(0), blocks}, "the numbers of blocks");
+      same_shape(parameter.shape(), Shape{in_[1].dim(0), blocks}, "the numbers of blocks");
     return {DataType::f32, {x().dim(0), in_[1].dim(0)}};
   }
 
