@@ -32,6 +32,14 @@ BURNISH_API std::string find_in_engine_cache(std::string_view key, const std::st
 BURNISH_API void add_to_engine_cache(std::string_view key, std::string_view contents,
                                      const std::string& folder = {});
 
+/// Has the context's next run wait for the work that a cudaStream_t holds when that run is queued.
+/// Null is the default stream.
+BURNISH_API void run_after(Context& context, void* stream);
+
+/// Has later runs end by copying the outputs that have no buffer of the caller's to host memory,
+/// where `Context::output` and `keep_output` then find them. `enqueue` waits for those copies.
+BURNISH_API void bring_outputs_to_host(Context& context, bool enabled);
+
 /// How many GPUs the driver shows: 0 if there is no driver.
 BURNISH_API int gpu_count();
 

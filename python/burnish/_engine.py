@@ -1,10 +1,8 @@
-import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +15,8 @@ from burnish._tensors import SupportsDLPack
 Device = int | Literal["cpu", "reference"]
 Inputs = Mapping[str, ArrayLike | SupportsDLPack]
 Path = str | os.PathLike[str]
+_Result = TypeVar("_Result")
+_exchanged = _native.InputTensor.exchanged
 
 
 class ModelProto(Protocol):
@@ -105,13 +105,16 @@ def fits(shape: Sequence[int], info: TensorInfo) -> bool:
     )
 
 
-def _run(context: _native.Context, stop: threading.Event | None) -> None:
+def _check_of(stop: threading.Event | None) -> Callable[[], None] | None:
+    if stop is None:
+        return None
+
     def check() -> None:
-        if stop is not None and stop.is_set():
+        if stop.is_set():
             raise Error("the run was stopped, since its `stop` event is set")
 
     check()
-    context.run(None if stop is None else check)
+    return check
 
 
 class Engine:
@@ -123,6 +126,7 @@ class Engine:
         self._native = native
         self._spared = [os.path.realpath(calibration_cache)] if calibration_cache else []
         self._device = native.device()
+        self._gpu = self._device if isinstance(self._device, int) else None
         self._profiles = tuple(describe(native.inputs(i)) for i in range(native.profile_count()))
         self._inputs = self._profiles[0]
         self._outputs = describe(native.outputs())
@@ -228,22 +232,17 @@ class Engine:
 
         Another thread may set `stop`, and the run then ends with an Error.
         """
-        with self._bound(inputs) as context:
-            _run(context, stop)
-            return {info.name: self._read(context, info) for info in self._outputs}
+        return self._with_bound(inputs, self._run_to_host, _check_of(stop))
 
     def run_dlpack(
         self, inputs: Inputs, *, stop: threading.Event | None = None
     ) -> dict[str, SupportsDLPack]:
         """Like `run`, but the finished outputs stay on the engine's device, for `from_dlpack`."""
-        with self._bound(inputs) as context:
-            _run(context, stop)
-            return {out.name: context.keep_tensor(out.name, self._native) for out in self._outputs}
+        return self._with_bound(inputs, self._run_in_place, _check_of(stop))
 
     def profile(self, inputs: Inputs) -> list[float]:
         """Runs once with each layer timed. Returns milliseconds, in the order of `layers`."""
-        with self._bound(inputs) as context:
-            return context.profile()
+        return self._with_bound(inputs, _native.Context.profile)
 
     def __repr__(self) -> str:
         def show(tensors: tuple[TensorInfo, ...]) -> str:
@@ -253,10 +252,11 @@ class Engine:
         return f"<burnish.Engine {signature} on device {self._device!r}>"
 
     def _check_names(self, inputs: Inputs) -> None:
-        if isinstance(inputs, Mapping) and inputs.keys() == self._input_names:
+        is_mapping = type(inputs) is dict or isinstance(inputs, Mapping)
+        if is_mapping and inputs.keys() == self._input_names:
             return
         remedy = "give a dict of " + ", ".join(repr(info.name) for info in self._inputs)
-        if not isinstance(inputs, Mapping):
+        if not is_mapping:
             raise Error(f"the inputs are a {type(inputs).__name__}, not a mapping", remedy)
         unknown = [name for name in inputs if name not in self._input_names]
         missing = [info.name for info in self._inputs if info.name not in inputs]
@@ -264,22 +264,43 @@ class Engine:
         causes += [f"input {name!r} was not given" for name in missing]
         raise Error("; ".join(causes), remedy)
 
-    @contextmanager
-    def _bound(self, inputs: Inputs) -> Iterator[_native.Context]:
-        """A context that no other thread is using, with `inputs` bound and kept alive."""
+    def _with_bound(self, inputs: Inputs, work: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Gives `work` a context that no other thread is using, with `inputs` bound and alive."""
+        self._check_names(inputs)
         try:
             context = self._idle_contexts.pop()
         except IndexError:
             context = self._native.create_context(True)
         try:
-            tensors = self._batch(inputs, context.stream())
+            tensors = {}
+            for info in self._inputs:
+                value = inputs[info.name]
+                tensor = _exchanged(value, self._gpu)
+                tensors[info.name] = tensor or self._convert(value, info, context.stream())
             if len(self._profiles) > 1:
                 context.use_profile(self._profile_for([each.shape() for each in tensors.values()]))
             for name, tensor in tensors.items():
                 context.set_input(name, tensor)
-            yield context
+            return work(context, *arguments)
         finally:
             self._idle_contexts.append(context)
+
+    def _run_to_host(
+        self, context: _native.Context, check: Callable[[], None] | None
+    ) -> dict[str, NDArray[Any]]:
+        context.run(check, True)
+        return {
+            info.name: _tensors.from_bytes(
+                context.keep_bytes(info.name), info.type, context.output_shape(info.name)
+            )
+            for info in self._outputs
+        }
+
+    def _run_in_place(
+        self, context: _native.Context, check: Callable[[], None] | None
+    ) -> dict[str, SupportsDLPack]:
+        context.run(check, False)
+        return {info.name: context.keep_tensor(info.name, self._native) for info in self._outputs}
 
     def _batch(self, inputs: Inputs, stream: int) -> dict[str, _native.InputTensor]:
         self._check_names(inputs)
@@ -318,12 +339,3 @@ class Engine:
                 subject = f"the weight {name!r} cannot be used"
                 raise Error(error.cause, error.remedy, subject) from error.__cause__
         return tensors
-
-    def _read(self, context: _native.Context, info: TensorInfo) -> NDArray[Any]:
-        shape = context.output_shape(info.name)
-        if isinstance(self._device, int):
-            raw = np.empty(math.prod(shape) * info.dtype.itemsize, np.uint8)
-            context.read_output(info.name, raw)
-        else:
-            raw = context.keep_bytes(info.name)
-        return _tensors.from_bytes(raw, info.type, shape)

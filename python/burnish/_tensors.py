@@ -32,6 +32,7 @@ _ML_DTYPES_NAMES = {
 _OWN_NAMES = {theirs: ours for ours, theirs in (_NUMPY_NAMES | _ML_DTYPES_NAMES).items()}
 # The library keeps these sign-extended, and ml_dtypes does not.
 _SIGNED_UNDER_ONE_BYTE = ("i2", "i4")
+_NUMPY_TYPES = (np.ndarray, np.generic)
 
 # cudaStreamLegacy. To the library, a null stream is a context's own.
 DEFAULT_STREAM = 1
@@ -101,6 +102,8 @@ def _export(tensor: SupportsDLPack, **options: int) -> _native.InputTensor:
 
 
 def _from_dlpack(tensor: SupportsDLPack, device: int | str, stream: int) -> _native.InputTensor:
+    # PyTorch would export a view that stands for negated values without its sign.
+    tensor = tensor.resolve_neg() if hasattr(tensor, "resolve_neg") else tensor
     kind, index = tensor.__dlpack_device__()
     if kind in _HOST_KINDS:
         return _export(tensor)
@@ -127,7 +130,7 @@ def _from_plain_values(values: object, name: str) -> _native.InputTensor:
 def to_input(value: Any, name: str, device: int | str, stream: int) -> _native.InputTensor:
     """`name` is that of the input's type; `stream` is the one that will read it."""
     try:
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, _NUMPY_TYPES):
             return _from_numpy(np.asarray(value))
         if hasattr(value, "__dlpack__"):
             return _from_dlpack(value, device, stream)

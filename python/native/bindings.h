@@ -61,5 +61,6 @@ void define_refit(nb::module_& module);
 /// What surrounds a build: models, calibration, caches and the current device.
 void define_preparation(nb::module_& module);
 void define_embedding(nb::module_& module);
+void define_watches(nb::module_& module);
 
 }  // namespace burnish::python

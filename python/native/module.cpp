@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "burnish/batching.h"
+#include "burnish/embedding.h"
 #include "burnish/interop.h"
 
 namespace burnish::python {
@@ -99,7 +100,8 @@ nb::bytes serialize(const Engine& engine) {
 }
 
 /// `check`, which may be None, may raise to stop the run.
-void run(Context& context, nb::handle check) {
+void run(Context& context, nb::handle check, bool to_host) {
+  bring_outputs_to_host(context, to_host);
   check_occasionally(context, check);
   const Unlocked unlocked;
   context.run();
@@ -113,6 +115,7 @@ void start_on(Context& context, uintptr_t stream) {
 }
 
 std::vector<double> profile(Context& context) {
+  bring_outputs_to_host(context, false);
   check_occasionally(context);
   const Unlocked unlocked;
   return context.profile();
@@ -158,6 +161,7 @@ void define_context(nb::module_& module) {
       .def("set_input",
            [](Context& context, std::string_view name, const InputTensor& tensor) {
              context.set_input(name, tensor.view(), tensor.location());
+             if (const std::optional<void*> stream = tensor.stream()) run_after(context, *stream);
            })
       .def("use_profile", &Context::use_profile)
       .def("set_output", [](Context& context, std::string_view name, uintptr_t address,
@@ -171,7 +175,7 @@ void define_context(nb::module_& module) {
              const std::optional<Error> error = context.take_error();
              return error ? to_str(error->what()) : nb::none();
            })
-      .def("run", run, nb::arg().none())
+      .def("run", run, nb::arg().none(), nb::arg() = false)
       .def("profile", profile)
       .def("output_shape",
            [](const Context& context, std::string_view name) { return context.output(name).shape; })
@@ -209,6 +213,7 @@ void define_module(nb::module_& module) {
       .def(nb::init<nb::ndarray<nb::ro>, const std::optional<std::string>&>(), "array"_a,
            "type"_a.none())
       .def(nb::init<uintptr_t, std::string_view, Dims, bool>())
+      .def_static("exchanged", &InputTensor::exchanged, nb::arg().none(), nb::arg().none())
       .def("shape", [](const InputTensor& tensor) { return tensor.view().shape; });
   define_context(module);
   define_engine(module);
@@ -217,6 +222,7 @@ void define_module(nb::module_& module) {
   define_refit(module);
   define_preparation(module);
   define_embedding(module);
+  define_watches(module);
   module.def("version", version);
   module.def("build", build, "model"_a, "is_path"_a, "options"_a, "device"_a.none(),
              "progress"_a.none(), "log"_a.none(), nb::keep_alive<0, 6>());

@@ -43,21 +43,56 @@ nb::dlpack::dtype dlpack_type(DataType type) {
   throw Error("DLPack cannot describe the type " + std::string(name_of(type)), "use Engine.run");
 }
 
-DataType own_type(nb::dlpack::dtype type) {
-  for (const auto& entry : kCodes) {
-    if (dlpack_type(entry.first) == type) return entry.first;
+std::optional<DataType> own_type(nb::dlpack::dtype type) {
+  for (const auto& [known, code] : kCodes) {
+    if (static_cast<uint8_t>(code) == type.code && dlpack_type(known) == type) return known;
   }
+  return std::nullopt;
+}
+
+DataType required_type(nb::dlpack::dtype type) {
+  if (const std::optional<DataType> known = own_type(type)) return *known;
   throw Error("its element type is not one that burnish has", "convert it to the input's type");
 }
 
-bool is_row_major(const nb::ndarray<nb::ro>& array) {
-  if (array.size() == 0) return true;
+bool is_row_major(const Dims& shape, const int64_t* strides) {
+  if (strides == nullptr || std::ranges::count(shape, 0) > 0) return true;
   int64_t expected = 1;
-  for (size_t axis = array.ndim(); axis-- > 0;) {
-    if (array.shape(axis) != 1 && array.stride(axis) != expected) return false;
-    expected *= static_cast<int64_t>(array.shape(axis));
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] != 1 && strides[axis] != expected) return false;
+    expected *= shape[axis];
   }
   return true;
+}
+
+/// What a type's `__dlpack_c_exchange_api__` points to. The functions return 0, or set an error.
+struct Exchange {
+  uint32_t major_version;
+  uint32_t minor_version;
+  std::array<void*, 4> unused;
+  int (*describe)(PyObject* tensor, nb::dlpack::dltensor* described);
+  int (*current_stream)(int32_t device_type, int32_t device, void** stream);
+};
+
+// A subclass may hold no data of its own, so it must have a table itself.
+const Exchange* exchange_of(nb::handle tensor) {
+  static const nb::handle kAttribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  constexpr const char* kCapsuleName = "dlpack_exchange_api";
+  PyObject* const members = Py_TYPE(tensor.ptr())->tp_dict;
+  PyObject* const capsule =
+      members != nullptr ? PyDict_GetItem(members, kAttribute.ptr()) : nullptr;
+  if (PyCapsule_IsValid(capsule, kCapsuleName) == 0) return nullptr;
+  const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule, kCapsuleName));
+  return table->major_version == 1 && table->describe != nullptr ? table : nullptr;
+}
+
+// PyTorch's table describes tensors that are more than their memory, as if they were not.
+bool is_only_data(nb::handle tensor) {
+  static const nb::handle kRequiresGrad = PyUnicode_InternFromString("requires_grad");
+  static const nb::handle kIsNegated = PyUnicode_InternFromString("is_neg");
+  if (nb::getattr(tensor, kRequiresGrad, nb::none()).is(nb::handle(Py_True))) return false;
+  const nb::object is_negated = nb::getattr(tensor, kIsNegated, nb::none());
+  return is_negated.is_none() || !nb::cast<bool>(is_negated());
 }
 
 std::byte* gather(const nb::ndarray<nb::ro>& array, size_t axis, const std::byte* from,
@@ -97,10 +132,10 @@ DataType type_named(std::string_view name) {
 
 InputTensor::InputTensor(nb::ndarray<nb::ro> array, const std::optional<std::string>& type)
     : array_(std::move(array)),
-      view_{type ? type_named(*type) : own_type(array_.dtype()),
+      view_{type ? type_named(*type) : required_type(array_.dtype()),
             Dims(array_.shape_ptr(), array_.shape_ptr() + array_.ndim()), array_.data()},
       location_(location_of(array_)) {
-  if (is_row_major(array_)) return;
+  if (is_row_major(view_.shape, array_.stride_ptr())) return;
   if (location() == Location::device) {
     throw Error("it is on the GPU and is not contiguous",
                 "make it row-major first, as with PyTorch's contiguous()");
@@ -113,6 +148,36 @@ InputTensor::InputTensor(nb::ndarray<nb::ro> array, const std::optional<std::str
 InputTensor::InputTensor(uintptr_t address, std::string_view type, Dims shape, bool on_host)
     : view_{type_named(type), std::move(shape), to_pointer(address)},
       location_(on_host ? Location::host : Location::device) {}
+
+InputTensor::InputTensor(nb::handle owner, TensorView view, std::optional<void*> stream)
+    : owner_(nb::borrow(owner)),
+      view_(std::move(view)),
+      location_(stream ? Location::device : Location::host),
+      stream_(stream) {}
+
+std::optional<InputTensor> InputTensor::exchanged(nb::handle tensor, std::optional<int> gpu) {
+  const Exchange* const exchange = exchange_of(tensor);
+  if (exchange == nullptr || !is_only_data(tensor)) return std::nullopt;
+  nb::dlpack::dltensor described;
+  const auto succeeds = [](int status) {
+    // The ordinary way then says what is wrong.
+    if (status != 0) PyErr_Clear();
+    return status == 0;
+  };
+  if (!succeeds(exchange->describe(tensor.ptr(), &described))) return std::nullopt;
+  const std::optional<DataType> type = own_type(described.dtype);
+  Dims shape(described.shape, described.shape + described.ndim);
+  if (!type || !is_row_major(shape, described.strides)) return std::nullopt;
+  const auto [kind, index] = described.device;
+  std::optional<void*> stream;
+  if (kind == nb::device::cuda::value && index == gpu) {
+    if (!succeeds(exchange->current_stream(kind, index, &stream.emplace()))) return std::nullopt;
+  } else if (kind != nb::device::cpu::value) {
+    return std::nullopt;
+  }
+  const void* const data = static_cast<const std::byte*>(described.data) + described.byte_offset;
+  return InputTensor(tensor, {*type, std::move(shape), data}, stream);
+}
 
 nb::ndarray<nb::array_api> export_tensor(const TensorView& view, std::shared_ptr<void> memory,
                                          Device device) {

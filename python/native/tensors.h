@@ -22,14 +22,24 @@ class InputTensor {
   /// Row-major memory that the caller keeps alive.
   InputTensor(uintptr_t address, std::string_view type, Dims shape, bool on_host);
 
+  /// By way of DLPack's table of C functions, which takes a hundredth of the time of `__dlpack__`.
+  /// Nothing unless the tensor's type has one, and it is row-major and on the host or on `gpu`.
+  static std::optional<InputTensor> exchanged(nb::handle tensor, std::optional<int> gpu);
+
   TensorView view() const { return view_; }
   Location location() const { return location_; }
+  /// The cudaStream_t that may still be computing it, if its reader has to see to the order.
+  std::optional<void*> stream() const { return stream_; }
 
  private:
+  InputTensor(nb::handle owner, TensorView view, std::optional<void*> stream);
+
   nb::ndarray<nb::ro> array_;
+  nb::object owner_;
   TensorView view_;
   Location location_;
   std::shared_ptr<std::vector<std::byte>> copy_;
+  std::optional<void*> stream_;
 };
 
 /// `view`, for any DLPack consumer. It holds `memory`.

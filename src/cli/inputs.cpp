@@ -6,7 +6,7 @@
 
 #include "cli/console.h"
 #include "cli/values.h"
-#include "engine/front_end.h"
+#include "engine/input_checks.h"
 #include "support/error.h"
 #include "support/file.h"
 

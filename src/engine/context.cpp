@@ -1,16 +1,20 @@
 // Binding the caller's tensors to a run.
 #include <algorithm>
 #include <numeric>
-#include <random>
 #include <utility>
 
+#include "burnish/embedding.h"
+#include "cpu/backend.h"
 #include "engine/engine_impl.h"
+#include "engine/host_transfers.h"
+#include "engine/input_checks.h"
 #include "engine/output_memory.h"
+#include "engine/run_numbers.h"
 #include "engine/source_weights.h"
+#include "engine/stream_order.h"
 #include "plan/executor.h"
 #include "reference/evaluate.h"
 #include "support/error.h"
-#include "support/fork.h"
 #include "support/interrupt.h"
 #include "support/log.h"
 
@@ -31,27 +35,14 @@ struct OutputBinding {
   /// Where the last run computed it, and its size.
   void* computed_at = nullptr;
   size_t bytes = 0;
+  /// Where it then went, if the caller wants outputs on the host and gave no buffer.
+  void* brought_to = nullptr;
+  OutputMemory on_host;
 };
 
-bool lies_within(const Dims& shape, const ShapeRange& range) {
-  bool fits = shape.size() == range.min.size();
-  for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
-    fits =
-        shape[axis] >= range.min[axis] && (range.max[axis] < 0 || shape[axis] <= range.max[axis]);
-  }
-  return fits;
-}
-
-void check_input(const TensorInfo& info, const TensorView& tensor) {
-  if (tensor.type != info.type) {
-    throw Error(text("input '{}' has the type {}, but the engine takes {}", info.name,
-                     name_of(tensor.type), name_of(info.type)),
-                text("convert it to {}", name_of(info.type)));
-  }
-  check_shape(info, tensor.shape);
-  if (tensor.data == nullptr && count_of(tensor.shape) > 0) {
-    throw Error(text("input '{}' has a null pointer", info.name), "give the address of its data");
-  }
+const std::shared_ptr<Backend>& host_backend() {
+  static const std::shared_ptr<Backend> kBackend = cpu::make_backend({.optimization_level = 0});
+  return kBackend;
 }
 
 bool is_known(const Size& size, const std::vector<bool>& known) {
@@ -69,35 +60,7 @@ void bind_abbreviations(const Module& module, std::span<int64_t> symbols,
   }
 }
 
-/// Numbers runs for random operators. Those with a seed use only the low half, which is a count.
-class RunNumbers {
- public:
-  int64_t next() {
-    if (std::exchange(drawn_at_depth_, fork_depth()) != fork_depth())
-      high_half_ = int64_t{std::random_device{}() >> 2U} << 32U;
-    return high_half_ + count_++;
-  }
-
- private:
-  int drawn_at_depth_ = -1;
-  int64_t high_half_ = 0;
-  int64_t count_ = 0;
-};
-
 }  // namespace
-
-void check_shape(const TensorInfo& input, const Dims& shape) {
-  const ShapeRange& range = input.range;
-  if (!lies_within(shape, range)) {
-    const std::string most =
-        join(range.max, "x", [](int64_t size) { return size < 0 ? "any" : std::to_string(size); });
-    throw Error(text("input '{}' has the shape {}, outside the engine's profile: {}", input.name,
-                     format_dims(shape),
-                     range.min == range.max ? format_dims(range.min)
-                                            : text("from {} to {}", format_dims(range.min), most)),
-                "give a shape within it, or build again with other --minShapes and --maxShapes");
-  }
-}
 
 struct Context::Impl {
   Impl(std::shared_ptr<const Engine::Impl> shared, bool with_arena)
@@ -108,12 +71,15 @@ struct Context::Impl {
         backend(engine->usable_backend()),
         stream(backend.make_stream()),
         own_stream(stream->handle()),
+        transfers(backend, *stream),
         inputs(current->tensors.inputs().size()),
         outputs(current->tensors.outputs.size()),
         symbols(current->module.symbol_count),
         lacks_arena(!with_arena) {
     if (current->plan && with_arena) executor = std::make_unique<Executor>(*current->plan, *stream);
   }
+
+  static Impl& of(Context& context) { return *context.impl_; }
 
   ~Impl() {
     if (engine->was_lost_in_fork()) return;
@@ -187,7 +153,11 @@ struct Context::Impl {
     if (usable_in_place(tensor.data, input.location, tensor.type)) return tensor.data;
     const size_t bytes = count_of(tensor.shape) * size_of(tensor.type);
     void* staged = input.staging.reserve(bytes, backend, *stream);
-    stream->copy(staged, tensor.data, bytes);
+    if (input.location == Location::host) {
+      transfers.upload({staged, tensor.data, bytes});
+    } else {
+      stream->copy(staged, tensor.data, bytes);
+    }
     return staged;
   }
 
@@ -309,11 +279,21 @@ struct Context::Impl {
     }
   }
 
+  void follow_other_streams() {
+    for (OutputBinding& output : outputs) {
+      // Frameworks free a tensor while their kernels on the default stream may still be reading it.
+      if (output.staging.reclaim()) order.add(nullptr);
+      output.on_host.reclaim();
+    }
+    order.apply(backend, *stream);
+  }
+
   void enqueue(std::vector<double>* milliseconds, bool waits) {
     set_faults_aside();
     const LogScope logging(engine->log);
     const InterruptScope interruptible(interrupt_check);
     has_outputs = false;
+    follow_other_streams();
     follow_refit();
     check_ready();
     bind_symbols();
@@ -357,15 +337,30 @@ struct Context::Impl {
     } else {
       interpret();
     }
-    for (const OutputBinding& output : outputs) {
-      if (output.data == nullptr || output.data == output.computed_at) continue;
-      // A run can be repeated only while its inputs are whole.
-      if (waits && overlaps_an_input(output.data, output.bytes)) finish();
-      stream->copy(output.data, output.computed_at, output.bytes);
-    }
+    deliver_outputs(waits);
     run_symbols = symbols;
     has_outputs = true;
     if (backend.uses_host_memory()) finish();
+  }
+
+  void deliver_outputs(bool waits) {
+    downloads.clear();
+    for (OutputBinding& output : outputs) {
+      output.brought_to = nullptr;
+      if (output.data == nullptr && brings_outputs_to_host) {
+        output.brought_to = output.on_host.reserve(output.bytes, true, *host_backend(), *stream);
+        downloads.push_back({output.brought_to, output.computed_at, output.bytes});
+      }
+      if (output.data == nullptr || output.data == output.computed_at) continue;
+      // A run can be repeated only while its inputs are whole.
+      if (waits && overlaps_an_input(output.data, output.bytes)) finish();
+      if (output.location == Location::host) {
+        downloads.push_back({output.data, output.computed_at, output.bytes});
+      } else {
+        stream->copy(output.data, output.computed_at, output.bytes);
+      }
+    }
+    transfers.download(downloads);
   }
 
   void run(void* handle, std::vector<double>* milliseconds) {
@@ -439,6 +434,8 @@ struct Context::Impl {
   Backend& backend;
   std::unique_ptr<Stream> stream;
   void* own_stream;
+  HostTransfers transfers;
+  StreamOrder order;
   std::function<void()> interrupt_check;
   std::unique_ptr<Executor> executor;
   /// A CUDA graph that the caller has captured still uses their memory.
@@ -450,6 +447,8 @@ struct Context::Impl {
   std::vector<InputBinding> inputs;
   std::vector<OutputBinding> outputs;
   std::vector<const void*> addresses;
+  std::vector<HostTransfers::Copy> downloads;
+  bool brings_outputs_to_host = false;
   std::vector<int64_t> symbols;
   std::vector<int64_t> run_symbols;
   bool lacks_arena;
@@ -579,8 +578,9 @@ TensorView Context::output(std::string_view name) const {
   const size_t position = impl_->finished_output(name);
   const OutputBinding& output = impl_->outputs[position];
   const Value result = impl_->current->module.body.results[position];
+  void* const placed = output.brought_to != nullptr ? output.brought_to : output.computed_at;
   return {result.element(), evaluate(result.shape(), impl_->run_symbols),
-          output.data != nullptr ? output.data : output.computed_at};
+          output.data != nullptr ? output.data : placed};
 }
 
 std::shared_ptr<void> Context::keep_output(std::string_view name) {
@@ -589,13 +589,15 @@ std::shared_ptr<void> Context::keep_output(std::string_view name) {
     throw Error(text("output '{}' is in the caller's own buffer", name),
                 "keep that buffer, or call set_output with a null pointer before the run");
   }
+  if (output.brought_to != nullptr) return output.on_host.share(host_backend());
   return output.staging.share(impl_->engine->backend);
 }
 
 void Context::read_output(std::string_view name, void* host_data) {
   const OutputBinding& output = impl_->outputs[impl_->finished_output(name)];
   impl_->engine->usable_backend();
-  impl_->stream->copy(host_data, output.computed_at, output.bytes);
+  const HostTransfers::Copy copy{host_data, output.computed_at, output.bytes};
+  impl_->transfers.download({&copy, 1});
   impl_->finish();
 }
 
@@ -615,6 +617,13 @@ void Context::use_cuda_graphs(bool enabled) { impl_->use_graphs = enabled; }
 
 void Context::set_interrupt_check(std::function<void()> check) {
   impl_->interrupt_check = std::move(check);
+}
+
+void run_after(Context& context, void* stream) { Context::Impl::of(context).order.add(stream); }
+
+void bring_outputs_to_host(Context& context, bool enabled) {
+  Context::Impl& impl = Context::Impl::of(context);
+  impl.brings_outputs_to_host = enabled && !impl.backend.uses_host_memory();
 }
 
 }  // namespace burnish

@@ -16,18 +16,6 @@ bool is_far_too_large(size_t capacity, size_t bytes) {
   return capacity > kHarmlessBytes && capacity / kMostWaste > bytes;
 }
 
-// Frameworks free a tensor while their kernels on the default stream may still be reading it.
-void wait_for_default_stream(Backend& backend, Stream& stream) {
-  void* const current = stream.handle();
-  if (current == nullptr) return;
-  constexpr uintptr_t kLegacyStream = 1;
-  const std::unique_ptr<Event> event = backend.make_event();
-  stream.redirect(reinterpret_cast<void*>(kLegacyStream));
-  event->record(stream);
-  stream.redirect(current);
-  event->block(stream);
-}
-
 }  // namespace
 
 void* OutputMemory::reserve(size_t bytes, bool may_be_kept, Backend& backend, Stream& stream) {
@@ -35,7 +23,7 @@ void* OutputMemory::reserve(size_t bytes, bool may_be_kept, Backend& backend, St
   auto free = blocks_.end();
   for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
     const size_t capacity = (*block)->memory.capacity();
-    if ((*block)->keepers > 0 || (may_be_kept && is_far_too_large(capacity, bytes))) continue;
+    if ((*block)->is_shared || (may_be_kept && is_far_too_large(capacity, bytes))) continue;
     if (free == blocks_.end() || capacity > (*free)->memory.capacity()) free = block;
   }
   if (free == blocks_.end()) {
@@ -46,14 +34,20 @@ void* OutputMemory::reserve(size_t bytes, bool may_be_kept, Backend& backend, St
     free = blocks_.insert(blocks_.end(), std::make_shared<Block>());
   }
   std::rotate(blocks_.begin(), free, free + 1);
-  Block& block = *blocks_.front();
-  if (std::exchange(block.was_shared, false)) wait_for_default_stream(backend, stream);
-  return block.memory.reserve(bytes, backend, stream);
+  return blocks_.front()->memory.reserve(bytes, backend, stream);
+}
+
+bool OutputMemory::reclaim() {
+  bool any = false;
+  for (const std::shared_ptr<Block>& block : blocks_) {
+    if (block->keepers == 0) any |= std::exchange(block->is_shared, false);
+  }
+  return any;
 }
 
 std::shared_ptr<void> OutputMemory::share(std::shared_ptr<Backend> backend) {
   std::shared_ptr<Block> block = blocks_.front();
-  block->was_shared = true;
+  block->is_shared = true;
   ++block->keepers;
   void* const data = block->memory.get();
   return {data, [block = std::move(block), backend = std::move(backend)](void*) mutable {

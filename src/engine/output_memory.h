@@ -14,11 +14,13 @@ class OutputMemory {
   void* reserve(size_t bytes, bool may_be_kept, Backend& backend, Stream& stream);
   /// The block last reserved. It may outlive the engine, so it holds on to `backend`.
   std::shared_ptr<void> share(std::shared_ptr<Backend> backend);
+  /// Lets `reserve` use the blocks that the caller has let go of. Returns whether there were any.
+  bool reclaim();
 
  private:
   struct Block {
     GrowingBuffer memory;
-    bool was_shared = false;
+    bool is_shared = false;
     std::atomic<int> keepers = 0;
   };
 

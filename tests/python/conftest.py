@@ -91,6 +91,14 @@ def rounding_device(request):
     return usable_or_simulated(request)
 
 
+@pytest.fixture(
+    params=[each for each in DEVICES if isinstance(each, int)] + SIMULATED, ids=device_id
+)
+def distant_device(request):
+    """Each device that has memory of its own: the GPUs, and a simulated one."""
+    return usable_or_simulated(request)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

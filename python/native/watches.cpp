@@ -1,0 +1,104 @@
+// Checks that a PyTorch module is as it was. Each call makes them, and in Python they would take
+// longer than a small model does on a GPU.
+#include <nanobind/stl/pair.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "bindings.h"
+
+namespace burnish::python {
+namespace {
+
+/// Calls `visit` on each key and value of a dict, or each item of a list, while it returns true.
+bool all_contents(nb::handle container, const auto& visit) {
+  if (PyList_Check(container.ptr())) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(container.ptr()); ++i) {
+      if (!visit(PyList_GET_ITEM(container.ptr(), i))) return false;
+    }
+    return true;
+  }
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  // Most are empty.
+  if (PyDict_GET_SIZE(container.ptr()) == 0) return true;
+  for (Py_ssize_t position = 0; PyDict_Next(container.ptr(), &position, &key, &value) != 0;) {
+    if (!visit(key) || !visit(value)) return false;
+  }
+  return true;
+}
+
+/// Each container, and after it a tuple of its contents.
+nb::tuple note_contents(const nb::list& containers) {
+  nb::list notes;
+  for (const nb::handle container : containers) {
+    if (!PyList_Check(container.ptr()) && !PyDict_Check(container.ptr()))
+      throw nb::type_error("only lists and dicts can be watched");
+    nb::list contents;
+    all_contents(container, [&](nb::handle item) { return contents.append(item), true; });
+    notes.append(container);
+    notes.append(nb::tuple(contents));
+  }
+  return nb::tuple(notes);
+}
+
+/// `are_alike(old, new)` decides where an object has been replaced.
+bool contents_are_as_noted(const nb::tuple& notes, nb::handle are_alike) {
+  for (size_t i = 0; i + 1 < notes.size(); i += 2) {
+    PyObject* const contents = PyTuple_GET_ITEM(notes.ptr(), i + 1);
+    const Py_ssize_t count = PyTuple_GET_SIZE(contents);
+    Py_ssize_t position = 0;
+    const auto matches = [&](PyObject* item) {
+      if (position == count) return false;
+      PyObject* const old = PyTuple_GET_ITEM(contents, position++);
+      return old == item || nb::cast<bool>(call_python(
+                                are_alike, nb::make_tuple(nb::handle(old), nb::handle(item))));
+    };
+    if (!all_contents(PyTuple_GET_ITEM(notes.ptr(), i), matches) || position < count) return false;
+  }
+  return true;
+}
+
+/// A copy of stretches of memory that belong to some objects, which it does not keep alive.
+class MemoryWatch {
+ public:
+  /// An address and a size.
+  using Stretch = std::pair<uintptr_t, size_t>;
+
+  /// Each stretch must exist for as long as the objects do, and those before it are unchanged.
+  MemoryWatch(const nb::list& objects, std::vector<Stretch> stretches)
+      : stretches_(std::move(stretches)) {
+    for (const nb::handle object : objects) objects_.push_back(object.ptr());
+    for (const auto& [address, bytes] : stretches_)
+      copy_.append(static_cast<const char*>(to_pointer(address)), bytes);
+  }
+
+  bool is_unchanged(const nb::list& objects) const {
+    if (!std::ranges::equal(objects_,
+                            std::span(PySequence_Fast_ITEMS(objects.ptr()), objects.size())))
+      return false;
+    const char* copy = copy_.data();
+    for (const auto& [address, bytes] : stretches_) {
+      if (std::memcmp(to_pointer(address), copy, bytes) != 0) return false;
+      copy += bytes;
+    }
+    return true;
+  }
+
+ private:
+  std::vector<PyObject*> objects_;
+  std::vector<Stretch> stretches_;
+  std::string copy_;
+};
+
+}  // namespace
+
+void define_watches(nb::module_& module) {
+  module.def("note_contents", note_contents);
+  module.def("contents_are_as_noted", contents_are_as_noted);
+  nb::class_<MemoryWatch>(module, "MemoryWatch")
+      .def(nb::init<const nb::list&, std::vector<MemoryWatch::Stretch>>())
+      .def("is_unchanged", &MemoryWatch::is_unchanged);
+}
+
+}  // namespace burnish::python

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "backend/backend.h"
+
+namespace burnish {
+
+/// Copies between ordinary host memory and a GPU, by way of pinned memory.
+///
+/// The driver does that with one thread, at a quarter of the bus's speed. Here several threads copy
+/// one chunk while the bus carries another.
+class HostTransfers {
+ public:
+  struct Copy {
+    void* to = nullptr;
+    const void* from = nullptr;
+    size_t bytes = 0;
+  };
+
+  HostTransfers(Backend& backend, Stream& stream) : backend_(backend), stream_(stream) {}
+
+  /// These keep the promise of Stream::copy.
+  void upload(const Copy& copy);
+  /// It waits only once for the work before the copies.
+  void download(std::span<const Copy> copies);
+
+ private:
+  struct Chunk : Copy {
+    /// In the pinned memory.
+    size_t offset = 0;
+  };
+  using Move = void (HostTransfers::*)();
+
+  bool needs_staging(const void* host_data) const;
+  void add(const Copy& copy, Move move);
+  void flush(Move move);
+  bool pin(size_t bytes);
+  void send_chunks();
+  void fetch_chunks();
+  /// Calls `work(chunk, start, bytes)` on pieces that cover the chunks, from the first on.
+  void for_each_piece(const std::function<void(size_t, size_t, size_t)>& work) const;
+  Event& event(size_t number);
+
+  Backend& backend_;
+  Stream& stream_;
+  std::shared_ptr<void> pinned_;
+  size_t capacity_ = 0;
+  /// Those that wait to be moved, and how much of the pinned memory they take.
+  std::vector<Chunk> chunks_;
+  size_t used_ = 0;
+  std::vector<std::unique_ptr<Event>> events_;
+  /// Whether the GPU may be reading the pinned memory, until the first event.
+  bool is_being_sent_ = false;
+};
+
+}  // namespace burnish
