@@ -246,6 +246,22 @@ def test_io_binding(planned_device):
     np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], -expected)
 
 
+def test_synchronize_inputs_waits_for_every_stream(gpu):
+    torch = pytest.importorskip("torch")
+    session = open_session(model_from_text("g (float[3] x) => (float[3] y) { y = Neg(x) }"), gpu)
+    binding, x = session.io_binding(), torch.zeros(3, device=gpu)
+    binding.bind_input("x", "cuda", gpu, np.float32, [3], x.data_ptr())
+    binding.bind_output("y")
+    x.add_(0).cpu()
+    session.run_with_iobinding(binding)
+    with torch.cuda.stream(torch.cuda.Stream(gpu)):
+        torch.cuda._sleep(10**8)
+        x.add_(2)
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == [-2] * 3
+
+
 UNCHANGED_PROGRAM = """if True:
     import sys
     import numpy as np

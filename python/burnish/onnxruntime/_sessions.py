@@ -1,5 +1,6 @@
 """Registering the provider's library, and having sessions choose it by name."""
 
+import ctypes
 import functools
 import hashlib
 import logging
@@ -25,6 +26,8 @@ _LOCK = threading.Lock()
 _translators: dict[str, Callable[[Options], Options]] = {}
 # Whether sessions that do not ask for burnish get it all the same.
 _always = False
+# Those that sessions have been made for.
+_gpus: set[int] = set()
 
 
 def register(*, always: bool = False, **options: object) -> str:
@@ -133,6 +136,8 @@ def _create(
     own = _translators[alias](given)
     device = _device_for(own)
     own["device_id"] = device.ep_metadata["cuda_device_id"]
+    if (number := device.ep_metadata["device"]) != "cpu":
+        _gpus.add(int(number))
     choices = [
         (PROVIDER, own) if name == alias else (name, options)
         for name, options in choices
@@ -151,9 +156,26 @@ def _create(
     session._provider_options = {alias: given, **others}
 
 
+@functools.cache
+def _primary_context(gpu: int) -> tuple[ctypes.CDLL, ctypes.c_void_p]:
+    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu)
+    return driver, context
+
+
+def _wait_for(gpu: int) -> None:
+    driver, context = _primary_context(gpu)
+    driver.cuCtxPushCurrent_v2(context)
+    failure = driver.cuCtxSynchronize()
+    driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+    if failure:
+        raise Error(f"the work on GPU {gpu} cannot be finished: CUDA error {failure}")
+
+
 def _patch() -> None:
     create = onnxruntime.InferenceSession._create_inference_session
     available = onnxruntime.get_available_providers
+    synchronize = onnxruntime.IOBinding.synchronize_inputs
 
     @functools.wraps(create)
     def create_session(session: Any, providers: Any, provider_options: Any, *rest: Any) -> None:
@@ -171,5 +193,13 @@ def _patch() -> None:
         others = (name for name in available() if name not in {PROVIDER, *_translators})
         return [*_translators, *others]
 
+    # Programs rely on this for inputs from other streams, but a plugin is not told of the call.
+    @functools.wraps(synchronize)
+    def synchronize_inputs(binding: Any) -> None:
+        synchronize(binding)
+        for gpu in tuple(_gpus):
+            _wait_for(gpu)
+
+    onnxruntime.IOBinding.synchronize_inputs = synchronize_inputs
     onnxruntime.InferenceSession._create_inference_session = create_session
     onnxruntime.get_available_providers = get_available_providers
