@@ -14,11 +14,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 import burnish
 from benchmarks.gpu import gpu_name
@@ -32,13 +35,15 @@ _TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _SECONDS = 0.3
 
 
-def median_us(call: Callable[[], object]) -> float:
+def median_us(call: Callable[[], object], waits: bool = True) -> float:
+    """Without `waits`, the call must wait for the GPU itself."""
     with gpu_turn():
         times: list[float] = []
         while len(times) < 40 or sum(times[20:]) < _SECONDS:
             began = time.perf_counter()
             call()
-            torch.cuda.synchronize()
+            if waits:
+                torch.cuda.synchronize()
             times.append(time.perf_counter() - began)
     return round(statistics.median(times[20:]) * 1e6, 1)
 
@@ -52,60 +57,112 @@ def engine_us(engine: burnish.Engine, inputs: list[Any]) -> float:
     return median_us(lambda: context.enqueue(0))
 
 
-def time_module(row: Row, route: str) -> dict[str, float]:
+def on_gpu(row: Row) -> tuple[torch.nn.Module, list[Tensor], Tensor]:
+    """The row's module and inputs in its precision, and its first result in fp32."""
     model, make_inputs = models.build(row.model)
-    dtype = _TYPES[row.precision]
     inputs = [x.cuda() for x in make_inputs(row.batch, SEQUENCE_LENGTH)]
     reference = first(model.cuda()(*inputs))
-    inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
-    model = model.to(dtype)
-    began = time.monotonic()
+    dtype = _TYPES[row.precision]
+    return model.to(dtype), [x.to(dtype) if x.is_floating_point() else x for x in inputs], reference
+
+
+def compile_by(route: str, model: torch.nn.Module) -> Any:
     if route == "module":
-        compiled = burnish.compile(model, fallback=False)
-    elif route == "dynamo":
+        return burnish.compile(model, fallback=False)
+    if route == "dynamo":
         from burnish.torch import backend
 
-        compiled = torch.compile(model, backend=backend, options={"fallback": False})
-    else:
-        model = model.to(memory_format=torch.channels_last)
-        compiled = torch.compile(model, mode="reduce-overhead")
-    result = first(compiled(*inputs))
-    figures = {"first_call_s": round(time.monotonic() - began, 1)}
-    figures["error"] = round(float((result - reference).norm() / reference.norm()), 4)
+        return torch.compile(model, backend=backend, options={"fallback": False})
+    return torch.compile(model.to(memory_format=torch.channels_last), mode="reduce-overhead")
+
+
+def error_of(result: Any, reference: Tensor) -> float:
+    return round(float((first(result) - reference).norm() / reference.norm()), 4)
+
+
+def time_module(row: Row, route: str) -> dict[str, float]:
+    model, inputs, reference = on_gpu(row)
+    began = time.monotonic()
+    compiled = compile_by(route, model)
+    figures = {"error": error_of(compiled(*inputs), reference)}
+    figures["first_call_s"] = round(time.monotonic() - began, 1)
     figures["call_us"] = median_us(lambda: compiled(*inputs))
     if route == "module":
         figures["engine_us"] = engine_us(compiled.engines[0], inputs)
     return figures
 
 
-def time_provider(row: Row) -> dict[str, float]:
+def exported(row: Row) -> tuple[bytes, dict[str, NDArray[Any]]]:
+    """The row's model as ONNX in fp32, and its inputs."""
+    model, make_inputs = models.build(row.model)
+    inputs = make_inputs(row.batch, SEQUENCE_LENGTH)
+    feed = {f"input{i}": tensor.numpy() for i, tensor in enumerate(inputs)}
+    return to_onnx.with_torchscript(model, inputs, dict.fromkeys(feed, ()), {"output": ()}), feed
+
+
+def time_provider(contents: bytes, feed: Mapping[str, Any], precision: str) -> dict[str, float]:
+    """Beside an engine with the same kernels, so that luck in tuning does not count."""
     import onnxruntime
 
     from burnish.onnxruntime import register
 
-    model, make_inputs = models.build(row.model)
-    inputs = make_inputs(row.batch, SEQUENCE_LENGTH)
-    names = {f"input{i}": () for i in range(len(inputs))}
-    contents = to_onnx.with_torchscript(model, inputs, names, {"output": ()})
-    session = onnxruntime.InferenceSession(
-        contents, providers=[(register(), {row.precision: True, "whole_graph": True})]
-    )
-    engine = burnish.build(contents, fp16=row.precision == "fp16", bf16=row.precision == "bf16")
-    feed = {name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)}
-    on_gpu = [tensor.cuda() for tensor in inputs]
+    with tempfile.TemporaryDirectory() as folder:
+        options = {precision: True, "whole_graph": True, "cache_folder": folder}
+        session = onnxruntime.InferenceSession(contents, providers=[(register(), options)])
+        (choices,) = Path(folder).glob("*.burnish-cache")
+        engine = burnish.build(contents, timing_cache=choices, **{precision: True})
+    tensors = [torch.from_numpy(array).cuda() for array in feed.values()]
     binding = session.io_binding()
-    for (name, array), tensor in zip(feed.items(), on_gpu, strict=True):
+    for (name, array), tensor in zip(feed.items(), tensors, strict=True):
         binding.bind_input(name, "cuda", 0, array.dtype, array.shape, tensor.data_ptr())
     for output in session.get_outputs():
         binding.bind_output(output.name, "cuda")
     got, want = session.run(None, feed)[0], engine.run(feed)["output"]
     return {
         "error": round(float(np.linalg.norm(got - want) / np.linalg.norm(want)), 4),
-        "bound_us": median_us(lambda: session.run_with_iobinding(binding)),
-        "engine_us": engine_us(engine, on_gpu),
-        "numpy_us": median_us(lambda: session.run(None, feed)),
-        "engine_numpy_us": median_us(lambda: engine.run(feed)),
+        "provider_us": median_us(lambda: session.run_with_iobinding(binding)),
+        "provider_numpy_us": median_us(lambda: session.run(None, feed)),
+        **time_numpy(engine, feed),
     }
+
+
+def time_numpy(engine: burnish.Engine, feed: Mapping[str, NDArray[Any]]) -> dict[str, float]:
+    """Beside the GPU's own time, and that of copying the same bytes from and to pinned memory."""
+    inputs, outputs = ([*map(torch.from_numpy, x.values())] for x in (feed, engine.run(feed)))
+    pairs = [(x.cuda(), x.pin_memory()) for x in inputs]
+    pairs += [(x.pin_memory(), x.cuda()) for x in outputs]
+    figures = {
+        "numpy_us": median_us(lambda: engine.run(feed), waits=False),
+        "engine_us": engine_us(engine, [to for to, _ in pairs[: len(inputs)]]),
+        "copies_us": median_us(lambda: [to.copy_(source, True) for to, source in pairs]),
+    }
+    ratio = figures["numpy_us"] / (figures["engine_us"] + figures["copies_us"])
+    return figures | {"ratio": round(ratio, 2)}
+
+
+def time_least_call(count: int) -> dict[str, float]:
+    """Of a model that only adds up so many inputs of four numbers."""
+    from onnx import parser
+
+    feed = {f"x{i}": torch.ones(4, device="cuda") for i in range(count)}
+    inputs = ", ".join(f"float[4] {name}" for name in feed)
+    text = f"g ({inputs}) => (float[4] y) {{ y = Sum(x0, {', '.join(feed)}) }}"
+    engine = burnish.build(parser.parse_model('<ir_version: 9, opset_import: ["": 20]>' + text))
+    arrays = {name: tensor.cpu().numpy() for name, tensor in feed.items()}
+    return {
+        "dlpack_us": median_us(lambda: engine.run_dlpack(feed), waits=False),
+        "numpy_us": median_us(lambda: engine.run(arrays), waits=False),
+        "engine_us": engine_us(engine, list(feed.values())),
+    }
+
+
+def _time(row: Row, route: str) -> dict[str, float]:
+    if route == "provider":
+        return time_provider(*exported(row), row.precision)
+    if route == "numpy":
+        contents, feed = exported(row)
+        return time_numpy(burnish.build(contents, **{row.precision: True}), feed)
+    return time_module(row, route)
 
 
 def _in_a_process(row: Row, route: str, caches: str) -> Any:
@@ -131,6 +188,8 @@ def _report(rows: list[Row]) -> bool:
     print(f"Geometric mean: {statistics.geometric_mean(gains):.2f}")
     with tempfile.TemporaryDirectory() as caches:
         print("The provider, bert_base:8:", _in_a_process(ROWS["bert_base:8"], "provider", caches))
+    for count in 1, 3:
+        print(f"Next to no work, with {count} of PyTorch's tensors:", time_least_call(count))
     if not is_right:
         print("An output was not within its row's tolerance of PyTorch's in fp32.")
     return is_right
@@ -142,7 +201,7 @@ def main() -> int:
     parser.add_argument("--rows", default=",".join(ROWS))
     parser.add_argument(
         "--only",
-        choices=("module", "dynamo", "peer", "provider"),
+        choices=("module", "dynamo", "peer", "provider", "numpy"),
         help="time just this, in this process, with the caches as they are",
     )
     args = parser.parse_args()
@@ -150,7 +209,7 @@ def main() -> int:
     if args.only is None:
         return int(not _report(rows))
     for row in rows:
-        figures = time_provider(row) if args.only == "provider" else time_module(row, args.only)
+        figures = _time(row, args.only)
         print(json.dumps({"row": row.name, "route": args.only, **figures}), flush=True)
     return 0
 

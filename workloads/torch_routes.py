@@ -30,10 +30,10 @@ MODELS = (
     *("bert", "distilbert", "roberta", "modernbert", "gpt2", "llama", "qwen3", "t5", "bart"),
     *("clip_text", "vit", "swin", "segformer", "whisper"),
 )
-ROUTES: dict[str, Callable[[Any], Any]] = {
-    "module": lambda module: burnish.compile(module, fallback=False),
-    "dynamo": lambda module: torch.compile(
-        module, backend=burnish.torch.backend, fullgraph=True, options={"fallback": False}
+ROUTES: dict[str, Callable[..., Any]] = {
+    "module": burnish.compile,
+    "dynamo": lambda module, **options: torch.compile(
+        module, backend=burnish.torch.backend, fullgraph=True, options=options
     ),
 }
 
@@ -50,15 +50,15 @@ def error_of(got: Any, want: Any) -> float:
 
 
 @torch.no_grad()
-def check(task: tuple[str, str, str]) -> bool:
-    name, route, device = task
+def check(task: tuple[str, str, str, int]) -> bool:
+    name, route, device, level = task
     began = time.monotonic()
     try:
         torch.compiler.reset()
         torch.backends.cudnn.allow_tf32 = False
         architecture = BUILDERS[name]()
         module = architecture.module.to(device)
-        compiled = ROUTES[route](module)
+        compiled = ROUTES[route](module, fallback=False, optimization_level=level)
         feeds = [[x.to(device) for x in architecture.example(i)] for i in range(len(SIZES))]
         errors = [error_of(compiled(*feed), module(*feed)) for feed in feeds]
         passed = all(error <= TOLERANCE for error in errors)
@@ -76,10 +76,12 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BUILDERS))
     parser.add_argument("--device", default="cuda" if torch.cuda.device_count() else "cpu")
     parser.add_argument("--routes", default=",".join(ROUTES))
+    parser.add_argument("--optimization-level", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
     routes = args.routes.split(",")
-    tasks = [(name, route, args.device) for name in args.names or MODELS for route in routes]
+    names, level = args.names or MODELS, args.optimization_level
+    tasks = [(name, route, args.device, level) for name in names for route in routes]
     if args.jobs == 1:
         verdicts = list(map(check, tasks))
     else:

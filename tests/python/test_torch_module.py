@@ -1,6 +1,9 @@
 """What only `burnish.compile` has."""
 
+import contextlib
 import copy
+import ctypes
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -135,18 +138,35 @@ def test_threads(where):
         assert_same(list(pool.map(compiled, feeds)), list(map(twin, feeds)))
 
 
+@contextlib.contextmanager
+def held(stream):
+    """Work that is queued meanwhile starts only at the end, so a wait for it fails the test."""
+    flag = torch.zeros(1, dtype=torch.int32).pin_memory()
+    handle, address = map(ctypes.c_void_p, (stream.cuda_stream, flag.data_ptr()))
+    assert ctypes.CDLL("libcuda.so.1").cuStreamWaitValue32_v2(handle, address, 1, 0) == 0
+    rescue = threading.Timer(30, flag.fill_, [1])
+    rescue.start()
+    try:
+        yield
+        assert flag.item() == 0, "something waited for the stream"
+    finally:
+        rescue.cancel()
+        flag.fill_(1)
+        stream.synchronize()
+
+
 def test_it_runs_on_the_current_stream_and_does_not_wait(gpu):
     module, x = small(place(gpu)), torch.zeros(3, 4, device=place(gpu))
     compiled = burnish.compile(module, x, fallback=False)
     for stream in torch.cuda.default_stream(gpu), torch.cuda.Stream(gpu):
         with torch.cuda.stream(stream):
-            for _ in range(4):
-                compiled(x)
-            torch.cuda._sleep(10**9)
-            x.normal_()
-            got = compiled(x)
-            assert not stream.query()
-            assert_same(got, module(x))
+            # CUDA may wait as it first loads a kernel, or allocates.
+            compiled(x.normal_())
+            with held(stream):
+                results = [compiled(x.normal_()) for _ in range(3)]
+                for _ in range(4):
+                    got = compiled(x)
+            assert_same([got, results[-1]], [module(x)] * 2)
         stream.synchronize()
 
 

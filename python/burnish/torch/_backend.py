@@ -16,8 +16,8 @@ from burnish.torch._export import export
 from burnish.torch._function import Function
 from burnish.torch._program import COMPILING, Outdated, Program
 from burnish.torch._runner import Family
-from burnish.torch._settings import NEEDS_GRADIENTS, Refusal, Settings
-from burnish.torch._signature import flatten, unflatten
+from burnish.torch._settings import NEEDS_GRADIENTS, TRANSFORMED, Refusal, Settings
+from burnish.torch._signature import flatten, is_transformed, unflatten
 from burnish.torch._trace import Callee
 
 _LEVELS_OF_MODES = {
@@ -62,6 +62,8 @@ class _Piece:
     def __call__(self, args: Sequence[Any]) -> Any:
         weights = self._pick_weights(args)
         leaves, structure = flatten(self._pick_others(args), {})
+        if is_transformed():
+            raise TRANSFORMED.with_traceback(None)
         if torch.is_grad_enabled():
             tensors = (each for each in (*leaves, *weights) if isinstance(each, Tensor))
             if any(tensor.requires_grad for tensor in tensors):
@@ -126,7 +128,7 @@ class _Graph:
             try:
                 return piece(args)
             except Refusal as refusal:
-                if may_search and refusal is not NEEDS_GRADIENTS:
+                if may_search and refusal not in (NEEDS_GRADIENTS, TRANSFORMED):
                     may_search = False
                     if left := self._search(module):
                         in_parts = self._split(module, left, may_search=False)

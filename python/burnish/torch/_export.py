@@ -16,6 +16,7 @@ import torch
 
 from burnish import _native
 from burnish._error import Error
+from burnish.torch._aliases import arguments_of
 from burnish.torch._formulas import function_of
 from burnish.torch._quirks import export_modes, nodes_of
 from burnish.torch._settings import Refusal, Settings
@@ -51,15 +52,9 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def _arguments(node: Any) -> dict[str, Any]:
-    declared = node.target._schema.arguments
-    defaults = {each.name: each.default_value for each in declared}
-    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
-
-
 def _check_operator(node: Any) -> None:
     """Refuses what the exporter would translate to something that means less."""
-    operator, given = node.target, _arguments(node)
+    operator, given = node.target, arguments_of(node)
     trains = given.get("train", given.get("training", given.get("use_input_stats")))
     if trains and given.get("running_mean") is not None:
         raise Refusal(f"{operator} updates its statistics", "call eval() on the module")

@@ -120,7 +120,7 @@ class Function:
         return program.finish(operands, outputs, call.values)
 
     def _check_and_run(
-        self, call: _Call, binding: Binding, operands: Sequence[Any], weights: Sequence[Tensor]
+        self, call: _Call, binding: Binding, operands: Sequence[Any], weights: list[Tensor]
     ) -> list[Tensor]:
         program, runner = call.program, binding.runner
         if not (runner and self._is_unchanged() and binding.holds(weights)):

@@ -17,8 +17,8 @@ from burnish.torch._backend import Backend
 from burnish.torch._function import Function
 from burnish.torch._program import COMPILING, Outdated
 from burnish.torch._runner import Family
-from burnish.torch._settings import NEEDS_GRADIENTS, Refusal, Settings
-from burnish.torch._signature import flatten, unflatten
+from burnish.torch._settings import NEEDS_GRADIENTS, TRANSFORMED, Refusal, Settings
+from burnish.torch._signature import flatten, is_transformed, unflatten
 from burnish.torch._state import State, numbers_in, refuse_foreign_hooks
 from burnish.torch._trace import Callee, name_of_path
 from burnish.torch._weights import forget_snapshots
@@ -88,6 +88,8 @@ class _Forward:
         leaves, structure = flatten(args, kwargs)
         if module.training:
             return self._eagerly(_TRAINING, args, kwargs)
+        if is_transformed():
+            return self._eagerly(TRANSFORMED, args, kwargs)
         if torch.is_grad_enabled() and self._needs_gradients(leaves):
             if not self.ignores_gradients:
                 return self._eagerly(NEEDS_GRADIENTS, args, kwargs)

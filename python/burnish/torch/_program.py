@@ -52,7 +52,7 @@ class Binding:
     # Whether it holds every weight, so that it can run before they are checked.
     is_whole: bool = False
 
-    def holds(self, weights: Sequence[Tensor]) -> bool:
+    def holds(self, weights: list[Tensor]) -> bool:
         frozen = weights if self.is_whole else [weights[i] for i in self.frozen]
         return self.watch is not None and self.watch.is_undisturbed(frozen)
 
@@ -76,9 +76,9 @@ class Program:
             raise Refusal("it uses several GPUs")
         self.gpu: int | None = min(gpus, default=None)
         self._has_host_outputs = bool(gpus) and any(o.device.type == "cpu" for o in graph.outputs)
-        self._shared = {r.item for r in graph.results if r.source == "operand" and r.formula}
-        # Whether `finish` reads the operands.
-        self.has_effects = bool(graph.updates) or any(r.source == "operand" for r in graph.results)
+        self._shared = graph.written | {r.item for r in graph.results if r.source == "operand"}
+        # Whether `check_aliases` and `finish` read the operands.
+        self.has_effects = bool(self._shared)
         self.bindings: dict[Any, Binding] = {}
         self._bindings_made = 0
         self.allows = function_of(" and ".join(f"({each})" for each in self._guards()) or "True")
@@ -122,13 +122,14 @@ class Program:
 
     def check_aliases(self, operands: Sequence[Any]) -> None:
         """The trace had a contiguous tensor of its own for each operand."""
-        if not all(operands[position].is_contiguous() for position in self._shared):
-            raise Refusal("it returns a view of an argument that is not contiguous")
         tensors = operands if self.graph.updates else ()
         storages = Counter(id(o.untyped_storage()) for o in tensors if isinstance(o, Tensor))
         for position in self.graph.updates:
             if storages[id(operands[position].untyped_storage())] > 1:
                 raise Refusal("it changes an argument that shares its memory with another")
+        for operand in map(operands.__getitem__, self._shared):
+            if isinstance(operand, Tensor) and not operand.is_contiguous():
+                raise Refusal("it may change or return an argument that is not contiguous")
 
     def finish(self, operands: Sequence[Any], outputs: list[Tensor], values: Sequence[Any]) -> Any:
         graph = self.graph

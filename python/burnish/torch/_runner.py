@@ -169,8 +169,8 @@ class Runner:
             if type(tensor) is int:
                 shape = self._integer_shapes[name]
                 tensor = torch.full(shape, tensor, dtype=torch.int64, device="cpu")
-            elif not tensor.is_contiguous():
-                tensor = tensor.contiguous()
+            elif not tensor.is_contiguous() or tensor.is_neg():
+                tensor = tensor.resolve_neg().contiguous()
             elif self._gpu is not None and tensor.is_cpu:
                 # Pinned memory would be read later, when the caller may have changed it.
                 tensor = tensor.clone()

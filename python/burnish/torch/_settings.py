@@ -63,3 +63,4 @@ class Settings:
 
 
 NEEDS_GRADIENTS = Refusal("it needs gradients", "call it under torch.no_grad()")
+TRANSFORMED = Refusal("it runs under torch.func, forward-mode gradients or a dispatch mode")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
 from burnish.torch._settings import Refusal
@@ -96,6 +97,15 @@ def leaf_of(value: Any) -> Leaf:
         if detail.type not in ("cpu", "cuda"):
             raise Refusal(f"it has a tensor on the device '{detail}'")
     return Leaf(kind, detail, tuple(sizes))
+
+
+def is_transformed() -> bool:
+    """Whether PyTorch's operators now do more than compute their values, as an engine would not."""
+    return bool(
+        forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+    )
 
 
 class Modes(NamedTuple):

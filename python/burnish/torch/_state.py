@@ -1,80 +1,77 @@
 """The Python side of a module, which a trace takes to be constant."""
 
-import operator
 import types
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules import module as module_file
+from torch.utils import _pytree as pytree
 
+from burnish import _native
 from burnish.torch._settings import Refusal
+from burnish.torch._signature import CONSTANTS
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_GLOBAL_HOOKS = (module_file._global_forward_hooks, module_file._global_forward_pre_hooks)
 _HOLDERS = ("_parameters", "_buffers", "_modules", *_HOOKS)
 # What every module has, and which has no say in what it computes.
 _IDLE = set(vars(torch.nn.Module())) - {*_HOLDERS}
 # Their hooks change only arguments and results, or the module.
 _TRUSTED_HOOKS = ("torch.", "transformers.", "peft.")
 _DEEPEST = 3
+_OPAQUE = (Tensor, type, types.ModuleType, types.FunctionType, types.MethodType)
 
 
 def _containers(value: Any, seen: set[int], depth: int) -> Iterator[Any]:
-    """The dicts, lists and sets through which `value` could change, such as a configuration's."""
-    if id(value) in seen or depth > _DEEPEST or isinstance(value, Tensor | torch.nn.Module):
+    """The dicts, lists, sets and arrays through which `value` could change.
+
+    Those of a configuration count, and those of a module that a plain list holds.
+    """
+    if id(value) in seen or depth > _DEEPEST or isinstance(value, _OPAQUE):
         return
     seen.add(id(value))
-    if isinstance(value, dict | list | set):
+    if isinstance(value, dict | list | set | np.ndarray):
         yield value
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, torch.nn.Module):
+        yield vars(value)
+        for name, item in vars(value).items():
+            # The caller runs the root's own hooks, around the engine.
+            if name not in _IDLE and not (depth == 0 and name in _HOOKS):
+                yield from _containers(item, seen, 1)
+    elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _containers(item, seen, depth + 1)
-    elif not callable(value) and not isinstance(value, types.ModuleType):
+    else:
         yield from _containers(getattr(value, "__dict__", None), seen, depth)
 
 
-class State:
-    """Every call asks `is_unchanged`, so that is a few loops which run in C."""
+def _are_alike(old: Any, new: Any) -> bool:
+    """Equality would not do: 1 equals 1.0, and a tensor equals any other with the same values."""
+    (olds, old_form), (news, new_form) = pytree.tree_flatten(old), pytree.tree_flatten(new)
+    return old_form == new_form and all(
+        a is b or (isinstance(a, CONSTANTS) and type(a) is type(b) and repr(a) == repr(b))
+        for a, b in zip(olds, news, strict=True)
+    )
 
+
+def _value_of(container: Any) -> Any:
+    return {*container} if isinstance(container, set) else (container.shape, container.tobytes())
+
+
+class State:
     def __init__(self, root: torch.nn.Module) -> None:
-        seen: set[int] = set()
-        containers = []
-        for module in root.modules():
-            containers.append(vars(module))
-            for name, value in vars(module).items():
-                # The caller runs the root's own hooks, around the engine.
-                if name not in _IDLE and not (module is root and name in _HOOKS):
-                    containers += _containers(value, seen, 1)
-        self._empty = [each for each in containers if not each]
-        self._filled = [each for each in containers if each]
-        self._copies = [
-            dict(each) if isinstance(each, dict) else each.copy() for each in self._filled
-        ]
-        # A tensor of one element can equal the one that it replaces.
-        scalars: list[Any] = [
-            (each, key, value)
-            for each in self._filled
-            if not isinstance(each, set)
-            for key, value in (each.items() if isinstance(each, dict) else enumerate(each))
-            if isinstance(value, Tensor) and value.numel() == 1
-        ]
-        self._holders, self._keys, self._scalars = ([x[i] for x in scalars] for i in range(3))
+        containers = [*_GLOBAL_HOOKS, *_containers(root, set(), 0)]
+        self._notes = _native.note_contents([c for c in containers if isinstance(c, dict | list)])
+        self._others = [each for each in containers if not isinstance(each, dict | list)]
+        self._values = list(map(_value_of, self._others))
 
     def is_unchanged(self) -> bool:
-        try:
-            return (
-                self._filled == self._copies
-                and not any(self._empty)
-                and all(
-                    map(
-                        operator.is_,
-                        map(operator.getitem, self._holders, self._keys),
-                        self._scalars,
-                    )
-                )
-            )
-        except (RuntimeError, ValueError):  # Two arrays were compared.
-            return False
+        return _native.contents_are_as_noted(self._notes, _are_alike) and (
+            not self._others or self._values == list(map(_value_of, self._others))
+        )
 
 
 def numbers_in(root: torch.nn.Module) -> dict[str, Any]:
@@ -89,7 +86,7 @@ def numbers_in(root: torch.nn.Module) -> dict[str, Any]:
 def refuse_foreign_hooks(root: torch.nn.Module) -> None:
     """A hook that records something would run only once, as the module is traced."""
     for name, module in root.named_modules():
-        for kind in _HOOKS if module is not root else ():
-            for hook in getattr(module, kind).values():
+        for hooks in () if module is root else (*map(vars(module).get, _HOOKS), *_GLOBAL_HOOKS):
+            for hook in hooks.values():
                 if not str(getattr(hook, "__module__", "")).startswith(_TRUSTED_HOOKS):
                     raise Refusal(f"its part {name!r} has a hook")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from burnish.torch._aliases import maybe_written
 from burnish.torch._formulas import Formulas
 from burnish.torch._quirks import calling, nodes_of, settle_squeezes
 from burnish.torch._settings import Refusal
@@ -58,6 +59,8 @@ class Graph:
     structure: Any
     # For each operand that the call changes, the output with its new value.
     updates: dict[int, int]
+    # Those, and the operands that it might change if they had another layout.
+    written: set[int]
     guards: list[str]
     # The tensors that the callee has of its own.
     lifted: list[Tensor] = field(default_factory=list)
@@ -206,6 +209,7 @@ class Trace:
             results=[self._result(*each) for each in notes.results],
             structure=notes.structure,
             updates=notes.updates,
+            written={*notes.updates, *(passed[i] for i in maybe_written(self.program))},
             guards=[f"x[{leaf}][{axis}] == {size}" for (leaf, axis), size in sorted(fixed.items())],
         )
         self.graph.guards += formulas.guards()

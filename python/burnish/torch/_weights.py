@@ -5,8 +5,9 @@ storage is marked copy-on-write instead, with no copy kept. PyTorch removes that
 nothing, whenever it gives out a pointer that could write there. Only then are values compared.
 """
 
+import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from burnish import _native
+
 _is_marked = torch._C._is_cow_tensor
 # How many marks have been set. One watcher's new mark must not hide a write from another.
 _marks = 0
+_MOST_AXES_IN_A_HEADER = 5
 
 
 @dataclass(eq=False)
@@ -83,17 +87,67 @@ def move_out_of_files(tensors: Sequence[Tensor]) -> None:
                 tensor.data = tensor.data.clone()
 
 
+def _watch_headers(tensors: list[Tensor]) -> _native.MemoryWatch:
+    """Copies the bytes in which PyTorch says where each tensor's values are, and marks them."""
+    counts = object.__basicsize__
+    stretches = []
+    for tensor in tensors:
+        # The pointer to its TensorImpl; that, from its storage to its type; the storage's pointer.
+        stretches += [(id(tensor) + counts, 8), (tensor._cdata + 16, 160)]
+        stretches += [(tensor.untyped_storage()._cdata + 16, 32)]
+    return _native.MemoryWatch(tensors, stretches)
+
+
+@functools.cache
+def headers_tell_all() -> bool:
+    """PyTorch does not promise their layout, so each kind of change is tried once."""
+
+    def pointing_at(choose: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, Any], None]:
+        return lambda tensor, rows: setattr(tensor, "data", choose(tensor.data, rows))
+
+    def is_noticed(change: Callable[[Any, Any], object]) -> bool:
+        rows = torch.zeros(2, 2, 2, dtype=torch.float32, device="cpu")
+        tensor = rows[0].detach()
+        rows._lazy_clone()
+        watch = _watch_headers([tensor])
+        change(tensor, rows)
+        return not watch.is_unchanged([tensor])
+
+    changes = (
+        lambda _, rows: rows.add_(1),
+        lambda tensor, rows: torch.utils.swap_tensors(tensor, rows[1].detach()),
+        pointing_at(lambda data, _: torch.ones_like(data)),
+        pointing_at(lambda _, rows: rows[1]),
+        pointing_at(lambda data, _: data.t()),
+        pointing_at(lambda data, _: data[:1]),
+        pointing_at(lambda data, _: data.view(torch.int32)),
+    )
+    return all(map(is_noticed, changes))
+
+
 class Watch:
-    """Tells quickly that some tensors still have the values of their snapshots."""
+    """Tells quickly that some tensors still have the values of their snapshots.
+
+    Asking PyTorch takes half a microsecond for each, so it is asked only if a header has changed.
+    """
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         # `.data` can be pointed at other memory, which may have a mark too.
         self._views = [tensor.detach() for tensor in tensors]
         self._marks = _marks
-
-    def is_undisturbed(self, tensors: Sequence[Tensor]) -> bool:
-        return (
-            self._marks == _marks
-            and all(map(_is_marked, tensors))
-            and all(map(Tensor.is_set_to, tensors, self._views))
+        self._headers: _native.MemoryWatch | None = None
+        self._trusts_headers = headers_tell_all() and all(
+            tensor.ndim <= _MOST_AXES_IN_A_HEADER for tensor in tensors
         )
+
+    def is_undisturbed(self, tensors: list[Tensor]) -> bool:
+        if self._marks != _marks:
+            return False
+        if self._headers is not None and self._headers.is_unchanged(tensors):
+            return True
+        headers = _watch_headers(tensors) if self._trusts_headers else None
+        for tensor, view in zip(tensors, self._views, strict=True):
+            if not (_is_marked(tensor) and tensor.dtype == view.dtype and tensor.is_set_to(view)):
+                return False
+        self._headers = headers
+        return True

@@ -1,0 +1,121 @@
+"""What a trace takes for granted, and how PyTorch's routes notice when it no longer holds."""
+
+import numpy as np
+import pytest
+
+import burnish
+from torch_support import assert_same, route, torch, where, work  # noqa: F401
+
+nn = torch.nn
+# The fixtures are imported.
+# ruff: noqa: F811
+
+WRITES = {
+    "in place": lambda w, _: w.add_(1),
+    "through a view": lambda w, _: w.data[0].zero_(),
+    "through NumPy": lambda w, _: w.cpu().numpy() if w.is_cpu else w.data_ptr(),
+    "other data": lambda w, other: setattr(w, "data", other),
+    "transposed": lambda w, _: setattr(w, "data", w.data.mT),
+    "another type": lambda w, _: setattr(w, "data", w.data.view(torch.bfloat16)),
+    "swapped": torch.utils.swap_tensors,
+}
+
+
+@pytest.mark.parametrize("rank", [2, 6])
+@pytest.mark.parametrize("write", WRITES)
+def test_a_watch_notices(write, rank, where):
+    from burnish.torch import _weights
+
+    assert _weights.headers_tell_all()
+    weight, other = (torch.randn([2] * rank, device=where).half() for _ in range(2))
+    assert _weights.snapshot(weight)
+    assert _weights.snapshot(other)
+    watch = _weights.Watch([weight])
+    for _ in range(2):
+        assert watch.is_undisturbed([weight])
+        weight.data = weight.data
+        assert watch.is_undisturbed([weight])
+    assert not watch.is_undisturbed([other])
+    WRITES[write](weight, other)
+    assert not watch.is_undisturbed([weight])
+
+
+class Scaler:
+    def __init__(self):
+        self.factor = 2
+
+    def __call__(self, x):
+        return x * self.factor
+
+
+class Untidy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.unregistered = [nn.Linear(2, 2).eval()]
+        self.table = np.float32([1, 2])
+        self.scaler = Scaler()
+        self.constant = torch.ones(2)
+        self.sizes = [2]
+
+    def forward(self, x):
+        y = self.unregistered[0](x) + torch.tensor(self.table) + self.constant
+        return self.scaler(y).view(self.sizes), x.long() * self.scaler.factor
+
+
+def test_state_outside_parameters_and_buffers_is_followed(work):
+    module, x = Untidy().eval(), torch.ones(2)
+    compiled = burnish.compile(module, x, fallback=False)
+    module.sizes = [2]
+    assert_same(compiled(x), module(x))
+    assert len(work.builds) == 1
+    for change in (
+        lambda: module.sizes.append(1),
+        lambda: setattr(module.unregistered[0], "bias", nn.Parameter(torch.ones(2))),
+        lambda: module.table.fill(5),
+        lambda: module.constant.add_(1),
+        lambda: setattr(module.scaler, "factor", 2.0),
+    ):
+        change()
+        assert_same(compiled(x), module(x))
+
+
+def test_a_hook_on_every_module_runs(work):
+    module, x = nn.Sequential(nn.Linear(2, 2)).eval(), torch.ones(2)
+    compiled = burnish.compile(module, x)
+    with nn.modules.module.register_module_forward_hook(lambda _, __, output: output + 1):
+        assert_same(compiled(x), module(x))
+    assert "has a hook" in work.messages[0]
+
+
+class Copying(nn.Module):
+    """Which of these write to their argument depends on its layout."""
+
+    def forward(self, x, y):
+        return x.contiguous().add_(1) * 2, y.T.contiguous().add_(1) * 2
+
+
+@pytest.mark.parametrize("transposed", [None, 0, 1])
+def test_a_write_to_what_may_be_a_view(route, transposed, work):
+    outcomes = []
+    for each in route(Copying().eval()), Copying():
+        given = [torch.zeros(2, 2).T if i == transposed else torch.zeros(2, 2) for i in range(2)]
+        outcomes.append([*each(*given), *given])
+    assert_same(*outcomes)
+    assert len(work.runs) == (transposed is None)
+
+
+def test_a_view_that_stands_for_negated_values(route):
+    module, x = nn.Linear(1, 2).eval(), torch.tensor([1 + 2j]).conj().imag
+    assert_same(route(nn.Sequential(module).eval())(x), module(x))
+
+
+def test_transforms_go_to_pytorch(work):
+    from torch.autograd import forward_ad
+
+    module, x = nn.Linear(2, 2).eval(), torch.ones(2)
+    compiled = burnish.compile(module, x)
+    assert_same(torch.vmap(compiled)(torch.eye(2)), module(torch.eye(2)))
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(compiled(forward_ad.make_dual(x, x))).tangent
+    assert_same(tangent, module.weight @ x)
+    assert "forward-mode" in work.messages[0]
