@@ -2,15 +2,15 @@
 // So whatever depends on the weights' values, such as folding and precision, is decided anew.
 #include "burnish/refit.h"
 
-#include <cstring>
-
 #include "cpu/threads.h"
 #include "cuda/driver.h"
 #include "engine/engine_impl.h"
+#include "engine/foreign_files.h"
 #include "engine/source.h"
 #include "engine/source_weights.h"
 #include "engine/weight_files.h"
 #include "support/error.h"
+#include "support/file.h"
 #include "support/log.h"
 
 namespace burnish {
@@ -33,13 +33,14 @@ void check_weight(const WeightInfo& info, DataType type, const Dims& shape) {
 
 /// Most of the time goes to the first touch of new pages, which threads can share.
 Bytes copy_from_host(const void* data, size_t size) {
-  constexpr int64_t kPortion = 1 << 20;
+  constexpr int64_t kPortion = 2 << 20;
+  const std::string_view all(static_cast<const char*>(data), size);
   const auto copy = std::static_pointer_cast<char>(cpu::allocate_pages(size));
   cpu::parallel_for(ceil_div(static_cast<int64_t>(size), kPortion),
                     cpu::threads_for(static_cast<double>(size)), [&](int64_t first, int64_t last) {
                       const size_t start = first * kPortion;
-                      std::memcpy(copy.get() + start, static_cast<const char*>(data) + start,
-                                  std::min<size_t>(last * kPortion, size) - start);
+                      copy_unchanged(all.substr(start, (last - first) * kPortion),
+                                     copy.get() + start);
                     });
   return {copy, {copy.get(), size}};
 }
@@ -111,10 +112,14 @@ EngineSource with_model(const EngineSource& own, EngineSource given) {
   return given;
 }
 
-/// `path` is empty if the file is only in memory.
-EngineSource with_file(const EngineState& state, Bytes file, const std::string& path) {
-  if (!is_safetensors(file.view()))
-    return with_model(state.file.source, read_checkpoint_model(std::move(file), path));
+/// `path` is empty if the file is only in memory. Nothing of `file` is kept.
+EngineSource with_file(const EngineState& state, const Bytes& file, const std::string& path) {
+  if (!is_safetensors(file.view())) {
+    refuse_foreign_model(file.view());
+    // A build's copy goes to a temporary file, which only one thread can write.
+    const Bytes copy = copy_from_host(file.data(), file.size());
+    return with_model(state.file.source, read_checkpoint_model(copy, path));
+  }
   EngineSource source = with_weights(state, read_safetensors(file), nullptr);
   if (!path.empty()) source.origins.push_back({"the new weights", real_path(path)});
   return source;
@@ -241,8 +246,8 @@ void refit_from_file(const Engine& engine, const std::string& path, const RefitO
 void refit_from_file(const Engine& engine, std::span<const std::byte> contents,
                      const RefitOptions& options) {
   blaming(kRefused, [&] {
-    refit_with(engine, options,
-               [&](const EngineState& old) { return with_file(old, copy_bytes(contents), {}); });
+    const Bytes lent(nullptr, {reinterpret_cast<const char*>(contents.data()), contents.size()});
+    refit_with(engine, options, [&](const EngineState& old) { return with_file(old, lent, {}); });
   });
 }
 

@@ -132,17 +132,23 @@ std::optional<std::pair<Mapping, off_t>> find_mapping(std::string_view bytes) {
   return std::nullopt;
 }
 
-std::optional<Bytes> read_part(int descriptor, off_t offset, size_t size) {
-  const auto owner = std::static_pointer_cast<char>(allocate_host(size));
+/// Returns how many bytes there were.
+std::optional<size_t> read_into(char* place, int descriptor, off_t offset, size_t size) {
   size_t filled = 0;
   while (filled < size) {
     const ssize_t count =
-        pread(descriptor, owner.get() + filled, size - filled, offset + static_cast<off_t>(filled));
+        pread(descriptor, place + filled, size - filled, offset + static_cast<off_t>(filled));
     if (count == 0) break;
     if (count < 0 && errno != EINTR) return std::nullopt;
     if (count > 0) filled += count;
   }
-  return Bytes(owner, {owner.get(), filled});
+  return filled;
+}
+
+std::optional<Bytes> read_part(int descriptor, off_t offset, size_t size) {
+  const auto owner = std::static_pointer_cast<char>(allocate_host(size));
+  const std::optional<size_t> filled = read_into(owner.get(), descriptor, offset, size);
+  return filled ? std::optional(Bytes(owner, {owner.get(), *filled})) : std::nullopt;
 }
 
 // Unlike a copy in memory, its pages can be released once the weights are packed or on the GPU.
@@ -237,6 +243,19 @@ Bytes detach_from_file(const Bytes& bytes) {
   if (!copy) throw Error(text("cannot read '{}': {}", mapping.path, system_message()));
   check_unchanged(source, mapping.status, mapping.path);
   return *copy;
+}
+
+// Reading the mapping itself would end the process, if the file had been cut short.
+void copy_unchanged(std::string_view bytes, char* into) {
+  const auto found = find_mapping(bytes);
+  if (!found || !found->first.file) {
+    std::ranges::copy(bytes, into);
+    return;
+  }
+  const auto& [mapping, offset] = *found;
+  if (!read_into(into, mapping.file->get(), offset, bytes.size()))
+    throw Error(text("cannot read '{}': {}", mapping.path, system_message()));
+  check_unchanged(mapping.file->get(), mapping.status, mapping.path);
 }
 
 void release_pages(std::string_view bytes) {

@@ -15,6 +15,9 @@ Bytes map_file(const std::string& path, std::string_view role);
 /// The same bytes, safe from whatever happens to the file that they came from. Mapped ones move to
 /// a temporary file with no name, or to memory if there is no room for that.
 Bytes detach_from_file(const Bytes& bytes);
+/// As memcpy does. If `bytes` lie in a mapped file that has since been written to, it throws an
+/// Error.
+void copy_unchanged(std::string_view bytes, char* into);
 /// If `bytes` lie in a mapped file, they stop taking up the process's memory until next read.
 void release_pages(std::string_view bytes);
 /// The same value as `checksum`, releasing pages as it goes.
