@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "NvInferVersion.h"
+#include "burnish_nvinfer/dims.h"
 
 // Programs expect CUDA's runtime to come with this header, but it needs only two types of it.
 #if __has_include(<cuda_runtime_api.h>)
@@ -18,8 +18,6 @@ using cudaEvent_t = struct CUevent_st*;
 
 struct cublasContext;
 struct cudnnContext;
-
-#define BURNISH_NVINFER_API __attribute__((visibility("default")))
 
 // Programs mark their own declarations with these.
 #define TENSORRTAPI BURNISH_NVINFER_API
@@ -116,18 +114,6 @@ enum class EngineCapability : int32_t {
 };
 BURNISH_ENUM_MAX(EngineCapability, kDLA_STANDALONE)
 
-/// A size that is not known is -1. So is `nbDims`, after a failure.
-class Dims64 {
- public:
-  BURNISH_NVINFER_API static constexpr int32_t MAX_DIMS = 8;
-  int32_t nbDims;
-  int64_t d[MAX_DIMS];
-};
-using Dims = Dims64;
-#if BURNISH_NVINFER_8
-using Dims32 = Dims64;
-#endif
-
 /// `count` elements, in memory that belongs to the caller.
 class Weights {
  public:
@@ -175,6 +161,7 @@ class IVersionedInterface {
   virtual ~IVersionedInterface() = default;
   virtual APILanguage getAPILanguage() const noexcept { return APILanguage::kCPP; }
   virtual InterfaceInfo getInterfaceInfo() const noexcept = 0;
+  BURNISH_TELLS_ITS_DIMS
 };
 
 class ILogger {

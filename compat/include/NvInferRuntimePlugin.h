@@ -43,6 +43,7 @@ class IPluginV2 {
   virtual int32_t getTensorRTVersion() const noexcept {
     return impl::versionOf(PluginVersion::kV2);
   }
+  BURNISH_TELLS_ITS_DIMS
 
   virtual const char* getPluginType() const noexcept = 0;
   virtual const char* getPluginVersion() const noexcept = 0;
@@ -50,8 +51,15 @@ class IPluginV2 {
   virtual void setPluginNamespace(const char* name_space) noexcept = 0;
 
   virtual int32_t getNbOutputs() const noexcept = 0;
+  // The versions' results differ in size, so each has its own place in the virtual table.
+#if NV_TENSORRT_MAJOR == 8
+  virtual Dims64 outputDimensions64(int32_t, const Dims64*, int32_t) noexcept { return {-1, {}}; }
+#endif
   virtual Dims getOutputDimensions(int32_t output, const Dims* inputs,
                                    int32_t input_count) noexcept = 0;
+#if NV_TENSORRT_MAJOR != 8
+  virtual Dims32 outputDimensions32(int32_t, const Dims32*, int32_t) noexcept { return {-1, {}}; }
+#endif
   virtual bool supportsFormat(DataType type, PluginFormat format) const noexcept = 0;
   virtual void configureWithFormat(const Dims* inputs, int32_t input_count, const Dims* outputs,
                                    int32_t output_count, DataType type, PluginFormat format,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -35,7 +36,7 @@ class HostMemory : public nv::IHostMemory {
 };
 
 // Before C++17, a program that takes a reference to one of these needs the library to define it.
-[[gnu::used]] const void* const kConstants[] = {&nv::Dims::MAX_DIMS,
+[[gnu::used]] const void* const kConstants[] = {&nv::Dims64::MAX_DIMS, &nv::Dims32::MAX_DIMS,
                                                 &nv::IErrorRecorder::kMAX_DESC_LENGTH};
 
 thread_local std::optional<Error> first_failure;
@@ -96,6 +97,11 @@ Log Reporter::log() const {
 
 std::optional<Error> take_failure() { return std::exchange(first_failure, std::nullopt); }
 
+bool& failure_is_raised() {
+  thread_local bool is_raised = false;
+  return is_raised;
+}
+
 void set_stop_check(bool (*wanted)()) { stop_check = wanted; }
 
 void stop_if_wanted() {
@@ -142,6 +148,17 @@ nv::IHostMemory* make_host_memory(std::vector<std::byte> contents) {
 std::string checked_name(const char* name) {
   if (name == nullptr) throw Error("a name is null", "give a string");
   return name;
+}
+
+std::span<const std::byte> bytes_at(const void* data, size_t size) {
+  if (data == nullptr && size > 0) throw Error("the data is null", "give its address");
+  return {static_cast<const std::byte*>(data), size};
+}
+
+float scale_of_range(const std::string& tensor, float min, float max) {
+  if (!std::isfinite(min) || !std::isfinite(max) || min > max)
+    throw Error("the range of '" + tensor + "' is not valid", "give finite bounds, in order");
+  return std::max(std::abs(min), std::abs(max)) / kLargestStep;
 }
 
 }  // namespace burnish::compat

@@ -80,6 +80,8 @@ class Reporting : public Interface {
 
 /// This thread's first failure since the last call, so that Python can raise it.
 BURNISH_API std::optional<Error> take_failure();
+/// Whether it will be. If not, a program that does not read its log goes on unaware.
+BURNISH_API bool& failure_is_raised();
 
 /// Has long work ask `wanted` now and then whether to stop, as Python does after a Ctrl-C.
 BURNISH_API void set_stop_check(bool (*wanted)());
@@ -100,6 +102,14 @@ BURNISH_API int bits_of(nv::DataType type);
 bool is_shape_tensor(const TensorInfo& input);
 /// Throws an Error if it is null.
 std::string checked_name(const char* name);
+
+/// Throws an Error if `data` is null, unless `size` is 0.
+std::span<const std::byte> bytes_at(const void* data, size_t size);
+
+/// The int8 step that stands for the end of a dynamic range.
+constexpr float kLargestStep = 127;
+/// Throws an Error unless the bounds are finite and in order.
+float scale_of_range(const std::string& tensor, float min, float max);
 
 /// A flag's place in a mask of flags.
 constexpr uint32_t bit_of(auto flag) { return nv::impl::bitOf(flag); }

@@ -99,12 +99,12 @@ class ExecutionContext : public Reporting<nv::IExecutionContext> {
     });
   }
 
-  nv::Dims getTensorShape(const char* name) const noexcept override {
+  nv::Dims tensorShape(const char* name) const noexcept override {
     return reporter().attempt(kInvalidDims,
                               [&] { return owner_.shown(tensors_.shape_of(tensors_.find(name))); });
   }
 
-  nv::Dims getTensorStrides(const char* name) const noexcept override {
+  nv::Dims tensorStrides(const char* name) const noexcept override {
     return reporter().attempt(kInvalidDims, [&] {
       const Binding& binding = tensors_.find(name);
       return owner_.shown(strides_in(binding.info.layout, tensors_.shape_of(binding)));

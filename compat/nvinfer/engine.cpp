@@ -105,7 +105,7 @@ nv::TensorIOMode CudaEngine::getTensorIOMode(const char* name) const noexcept {
   return position < engine_.inputs().size() ? kINPUT : position < tensors_.size() ? kOUTPUT : kNONE;
 }
 
-nv::Dims CudaEngine::getTensorShape(const char* name) const noexcept {
+nv::Dims CudaEngine::tensorShape(const char* name) const noexcept {
   return reporter().attempt(kInvalidDims, [&] { return shown(find(name).info.shape); });
 }
 
@@ -150,8 +150,8 @@ int32_t CudaEngine::getNbOptimizationProfiles() const noexcept {
   return static_cast<int32_t>(engine_.profile_count());
 }
 
-nv::Dims CudaEngine::getProfileShape(const char* name, int32_t profile,
-                                     nv::OptProfileSelector selector) const noexcept {
+nv::Dims CudaEngine::profileShape(const char* name, int32_t profile,
+                                  nv::OptProfileSelector selector) const noexcept {
   return reporter().attempt(kInvalidDims, [&] {
     const TensorInfo input = find_input(name, profile);
     return shown(selected(input.range, selector));

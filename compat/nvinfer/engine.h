@@ -38,7 +38,7 @@ class CudaEngine : public Reporting<nv::ICudaEngine> {
   int32_t getNbIOTensors() const noexcept override { return static_cast<int32_t>(tensors_.size()); }
   const char* getIOTensorName(int32_t index) const noexcept override;
   nv::TensorIOMode getTensorIOMode(const char* name) const noexcept override;
-  nv::Dims getTensorShape(const char* name) const noexcept override;
+  nv::Dims tensorShape(const char* name) const noexcept override;
   nv::DataType getTensorDataType(const char* name) const noexcept override;
   bool isShapeInferenceIO(const char* name) const noexcept override;
 
@@ -49,8 +49,8 @@ class CudaEngine : public Reporting<nv::ICudaEngine> {
   int32_t getTensorComponentsPerElement(const char* name, int32_t profile) const noexcept override;
 
   int32_t getNbOptimizationProfiles() const noexcept override;
-  nv::Dims getProfileShape(const char* name, int32_t profile,
-                           nv::OptProfileSelector selector) const noexcept override;
+  nv::Dims profileShape(const char* name, int32_t profile,
+                        nv::OptProfileSelector selector) const noexcept override;
   const int32_t* getProfileTensorValues(const char* name, int32_t profile,
                                         nv::OptProfileSelector selector) const noexcept override;
   const int64_t* getProfileTensorValuesV2(const char* name, int32_t profile,

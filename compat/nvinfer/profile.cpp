@@ -50,8 +50,8 @@ bool OptimizationProfile::setDimensions(const char* name, nv::OptProfileSelector
   });
 }
 
-nv::Dims OptimizationProfile::getDimensions(const char* name,
-                                            nv::OptProfileSelector selector) const noexcept {
+nv::Dims OptimizationProfile::dimensions(const char* name,
+                                         nv::OptProfileSelector selector) const noexcept {
   const Dims* const shape = entry_of(shapes_, name, selector);
   return shape != nullptr ? to_dims(*shape) : kInvalidDims;
 }

@@ -17,7 +17,7 @@ class OptimizationProfile : public nv::IOptimizationProfile,
 
   bool setDimensions(const char* name, nv::OptProfileSelector selector,
                      const nv::Dims& dims) noexcept override;
-  nv::Dims getDimensions(const char* name, nv::OptProfileSelector selector) const noexcept override;
+  nv::Dims dimensions(const char* name, nv::OptProfileSelector selector) const noexcept override;
   bool setShapeValues(const char* name, nv::OptProfileSelector selector, const int32_t* values,
                       int32_t count) noexcept override;
   bool setShapeValuesV2(const char* name, nv::OptProfileSelector selector, const int64_t* values,

@@ -27,8 +27,7 @@ class Runtime : public Reporting<nv::IRuntime> {
   explicit Runtime(const Reporter& reporter) : Reporting(reporter), loan_(reporter.logger()) {}
 
   nv::ICudaEngine* deserializeCudaEngine(const void* data, size_t size) noexcept override {
-    return load(
-        [&] { return std::span(static_cast<const std::byte*>(data), data != nullptr ? size : 0); });
+    return load([&] { return bytes_at(data, size); });
   }
 
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReader& reader) noexcept override {

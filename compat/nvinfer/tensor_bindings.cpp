@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "burnish/interop.h"
+#include "dims32.h"
 #include "formats.h"
 
 namespace burnish::compat {
@@ -164,8 +165,10 @@ std::vector<double> TensorBindings::run(cudaStream_t stream, RunMode mode) {
   for (const Binding* output : late)
     context_.read_output(output->info.name, allocate_output(*output, *output->shape, stream));
   for (const Binding& output : outputs()) {
-    if (output.allocator != nullptr)
-      output.allocator->notifyShape(output.info.name.c_str(), to_dims(*output.shape));
+    if (output.allocator == nullptr) continue;
+    const nv::Dims shape = to_dims(*output.shape);
+    const Passed<nv::Dims> passed(*output.allocator, {&shape, 1});
+    output.allocator->notifyShape(output.info.name.c_str(), *passed.from(0));
   }
   return milliseconds;
 }

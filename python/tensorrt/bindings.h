@@ -104,13 +104,13 @@ void def_error_recorder(Class& type) {
 /// One call from Python into the library. A callback's exception stops the work, and waits here.
 class Call {
  public:
-  Call();
+  explicit Call(bool raises);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  /// Throws a callback's exception, or else the library's first failure if `raises`.
-  void finish(bool raises);
+  /// Throws a callback's exception, or else the library's first failure if it `raises`.
+  void finish();
   /// From a `catch`. Where the thread is in no call, the exception is printed.
   static void keep_exception() noexcept;
   static bool has_exception();
@@ -119,6 +119,7 @@ class Call {
 
  private:
   Call* outer_;
+  bool outer_raises_;
   std::exception_ptr exception_;
 };
 
@@ -126,13 +127,13 @@ enum class Failure : uint8_t { returned, raised };
 
 template <class Work>
 auto call_library(Failure failure, Work work) {
-  Call call;
+  Call call(failure == Failure::raised);
   if constexpr (std::is_void_v<decltype(work())>) {
     work();
-    call.finish(failure == Failure::raised);
+    call.finish();
   } else {
     auto result = work();
-    call.finish(failure == Failure::raised);
+    call.finish();
     return result;
   }
 }

@@ -71,6 +71,8 @@ bool read_address(nb::handle source, Address& address) noexcept;
 bool read_weights(nb::handle source, nv::Weights& weights) noexcept;
 /// A `Weights` that points to the same memory.
 nb::object write_weights(const nv::Weights& weights);
+/// A `Weights` that has a copy of its own.
+nb::object copy_weights(const nv::Weights& weights);
 /// A flat copy.
 nb::object to_numpy(const nv::Weights& weights);
 
@@ -143,12 +145,14 @@ struct type_caster<burnish::python::Bytes> {
   NB_TYPE_CASTER(burnish::python::Bytes, io_name("typing_extensions.Buffer", "bytes"))
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     view = steal(PyMemoryView_GetContiguous(source.ptr(), PyBUF_READ, 'C'));
-    if (!view.is_valid()) {
+    Py_buffer buffer{};
+    if (!view.is_valid() || PyObject_GetBuffer(view.ptr(), &buffer, PyBUF_FULL_RO) != 0) {
       PyErr_Clear();
       return false;
     }
-    const Py_buffer* const buffer = PyMemoryView_GET_BUFFER(view.ptr());
-    value = {buffer->buf, static_cast<size_t>(buffer->len)};
+    value = {buffer.buf, static_cast<size_t>(buffer.len)};
+    // The view keeps the memory.
+    PyBuffer_Release(&buffer);
     return true;
   }
   static handle from_cpp(Value bytes, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {

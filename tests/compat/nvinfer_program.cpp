@@ -86,6 +86,9 @@ std::unique_ptr<ICudaEngine> build(const char* path, Calibrator* calibrator) {
   config->setInt8Calibrator(calibrator);
   const std::unique_ptr<IHostMemory> plan(builder->buildSerializedNetwork(*network, *config));
   CHECK(plan);
+  static_cast<IActivationLayer*>(network->getLayer(1))->setActivationType(ActivationType::kTANH);
+  logger.error.clear();
+  CHECK(!builder->buildSerializedNetwork(*network, *config) && logger.said("cannot be set"));
 
   const std::unique_ptr<IRuntime> runtime(createInferRuntime(logger));
   CHECK(!runtime->deserializeCudaEngine("ftrt....", 8) && logger.said("TensorRT plan"));

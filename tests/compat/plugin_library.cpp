@@ -1,5 +1,6 @@
 // One plugin for each of TensorRT's interfaces. They do their arithmetic on the host, between
-// copies, so they run on a GPU and on the host stand-in for CUDA's runtime alike.
+// copies, so they run on a GPU and on the host stand-in for CUDA's runtime alike. Compiled for
+// TensorRT 8, the V2 plugins have the version "8", so that one process can hold both.
 #include <NvInfer.h>
 #include <NvInferPlugin.h>
 
@@ -11,9 +12,17 @@ using namespace nvinfer1;
 
 namespace {
 
+#if NV_TENSORRT_MAJOR == 8
+const char* const kVersion = "8";
+using Size = int32_t;
+#else
+const char* const kVersion = "1";
+using Size = int64_t;
+#endif
+
 int64_t volume(const Dims& dims) {
   int64_t count = 1;
-  for (int32_t axis = 0; axis < dims.nbDims; ++axis) count *= dims.d[axis];
+  for (const Size* size = dims.d; size != dims.d + dims.nbDims; ++size) count *= *size;
   return count;
 }
 
@@ -50,7 +59,7 @@ class V2 : public Interface {
   ~V2() override { --live_plugins; }
 
   const char* getPluginType() const noexcept override { return Self::name(); }
-  const char* getPluginVersion() const noexcept override { return "1"; }
+  const char* getPluginVersion() const noexcept override { return kVersion; }
   const char* getPluginNamespace() const noexcept override { return ""; }
   void setPluginNamespace(const char*) noexcept override {}
   int32_t getNbOutputs() const noexcept override { return 1; }
@@ -149,8 +158,9 @@ struct Stretch : V2<Stretch, IPluginV2DynamicExt> {
            tensors[position].format == TensorFormat::kLINEAR;
   }
   void configurePlugin(const DynamicPluginTensorDesc* inputs, int32_t,
-                       const DynamicPluginTensorDesc*, int32_t) noexcept override {
-    settings.elements = volume(inputs[0].desc.dims);
+                       const DynamicPluginTensorDesc* outputs, int32_t) noexcept override {
+    const bool fits = volume(inputs[0].max) <= volume(outputs[0].max);
+    settings.elements = fits ? volume(inputs[0].desc.dims) : 0;
   }
   size_t getWorkspaceSize(const PluginTensorDesc*, int32_t, const PluginTensorDesc* outputs,
                           int32_t) const noexcept override {
@@ -175,11 +185,26 @@ struct Stretch : V2<Stretch, IPluginV2DynamicExt> {
   bool is_attached = false;
 };
 
+/// Copies elements that it takes to have the size of a Size, and never asks their type.
+struct Trusting : Stretch {
+  static const char* name() { return "Trusting"; }
+  const char* getPluginType() const noexcept override { return name(); }
+  IPluginV2DynamicExt* clone() const noexcept override { return new Trusting(*this); }
+  bool supportsFormatCombination(int32_t, const PluginTensorDesc*, int32_t,
+                                 int32_t) noexcept override {
+    return true;
+  }
+  int32_t enqueue(const PluginTensorDesc*, const PluginTensorDesc*, const void* const* inputs,
+                  void* const* outputs, void*, cudaStream_t stream) noexcept override {
+    return store(outputs[0], fetch<Size>(inputs[0], settings.elements, stream), stream);
+  }
+};
+
 template <class Plugin>
 class V2Creator : public IPluginCreator {
  public:
   const char* getPluginName() const noexcept override { return Plugin::name(); }
-  const char* getPluginVersion() const noexcept override { return "1"; }
+  const char* getPluginVersion() const noexcept override { return kVersion; }
   const char* getPluginNamespace() const noexcept override { return ""; }
   void setPluginNamespace(const char*) noexcept override {}
   const PluginFieldCollection* getFieldNames() noexcept override { return &declared_; }
@@ -187,6 +212,10 @@ class V2Creator : public IPluginCreator {
     auto* plugin = new Plugin;
     for (const PluginField* field = given->fields; field != given->fields + given->nbFields;
          ++field) {
+      if (field->type == PluginFieldType::kDIMS) {
+        plugin->repeats = static_cast<int32_t>(volume(*static_cast<const Dims*>(field->data)));
+        continue;
+      }
       const bool is_factor = std::string(field->name) == "factor";
       std::memcpy(is_factor ? static_cast<void*>(&plugin->settings.factor) : &plugin->repeats,
                   field->data, 4);
@@ -200,14 +229,17 @@ class V2Creator : public IPluginCreator {
   }
 
  private:
-  PluginField fields_[2]{{"factor", nullptr, PluginFieldType::kFLOAT32, 1}, {"repeats"}};
-  PluginFieldCollection declared_{2, fields_};
+  PluginField fields_[3]{{"factor", nullptr, PluginFieldType::kFLOAT32, 1},
+                         {"repeats"},
+                         {"tile", nullptr, PluginFieldType::kDIMS, 1}};
+  PluginFieldCollection declared_{3, fields_};
 };
 
 using OldestSumCreator = V2Creator<OldestSum>;
 using ExtSumCreator = V2Creator<ExtSum>;
 using IoSumCreator = V2Creator<IoSum>;
 using StretchCreator = V2Creator<Stretch>;
+using TrustingCreator = V2Creator<Trusting>;
 
 /// The elements that are above a threshold, and their count.
 struct Above : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3OneRuntime {
@@ -292,6 +324,7 @@ REGISTER_TENSORRT_PLUGIN(OldestSumCreator);
 REGISTER_TENSORRT_PLUGIN(ExtSumCreator);
 REGISTER_TENSORRT_PLUGIN(IoSumCreator);
 REGISTER_TENSORRT_PLUGIN(StretchCreator);
+REGISTER_TENSORRT_PLUGIN(TrustingCreator);
 
 extern "C" {
 
@@ -300,8 +333,14 @@ void setLoggerFinder(ILoggerFinder* finder) { logger_finder = finder; }
 IPluginCreatorInterface* const* getCreators(int32_t& count) {
   static AboveCreator creator;
   static IPluginCreatorInterface* const list[] = {&creator};
-  count = logger_finder != nullptr && logger_finder->findLogger() != nullptr ? 1 : 0;
+  const bool has_logger = logger_finder != nullptr && logger_finder->findLogger() != nullptr;
+  count = has_logger && NV_TENSORRT_MAJOR > 8 ? 1 : 0;
   return list;
+}
+
+bool register_above() {
+  static AboveCreator creator;
+  return getPluginRegistry()->registerCreator(creator, "again");
 }
 
 int count_live_plugins() { return live_plugins; }

@@ -63,6 +63,7 @@ def test_slice(planned_device, mode, given_as):
     stretches.append(((0, 9, 0), (1, 0, 1), (1, -2, 1)))
     if mode != trt.SampleMode.STRICT_BOUNDS:
         stretches += [((-2, -1, -3), (9, 4, 2), (1, 1, 1)), ((4, -7, 0), (5, 8, 3), (-2, 3, 1))]
+        stretches.append(((-5, 0, 0), (2, 5, 1), (1, 1, 1)))
     for stretch in stretches:
         layer = changed(net.add_slice(given, *stretch), mode=mode)
         if given_as != "settings":

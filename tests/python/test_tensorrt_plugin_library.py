@@ -42,6 +42,7 @@ def own_runtime(folder):
 
 @pytest.fixture(scope="module", autouse=True)
 def path(tmp_path_factory):
+    """The library. Beside it is libplugins8.so, the same for TensorRT 8."""
     folder = tmp_path_factory.mktemp("plugins")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BURNISH_PYTHON", sys.executable)
@@ -49,12 +50,13 @@ def path(tmp_path_factory):
         patch.setenv("PYTHONPATH", os.pathsep.join(filter(os.path.isabs, sys.path)))
         flags = ["-std=c++11", "-Wall", "-Wextra", "-Werror", "-fno-rtti", "-shared", "-fPIC"]
         source = REPOSITORY / "tests/compat/plugin_library.cpp"
-        made = folder / "libplugins.so"
-        linked = ["-lnvinfer", own_runtime(folder) if DEVICE == "cpu" else "-lcudart", "-o", made]
-        as_tensorrt("c++", *flags, "-isystem", cuda_headers(), source, *linked)
+        linked = ["-lnvinfer", own_runtime(folder) if DEVICE == "cpu" else "-lcudart"]
         cuda_runtime()
-        burnish.load_plugins(made)
-        yield made
+        for api, name in ("10", "libplugins.so"), ("8", "libplugins8.so"):
+            command = ["c++", *flags, "-isystem", cuda_headers(), source, *linked]
+            as_tensorrt(*command, "-o", folder / name, flags=["--api", api])
+            burnish.load_plugins(folder / name)
+        yield folder / "libplugins.so"
 
 
 def one_node(op, inputs, outputs=("y",), **attributes):
@@ -72,12 +74,15 @@ def above_model(shape=(6,), **attributes):
 
 
 ROWS = {"x": ((1, 3), (2, 3), (5, 3))}
+either_api = pytest.mark.parametrize("version", ["1", "8"], ids=["api10", "api8"])
 
 
 @pytest.mark.parametrize("op", ["OldestSum", "ExtSum", "IoSum"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_fixed_plugins_take_the_first_axis_for_a_batch(op, dtype, rng):
-    model = one_node(op, {"one": (dtype, [1, 3]), "x": (dtype, ["n", 3])}, factor=0.5)
+@either_api
+def test_fixed_plugins_take_the_first_axis_for_a_batch(op, dtype, version, rng):
+    inputs = {"one": (dtype, [1, 3]), "x": (dtype, ["n", 3])}
+    model = one_node(op, inputs, factor=0.5, plugin_version=version)
     for engine in fresh_and_loaded(model, shapes=ROWS):
         for rows in 5, 1, 2:
             one, x = (rng.integers(9, size=(n, 3)).astype(dtype) for n in (1, rows))
@@ -91,8 +96,33 @@ def test_a_fixed_plugin_refuses_other_dynamic_sizes():
         burnish.build(model, device=DEVICE)
 
 
-def test_shapes_outlast_what_a_plugin_serializes(rng):
-    for engine in fresh_and_loaded(stretch_model(factor=2.0, repeats=3), shapes=ROWS):
+@either_api
+def test_a_field_may_be_a_shape(version):
+    x = np.float32([[1, 2, 3]])
+    engine = burnish.build(
+        stretch_model(tile=[2, 3], plugin_version=version), device=DEVICE, shapes=ROWS
+    )
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], x.repeat(6, 1))
+
+
+@either_api
+def test_integers_have_the_width_that_the_plugin_knows(version):
+    x = np.int64([3, -4, 5, 6])
+    engine = burnish.build(one_node("Trusting", {"x": x}, plugin_version=version), device=DEVICE)
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], x, strict=True)
+
+
+def test_tensorrt_8_has_neither_wide_sizes_nor_v3(path):
+    shapes = {"x": ((1, 3), (1, 3), (2**31, 3))}
+    with pytest.raises(burnish.Error, match="2147483648, but TensorRT 8's have 32 bits"):
+        burnish.build(stretch_model(plugin_version="8"), device=DEVICE, shapes=shapes)
+    assert not ctypes.CDLL(path.with_name("libplugins8.so")).register_above() & 1
+
+
+@either_api
+def test_shapes_outlast_what_a_plugin_serializes(version, rng):
+    model = stretch_model(factor=2.0, repeats=3, plugin_version=version)
+    for engine in fresh_and_loaded(model, shapes=ROWS):
         for rows in 2, 2, 2, 5, 2:
             x = rng.standard_normal((rows, 3), np.float32)
             np.testing.assert_array_equal(engine.run({"x": x})["y"], 2 * x.repeat(3, 1))
@@ -191,7 +221,7 @@ def test_every_kind_of_back_end_calls_plugins(flow_device):
 def test_python_adds_a_cpp_plugin_to_a_network(rng):
     creator = trt.get_plugin_registry().get_plugin_creator("Stretch", "1")
     assert isinstance(creator, trt.IPluginCreator)
-    assert [field.name for field in creator.field_names] == ["factor", "repeats"]
+    assert [field.name for field in creator.field_names] == ["factor", "repeats", "tile"]
     builder, network, config = new_network()
     x = network.add_input("x", trt.float32, (-1, 3))
     for repeats in 2, 3:

@@ -58,6 +58,11 @@ def test_named_weights_reach_a_context_that_has_run():
     assert_runs(context, expected)
 
     assert refitter.get_named_weights("mean").numpy().tolist() == expected["mean"].tolist()
+    assert refitter.set_named_weights("shift", np.full(8, 7, "f"))
+    earlier = refitter.get_named_weights("shift")
+    assert refitter.set_named_weights("shift", np.zeros(8, "f"))
+    assert np.ones(8, "f").sum() == 8  # NumPy hands out again what was freed last.
+    assert earlier.numpy().tolist() == [7] * 8
     changing = np.zeros(8, "f")
     assert refitter.set_named_weights("shift", changing)
     changing[:] = 3

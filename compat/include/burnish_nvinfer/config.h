@@ -15,8 +15,10 @@ class ILayer;
 class IOptimizationProfile : public INoCopy {
  public:
   virtual bool setDimensions(const char* name, OptProfileSelector selector,
-                             const Dims& dims) noexcept = 0;
-  virtual Dims getDimensions(const char* name, OptProfileSelector selector) const noexcept = 0;
+                             const Dims64& dims) noexcept = 0;
+  Dims getDimensions(const char* name, OptProfileSelector selector) const noexcept {
+    return impl::toDims(dimensions(name, selector));
+  }
   virtual bool setShapeValues(const char* name, OptProfileSelector selector, const int32_t* values,
                               int32_t count) noexcept = 0;
   virtual bool setShapeValuesV2(const char* name, OptProfileSelector selector,
@@ -39,6 +41,7 @@ class IOptimizationProfile : public INoCopy {
 
  protected:
   ~IOptimizationProfile() override = default;
+  virtual Dims64 dimensions(const char* name, OptProfileSelector selector) const noexcept = 0;
 
  private:
   float extra_memory_ = 1;

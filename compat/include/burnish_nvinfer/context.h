@@ -29,7 +29,7 @@ class IExecutionContext : public INoCopy {
     return getEngine().getDeviceMemorySize();
   }
 
-  virtual bool setInputShape(const char* name, const Dims& dims) noexcept = 0;
+  virtual bool setInputShape(const char* name, const Dims64& dims) noexcept = 0;
   virtual bool allInputDimensionsSpecified() const noexcept = 0;
   /// Whether each input that decides sizes has an address.
   virtual bool allInputShapesSpecified() const noexcept = 0;
@@ -37,8 +37,10 @@ class IExecutionContext : public INoCopy {
   /// the shapes do not fit one another.
   virtual int32_t inferShapes(int32_t most_names, const char** names) noexcept = 0;
   /// A size that depends on data is -1 until a run has found it.
-  virtual Dims getTensorShape(const char* name) const noexcept = 0;
-  virtual Dims getTensorStrides(const char* name) const noexcept = 0;
+  Dims getTensorShape(const char* name) const noexcept { return impl::toDims(tensorShape(name)); }
+  Dims getTensorStrides(const char* name) const noexcept {
+    return impl::toDims(tensorStrides(name));
+  }
   /// In bytes; -1 if there is no bound, or an input has no shape yet.
   virtual int64_t getMaxOutputSize(const char* name) const noexcept = 0;
 
@@ -133,6 +135,8 @@ class IExecutionContext : public INoCopy {
 #endif
 
  protected:
+  virtual Dims64 tensorShape(const char* name) const noexcept = 0;
+  virtual Dims64 tensorStrides(const char* name) const noexcept = 0;
   /// `batch` is null unless the caller takes it to be implicit.
   virtual bool runBindings(const int32_t* batch, void* const* bindings, cudaStream_t stream,
                            cudaEvent_t* input_consumed, bool waits) noexcept = 0;

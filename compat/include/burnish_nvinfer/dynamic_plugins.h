@@ -3,6 +3,8 @@
 // Plugins whose shapes are formulas: V2's last interface, and V3. A status of 0 means success.
 #pragma once
 
+#include <limits>
+
 #include "../NvInferRuntimePlugin.h"
 
 namespace nvinfer1 {
@@ -24,12 +26,16 @@ BURNISH_ENUM_MAX(DimensionOperation, kCEIL_DIV)
 class IDimensionExpr : public INoCopy {
  public:
   virtual bool isConstant() const noexcept = 0;
-  /// The least int64_t, unless it is constant.
-  virtual int64_t getConstantValue() const noexcept = 0;
+  /// The least number of its type, unless it is a constant that fits.
+  BURNISH_BY_VERSION impl::Size getConstantValue() const noexcept {
+    const auto value = static_cast<impl::Size>(constantValue());
+    return value == constantValue() ? value : std::numeric_limits<impl::Size>::min();
+  }
   virtual bool isSizeTensor() const noexcept = 0;
 
  protected:
   ~IDimensionExpr() override = default;
+  virtual int64_t constantValue() const noexcept = 0;
 };
 
 class IExprBuilder : public INoCopy {

@@ -98,7 +98,7 @@ class ICudaEngine : public INoCopy {
   virtual int32_t getNbIOTensors() const noexcept = 0;
   virtual const char* getIOTensorName(int32_t index) const noexcept = 0;
   virtual TensorIOMode getTensorIOMode(const char* name) const noexcept = 0;
-  virtual Dims getTensorShape(const char* name) const noexcept = 0;
+  Dims getTensorShape(const char* name) const noexcept { return impl::toDims(tensorShape(name)); }
   virtual DataType getTensorDataType(const char* name) const noexcept = 0;
   virtual bool isShapeInferenceIO(const char* name) const noexcept = 0;
   TensorLocation getTensorLocation(const char* name) const noexcept {
@@ -116,8 +116,10 @@ class ICudaEngine : public INoCopy {
 
   virtual int32_t getNbOptimizationProfiles() const noexcept = 0;
   /// A size with no bound has -1 for its max.
-  virtual Dims getProfileShape(const char* name, int32_t profile,
-                               OptProfileSelector selector) const noexcept = 0;
+  Dims getProfileShape(const char* name, int32_t profile,
+                       OptProfileSelector selector) const noexcept {
+    return impl::toDims(profileShape(name, profile, selector));
+  }
   /// Null unless `isShapeInferenceIO` holds.
   virtual const int32_t* getProfileTensorValues(const char* name, int32_t profile,
                                                 OptProfileSelector selector) const noexcept = 0;
@@ -226,6 +228,9 @@ class ICudaEngine : public INoCopy {
   virtual const char* tensorOf(int32_t binding) const noexcept = 0;
 
  protected:
+  virtual Dims64 tensorShape(const char* name) const noexcept = 0;
+  virtual Dims64 profileShape(const char* name, int32_t profile,
+                              OptProfileSelector selector) const noexcept = 0;
   virtual const char* bindingName(int32_t binding) const noexcept = 0;
   virtual int32_t bindingIndex(const char* name) const noexcept = 0;
   virtual int32_t maxBatchSize() const noexcept = 0;

@@ -21,8 +21,8 @@ class BURNISH_NVINFER_API ITensor : public INoCopy {
   void setName(const char* name) noexcept;
   const char* getName() const noexcept;
   /// Only for an input.
-  void setDimensions(const Dims& dims) noexcept;
-  Dims getDimensions() const noexcept;
+  void setDimensions(const Dims64& dims) noexcept;
+  Dims getDimensions() const noexcept { return impl::toDims(dimensions()); }
   void setDimensionName(int32_t axis, const char* name) noexcept;
   const char* getDimensionName(int32_t axis) const noexcept;
   /// It counts while the tensor is an input or an output.
@@ -50,6 +50,9 @@ class BURNISH_NVINFER_API ITensor : public INoCopy {
  protected:
   ITensor() = default;
   ~ITensor() override = default;
+
+ private:
+  Dims64 dimensions() const noexcept;
 };
 
 /// Its subclasses add no data. They keep their settings here, by name, so a layer that came from an
@@ -116,6 +119,16 @@ class BURNISH_NVINFER_API ILayer : public INoCopy {
 
   burnish::compat::Layer& layer_;
 };
+
+// A shape is kept as the library reads it.
+template <>
+inline Dims32 ILayer::get(const char* key, Dims32 value) const noexcept {
+  return impl::narrowed(get<Dims64>(key, value));
+}
+template <>
+inline bool ILayer::set(const char* key, const Dims32& value) noexcept {
+  return set<Dims64>(key, value);
+}
 
 }  // namespace nvinfer1
 

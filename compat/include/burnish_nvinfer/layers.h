@@ -277,7 +277,7 @@ class IAssertionLayer : public ILayer {
 class BURNISH_NVINFER_API IResizeLayer : public ILayer {
  public:
   using ILayer::ILayer;
-  void setOutputDimensions(const Dims& dims) noexcept;
+  void setOutputDimensions(const Dims64& dims) noexcept;
   Dims getOutputDimensions() const noexcept { return get("OutputDimensions", unknownDims()); }
   void setScales(const float* scales, int32_t count) noexcept;
   /// Returns how many there are, or -1. They are copied only if that is `count`.

@@ -30,7 +30,7 @@ class BURNISH_NVINFER_API INetworkDefinition : public INoCopy {
 
   // Tensors
 
-  ITensor* addInput(const char* name, DataType type, const Dims& dims) noexcept;
+  ITensor* addInput(const char* name, DataType type, const Dims64& dims) noexcept;
   int32_t getNbInputs() const noexcept;
   ITensor* getInput(int32_t index) const noexcept;
   int32_t getNbOutputs() const noexcept;
@@ -61,11 +61,11 @@ class BURNISH_NVINFER_API INetworkDefinition : public INoCopy {
   int32_t getNbLayers() const noexcept;
   ILayer* getLayer(int32_t index) const noexcept;
 
-  IConvolutionLayer* addConvolutionNd(ITensor& input, int64_t outputMaps, const Dims& window,
+  IConvolutionLayer* addConvolutionNd(ITensor& input, int64_t outputMaps, const Dims64& window,
                                       Weights kernel, Weights bias) noexcept;
-  IDeconvolutionLayer* addDeconvolutionNd(ITensor& input, int64_t outputMaps, Dims window,
+  IDeconvolutionLayer* addDeconvolutionNd(ITensor& input, int64_t outputMaps, Dims64 window,
                                           Weights kernel, Weights bias) noexcept;
-  IPoolingLayer* addPoolingNd(ITensor& input, PoolingType type, const Dims& window) noexcept;
+  IPoolingLayer* addPoolingNd(ITensor& input, PoolingType type, const Dims64& window) noexcept;
 
   IActivationLayer* addActivation(ITensor& input, ActivationType type) noexcept;
   IElementWiseLayer* addElementWise(ITensor& left, ITensor& right,
@@ -109,10 +109,10 @@ class BURNISH_NVINFER_API INetworkDefinition : public INoCopy {
   IReverseSequenceLayer* addReverseSequence(ITensor& input, ITensor& lengths) noexcept;
 
   IShuffleLayer* addShuffle(ITensor& input) noexcept;
-  ISliceLayer* addSlice(ITensor& input, const Dims& start, const Dims& size,
-                        const Dims& stride) noexcept;
+  ISliceLayer* addSlice(ITensor& input, const Dims64& start, const Dims64& size,
+                        const Dims64& stride) noexcept;
   IConcatenationLayer* addConcatenation(ITensor* const* inputs, int32_t count) noexcept;
-  IPaddingLayer* addPaddingNd(ITensor& input, const Dims& before, const Dims& after) noexcept;
+  IPaddingLayer* addPaddingNd(ITensor& input, const Dims64& before, const Dims64& after) noexcept;
   IShapeLayer* addShape(ITensor& input) noexcept;
   ISqueezeLayer* addSqueeze(ITensor& input, ITensor& axes) noexcept;
   IUnsqueezeLayer* addUnsqueeze(ITensor& input, ITensor& axes) noexcept;
@@ -121,9 +121,9 @@ class BURNISH_NVINFER_API INetworkDefinition : public INoCopy {
   IResizeLayer* addResize(ITensor& input) noexcept;
   IGridSampleLayer* addGridSample(ITensor& input, ITensor& grid) noexcept;
 
-  IConstantLayer* addConstant(const Dims& dims, Weights weights) noexcept;
-  IFillLayer* addFill(const Dims& dims, FillOperation operation) noexcept;
-  IFillLayer* addFill(const Dims& dims, FillOperation operation, DataType type) noexcept;
+  IConstantLayer* addConstant(const Dims64& dims, Weights weights) noexcept;
+  IFillLayer* addFill(const Dims64& dims, FillOperation operation) noexcept;
+  IFillLayer* addFill(const Dims64& dims, FillOperation operation, DataType type) noexcept;
 
   IQuantizeLayer* addQuantize(ITensor& input, ITensor& scale) noexcept;
   IQuantizeLayer* addQuantize(ITensor& input, ITensor& scale, DataType type) noexcept;
@@ -131,7 +131,7 @@ class BURNISH_NVINFER_API INetworkDefinition : public INoCopy {
   IDequantizeLayer* addDequantize(ITensor& input, ITensor& scale, DataType type) noexcept;
   IDynamicQuantizeLayer* addDynamicQuantize(ITensor& input, int32_t axis, int32_t blockSize,
                                             DataType type, DataType scaleType) noexcept;
-  IDynamicQuantizeLayer* addDynamicQuantizeV2(ITensor& input, const Dims& block, DataType type,
+  IDynamicQuantizeLayer* addDynamicQuantizeV2(ITensor& input, const Dims64& block, DataType type,
                                               DataType scaleType) noexcept;
 
   ILoop* addLoop() noexcept;

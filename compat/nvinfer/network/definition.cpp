@@ -134,6 +134,11 @@ void Definition::changed(const Tensor& input) {
 
 void Definition::forget_shapes() { shapes_.reset(); }
 
+void Definition::refuse_change(const Error& error) {
+  if (!refused_change && !failure_is_raised()) refused_change = error;
+  throw Error(error);
+}
+
 bool Definition::has_hand_made_layers() const {
   return layers.size() > (parsed ? parsed->nodes().size() : 0);
 }

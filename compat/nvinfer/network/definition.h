@@ -142,6 +142,10 @@ class Definition : public Reporting<nv::INetworkDefinition> {
   void changed(const Tensor& input);
   void forget_shapes();
 
+  /// For a change that TensorRT would make. Most setters return nothing, so unless `error` is
+  /// raised in Python, it also fails each build.
+  [[noreturn]] void refuse_change(const Error& error);
+
   bool has_hand_made_layers() const;
   /// As set by setWeightsName, or else the layer's name and the role.
   std::string name_of_weights(const nv::Weights& weights, const Layer& layer,
@@ -163,6 +167,7 @@ class Definition : public Reporting<nv::INetworkDefinition> {
   bool edited = false;
   /// Whether what that model says of its outputs may be out of date.
   bool rewired = false;
+  std::optional<Error> refused_change;
 
  private:
   std::unique_ptr<Translation> shapes_;

@@ -25,7 +25,7 @@ void require_output(const Layer& layer, int32_t index) {
 }  // namespace
 
 void Layer::store_bytes(const std::string& key, std::string_view bytes) {
-  if (node) throw parsed_setting(key, "set");
+  if (node) network.refuse_change(parsed_setting(key, "set"));
   settings[key] = bytes;
   network.changed(*this);
 }

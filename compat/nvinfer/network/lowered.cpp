@@ -145,6 +145,7 @@ void add_precisions(const Layer& layer, const std::string& node, bool is_last,
 
 LoweredNetwork lower(const Definition& network, bool refittable) {
   using enum Translation::Purpose;
+  if (network.refused_change) throw Error(*network.refused_change);
   if (network.layers.empty() && !network.parsed)
     throw Error("the network is empty", "add layers to it, or parse an ONNX model into it");
   if (!network.edited) return as_parsed(network);

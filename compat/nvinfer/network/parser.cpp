@@ -11,10 +11,6 @@ namespace {
 
 using Code = nvonnxparser::ErrorCode;
 
-std::span<const std::byte> bytes_at(const void* model, size_t size) {
-  return {static_cast<const std::byte*>(model), model != nullptr ? size : 0};
-}
-
 // The program may change its folder before it builds.
 std::string absolute_path(const char* path) {
   return path != nullptr && *path != '\0' ? std::filesystem::absolute(path).string() : "";
@@ -35,14 +31,14 @@ class Parser : public ListingErrors<nvonnxparser::IParser> {
     if (last_error().description.find("not supported") == std::string::npos) return false;
     std::ifstream file(path, std::ios::binary);
     const std::string contents{std::istreambuf_iterator<char>(file), {}};
-    find_unsupported(bytes_at(contents.data(), contents.size()));
+    find_unsupported(contents.data(), contents.size());
     return false;
   }
 
   bool loadModelProto(const void* model, size_t size, const char* path) noexcept override {
     if (load([&] { return OnnxModel::read(bytes_at(model, size), absolute_path(path)); }))
       return true;
-    find_unsupported(bytes_at(model, size));
+    find_unsupported(model, size);
     return false;
   }
 
@@ -151,10 +147,10 @@ class Parser : public ListingErrors<nvonnxparser::IParser> {
   }
 
   /// After a failure, which is laid to the first unsupported node if there is one.
-  void find_unsupported(std::span<const std::byte> model) {
+  void find_unsupported(const void* model, size_t size) {
     try {
       size_t count = 0;
-      const auto nodes = unsupported_nodes(model, count);
+      const auto nodes = unsupported_nodes(bytes_at(model, size), count);
       if (nodes.empty()) return;
       node_count_ = count;
       for (const auto& entry : nodes) unsupported_.insert(entry.first);

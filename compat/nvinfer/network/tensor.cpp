@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <unordered_set>
 
 #include "definition.h"
@@ -66,9 +65,8 @@ DataType Tensor::input_type() const {
 }
 
 std::optional<float> Tensor::scale() const {
-  constexpr float kLargestStep = 127;
   if (!range) return std::nullopt;
-  return std::max(std::abs(range->first), std::abs(range->second)) / kLargestStep;
+  return scale_of_range(name, range->first, range->second);
 }
 
 }  // namespace burnish::compat
@@ -106,7 +104,7 @@ void ITensor::setDimensions(const Dims& dims) noexcept {
   });
 }
 
-Dims ITensor::getDimensions() const noexcept {
+Dims ITensor::dimensions() const noexcept {
   const Tensor& self = tensor_of(this);
   auto info = described(self);
   if (!info && self.parsed) std::ranges::fill(info.emplace(*self.parsed).shape, -1);
@@ -157,16 +155,17 @@ void ITensor::setLocation(TensorLocation location) noexcept { tensor_of(this).lo
 TensorLocation ITensor::getLocation() const noexcept { return tensor_of(this).location; }
 
 void ITensor::setBroadcastAcrossBatch(bool broadcasts) noexcept {
-  const Definition& network = tensor_of(this).network;
-  if (!broadcasts || !network.hasImplicitBatchDimension()) return;
-  network.reporter().refuse("setBroadcastAcrossBatch", "every input has the batch's size",
-                            "give the input a size of 1, in a network with an explicit batch");
+  edit(this, [&](Tensor& self) {
+    if (!broadcasts || !self.network.hasImplicitBatchDimension()) return;
+    self.network.refuse_change(
+        Error("setBroadcastAcrossBatch is not supported: every input has the batch's size",
+              "give the input a size of 1, in a network with an explicit batch"));
+  });
 }
 
 bool ITensor::setDynamicRange(float min, float max) noexcept {
   return edit(this, [&](Tensor& self) {
-    if (!std::isfinite(min) || !std::isfinite(max) || min > max)
-      throw Error("the range of '" + self.name + "' is not valid", "give finite bounds, in order");
+    scale_of_range(self.name, min, max);
     self.range = {min, max};
     if (self.is_input) self.network.changed(self);
   });

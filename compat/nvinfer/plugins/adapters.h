@@ -47,6 +47,9 @@ size_t checked_size(size_t bytes, const char* function);
 /// Throws an Error unless a node can have that many.
 int32_t checked_output_count(int32_t count);
 
+/// Throws an Error if a V3 plugin, or its creator, was compiled for TensorRT 8.
+void check_v3_version(const nv::IVersionedInterface& code);
+
 /// A state begins with one of these, for the interface that saved it.
 constexpr char kV2State = '2';
 constexpr char kV3State = '3';

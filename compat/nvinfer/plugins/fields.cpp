@@ -6,6 +6,8 @@
 #include <protozero/pbf_writer.hpp>
 #include <utility>
 
+#include "nvinfer/dims32.h"
+
 namespace burnish::compat {
 namespace {
 
@@ -22,6 +24,10 @@ bool holds_integers(FieldType type) {
 
 bool holds_floats(FieldType type) {
   return type == FieldType::kFLOAT32 || type == FieldType::kFLOAT64;
+}
+
+bool holds_shapes(const nv::PluginField& field) {
+  return field.type == FieldType::kDIMS && field.data != nullptr;
 }
 
 template <class T>
@@ -188,6 +194,30 @@ FieldList FieldList::from_node(const OpNode& node, const nv::PluginFieldCollecti
               "', so that attribute has no effect");
   }
   return list;
+}
+
+FieldList FieldList::declared_by(const nv::IPluginCreatorInterface& creator,
+                                 const nv::PluginFieldCollection* declared) {
+  FieldList list;
+  for (nv::PluginField field : fields_of(declared)) {
+    if (field.name == nullptr) field.name = "";
+    if (creator.hasDims32() && holds_shapes(field)) {
+      const auto narrow = elements_of<nv::Dims32>(field.data, std::max(field.length, 0));
+      add_elements(list, field.name, field.type, converted<nv::Dims>(narrow));
+    } else {
+      list.add(field);
+    }
+  }
+  return list;
+}
+
+void FieldList::lay_out_for(const nv::IPluginCreatorInterface& creator) {
+  for (const nv::PluginField& field : fields_) {
+    if (!creator.hasDims32() || !holds_shapes(field)) continue;
+    auto* place = static_cast<nv::Dims32*>(const_cast<void*>(field.data));
+    for (const nv::Dims& shape : elements_of<nv::Dims>(field.data, field.length))
+      *place++ = narrowed(shape);
+  }
 }
 
 std::string FieldList::serialize() const {

@@ -24,6 +24,12 @@ class BURNISH_API FieldList {
   static FieldList deserialize(std::string_view saved);
   std::string serialize() const;
 
+  /// What the creator lists in `getFieldNames`.
+  static FieldList declared_by(const nv::IPluginCreatorInterface& creator,
+                               const nv::PluginFieldCollection* declared);
+  /// Gives shapes the creator's kind of Dims. After that, only the creator may read them.
+  void lay_out_for(const nv::IPluginCreatorInterface& creator);
+
   /// A field with null data only declares its name.
   void add(const nv::PluginField& field);
   const nv::PluginFieldCollection* get() const { return &collection_; }

@@ -113,6 +113,12 @@ int32_t checked_output_count(int32_t count) {
   throw Error("its plugin has " + std::to_string(count) + " outputs", "correct the plugin");
 }
 
+void check_v3_version(const nv::IVersionedInterface& code) {
+  if (!code.hasDims32()) return;
+  throw Error("a V3 plugin was compiled for TensorRT 8, which has none",
+              "compile it without --api=8");
+}
+
 std::shared_ptr<LayerPlugin> LayerPlugin::from(const nv::IPluginV2& plugin) {
   auto layer = std::make_shared<LayerPlugin>();
   layer->v2 = checked_clone(V2Pointer(plugin.clone()));
@@ -126,6 +132,7 @@ std::shared_ptr<LayerPlugin> LayerPlugin::from(const nv::IPluginV2& plugin) {
 
 std::shared_ptr<LayerPlugin> LayerPlugin::from(nv::IPluginV3& plugin) {
   using enum nv::PluginCapabilityType;
+  check_v3_version(plugin);
   auto layer = std::make_shared<LayerPlugin>();
   layer->v3 = checked_clone(V3Pointer(plugin.clone()));
   const auto& core = capability_of<nv::IPluginV3OneCore>(plugin, kCORE);

@@ -119,6 +119,7 @@ class Registry final : public Reporting<nv::IPluginRegistry> {
     const nv::IPluginCreatorV3One* newer = as_v3_creator(&creator);
     if (older == nullptr && newer == nullptr)
       throw Error("a creator is neither an IPluginCreator nor an IPluginCreatorV3One");
+    if (newer != nullptr) check_v3_version(*newer);
     const auto identify = [&](const auto* kind) {
       return identity_from(kind->getPluginName(), kind->getPluginVersion(), space);
     };

@@ -32,7 +32,7 @@ class ExprBuilder final : public nv::IExprBuilder {
         : size(of), value(fixed), is_written(written) {}
     ~Expression() override = default;
     bool isConstant() const noexcept override { return value.has_value(); }
-    int64_t getConstantValue() const noexcept override { return value.value_or(INT64_MIN); }
+    int64_t constantValue() const noexcept override { return value.value_or(INT64_MIN); }
     bool isSizeTensor() const noexcept override { return is_written; }
 
     OpSize size;

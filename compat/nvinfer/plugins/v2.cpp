@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "nvinfer/dims32.h"
 #include "nvinfer/plugins/adapters.h"
 #include "nvinfer/plugins/fields.h"
 #include "nvinfer/plugins/registry.h"
@@ -66,6 +67,13 @@ OpSize share_batch(OpDescription& description) {
   return batch.value();
 }
 
+nv::Dims fixed_output(nv::IPluginV2& plugin, int32_t output, const std::vector<nv::Dims>& inputs) {
+  const auto count = static_cast<int32_t>(inputs.size());
+  if (!plugin.hasDims32()) return plugin.getOutputDimensions(output, inputs.data(), count);
+  const Passed passed(plugin, inputs);
+  return plugin.outputDimensions32(output, passed.narrow().data(), count);
+}
+
 void add_fixed_outputs(nv::IPluginV2& plugin, int32_t count, OpDescription& description) {
   const OpSize batch = share_batch(description);
   std::vector<nv::Dims> inputs;
@@ -76,8 +84,7 @@ void add_fixed_outputs(nv::IPluginV2& plugin, int32_t count, OpDescription& desc
     inputs.push_back(to_dims(sample));
   }
   for (int32_t i = 0; i < count; ++i) {
-    const nv::Dims sample =
-        plugin.getOutputDimensions(i, inputs.data(), static_cast<int32_t>(inputs.size()));
+    const nv::Dims sample = fixed_output(plugin, i, inputs);
     OpOutput& output = description.outputs.emplace_back();
     output.shape = {batch};
     for (const int64_t size : from_dims(sample)) output.shape.push_back(description.constant(size));
@@ -131,14 +138,18 @@ bool supports_as_one(nv::IPluginV2& plugin, int32_t position, const PlainDescs& 
 }
 
 bool v2_supports(nv::IPluginV2& plugin, int32_t position, const DynamicDescs& all) {
+  // TensorRT 8 has neither, so its plugins may accept them unawares, and read them as other types.
+  const nv::DataType type = all[position].desc.type;
+  if (plugin.hasDims32() && (type == nv::DataType::kINT64 || type == nv::DataType::kBF16))
+    return false;
   if (nv::IPluginV2DynamicExt* dynamic = as_dynamic(plugin)) {
-    return dynamic->supportsFormatCombination(position, plain_descs(all).data(), all.input_count,
-                                              all.output_count());
+    return dynamic->supportsFormatCombination(position, Passed(plugin, plain_descs(all)).from(0),
+                                              all.input_count, all.output_count());
   }
   const PlainDescs tensors = without_batch(all);
   const nv::IPluginV2IOExt* io = as_io(plugin);
   if (io == nullptr) return supports_as_one(plugin, position, tensors);
-  return io->supportsFormatCombination(position, tensors.data(), all.input_count,
+  return io->supportsFormatCombination(position, Passed(plugin, tensors).from(0), all.input_count,
                                        all.output_count());
 }
 
@@ -151,21 +162,30 @@ void configure_fixed(nv::IPluginV2& plugin, const DynamicDescs& all) {
   const PlainDescs tensors = without_batch(all);
   const int32_t in = tensors.input_count;
   const int32_t out = tensors.output_count();
-  if (nv::IPluginV2IOExt* io = as_io(plugin))
-    return io->configurePlugin(tensors.inputs(), in, tensors.outputs(), out);
+  if (nv::IPluginV2IOExt* io = as_io(plugin)) {
+    const Passed passed(plugin, tensors);
+    return io->configurePlugin(passed.from(0), in, passed.from(in), out);
+  }
   std::vector<nv::Dims> dims;
   for (const nv::PluginTensorDesc& tensor : tensors) dims.push_back(tensor.dims);
+  const Passed shapes(plugin, dims);
   const nv::PluginTensorDesc& first = leading(tensors);
   const int32_t batch = batch_in(all[0].max);
   nv::IPluginV2Ext* extended = as_extended(plugin);
   if (extended == nullptr) {
-    return plugin.configureWithFormat(dims.data(), in, &dims[in], out, first.type, first.format,
-                                      batch);
+    return plugin.configureWithFormat(shapes.from(0), in, shapes.from(in), out, first.type,
+                                      first.format, batch);
   }
   const Types types = types_in(tensors.data(), in + out);
   const auto none_broadcast = std::make_unique<bool[]>(tensors.size());
-  extended->configurePlugin(dims.data(), in, &dims[in], out, types.data(), &types[in],
+  extended->configurePlugin(shapes.from(0), in, shapes.from(in), out, types.data(), &types[in],
                             none_broadcast.get(), none_broadcast.get(), first.format, batch);
+}
+
+void configure_dynamic(nv::IPluginV2DynamicExt& plugin, const DynamicDescs& all) {
+  const Passed passed(plugin, all);
+  plugin.configurePlugin(passed.from(0), all.input_count, passed.from(all.input_count),
+                         all.output_count());
 }
 
 size_t v2_workspace(nv::IPluginV2& plugin, const DynamicDescs& all) {
@@ -174,8 +194,10 @@ size_t v2_workspace(nv::IPluginV2& plugin, const DynamicDescs& all) {
   size_t most = 0;
   for (const auto which : {&nv::DynamicPluginTensorDesc::opt, &nv::DynamicPluginTensorDesc::max}) {
     const PlainDescs at = plain_descs(all, which);
-    most = std::max(most, dynamic->getWorkspaceSize(at.inputs(), at.input_count, at.outputs(),
-                                                    at.output_count()));
+    const Passed passed(plugin, at);
+    most =
+        std::max(most, dynamic->getWorkspaceSize(passed.from(0), at.input_count,
+                                                 passed.from(at.input_count), at.output_count()));
   }
   return most;
 }
@@ -210,10 +232,10 @@ class V2Runner final : public OpRunner {
                                         descs_.outputs.data(), call.workspace, stream),
                        "enqueue");
     }
-    if (const DynamicDescs& all = descs_.dynamic; changed)
-      dynamic->configurePlugin(all.inputs(), all.input_count, all.outputs(), all.output_count());
-    op_.check(dynamic->enqueue(descs_.plain.inputs(), descs_.plain.outputs(), descs_.inputs.data(),
-                               descs_.outputs.data(), call.workspace, stream),
+    if (changed) configure_dynamic(*dynamic, descs_.dynamic);
+    const Passed passed(*dynamic, descs_.plain);
+    op_.check(dynamic->enqueue(passed.from(0), passed.from(descs_.plain.input_count),
+                               descs_.inputs.data(), descs_.outputs.data(), call.workspace, stream),
               "enqueue");
     descs_.was_told();
   }
@@ -251,7 +273,7 @@ class V2Op final : public PluginOp {
   OpSetup configure(const OpRanges& ranges) override {
     const DynamicDescs all = bounded_descs(ranges);
     if (nv::IPluginV2DynamicExt* dynamic = as_dynamic(*building)) {
-      dynamic->configurePlugin(all.inputs(), all.input_count, all.outputs(), all.output_count());
+      configure_dynamic(*dynamic, all);
     } else {
       configure_fixed(*building, all);
     }
@@ -312,6 +334,7 @@ std::unique_ptr<CustomOp> make_v2_op(const OpNode& node, nv::IPluginCreator& cre
     op->restored = restore_v2(node.identity, node.name, *node.state);
   } else {
     op->fields = FieldList::from_node(node, creator.getFieldNames());
+    op->fields.lay_out_for(creator);
     op->building = op->require(
         V2Pointer(creator.createPlugin(lasting_text(node.name), op->fields.get())), "createPlugin");
   }

@@ -65,11 +65,6 @@ class ParserRefitter : public ListingErrors<nvonnxparser::IParserRefitter> {
     NamedWeights initializers;
   };
 
-  static std::span<const std::byte> bytes_at(const void* data, size_t size) {
-    if (data == nullptr && size > 0) throw Error("the data is null", "give its address");
-    return {static_cast<const std::byte*>(data), size};
-  }
-
   Loaded& loaded() {
     if (!loaded_) throw Error("no model is loaded", "call loadModelProto first");
     return *loaded_;

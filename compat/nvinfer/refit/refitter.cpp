@@ -1,7 +1,6 @@
 #include "refitter.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "burnish/interop.h"
 #include "nvinfer/enum_names.h"
@@ -9,7 +8,6 @@
 namespace burnish::compat {
 namespace {
 
-constexpr float kLargestStep = 127;
 constexpr nv::Weights kNoWeights{nv::DataType::kFLOAT, nullptr, 0};
 
 template <class Element, class Get>
@@ -188,9 +186,8 @@ float Refitter::scale_of(const char* tensor) const {
 bool Refitter::setDynamicRange(const char* tensor, float min, float max) noexcept {
   return reporter().succeeds([&] {
     scale_of(tensor);
-    if (!std::isfinite(min) || !std::isfinite(max) || min > max)
-      throw Error("the dynamic range of '" + checked_name(tensor) + "' is not a finite range");
-    new_scales_[tensor] = std::max(std::abs(min), std::abs(max)) / kLargestStep;
+    const float scale = scale_of_range(tensor, min, max);
+    new_scales_[tensor] = scale;
   });
 }
 

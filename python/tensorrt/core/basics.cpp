@@ -10,9 +10,16 @@ namespace {
 struct HeldWeights {
   nv::Weights weights{nv::DataType::kFLOAT, nullptr, 0};
   nb::object array;
+  /// What it points into instead, if it is a copy.
+  nb::object copy;
 
   size_t bytes() const { return (weights.count * compat::bits_of(weights.type) + 7) / 8; }
 };
+
+nb::bytearray bytes_of(const nv::Weights& weights) {
+  return nb::bytearray(weights.values,
+                       weights.values != nullptr ? HeldWeights{weights}.bytes() : 0);
+}
 
 constexpr std::pair<nv::DataType, std::string_view> kNumpyNames[] = {
     {nv::DataType::kFLOAT, "float32"},     {nv::DataType::kHALF, "float16"},
@@ -205,10 +212,15 @@ bool read_weights(nb::handle source, nv::Weights& weights) noexcept {
 
 nb::object write_weights(const nv::Weights& weights) { return nb::cast(HeldWeights{weights}); }
 
+nb::object copy_weights(const nv::Weights& weights) {
+  if (weights.values == nullptr) return write_weights(weights);
+  const nb::bytearray bytes = bytes_of(weights);
+  return nb::cast(HeldWeights{{weights.type, bytes.c_str(), weights.count}, {}, bytes});
+}
+
 nb::object to_numpy(const nv::Weights& weights) {
-  const nb::bytearray bytes(weights.values,
-                            weights.values != nullptr ? HeldWeights{weights}.bytes() : 0);
-  return nb::module_::import_("numpy").attr("frombuffer")(bytes, numpy_type(weights.type));
+  return nb::module_::import_("numpy").attr("frombuffer")(bytes_of(weights),
+                                                          numpy_type(weights.type));
 }
 
 }  // namespace burnish::python

@@ -103,13 +103,21 @@ void def_numbers(nb::handle type) {
   }
 }
 
-Call::Call() : outer_(std::exchange(current_call, this)) { compat::take_failure(); }
-Call::~Call() { current_call = outer_; }
+Call::Call(bool raises)
+    : outer_(std::exchange(current_call, this)),
+      outer_raises_(std::exchange(compat::failure_is_raised(), raises)) {
+  compat::take_failure();
+}
 
-void Call::finish(bool raises) {
+Call::~Call() {
+  current_call = outer_;
+  compat::failure_is_raised() = outer_raises_;
+}
+
+void Call::finish() {
   const std::optional<Error> failure = compat::take_failure();
   if (exception_) std::rethrow_exception(exception_);
-  if (raises && failure) throw Error(*failure);
+  if (compat::failure_is_raised() && failure) throw Error(*failure);
 }
 
 void Call::keep_exception() noexcept {

@@ -10,7 +10,7 @@ using AnyLayer = nb::class_<nv::ILayer>;
 
 nb::object as_array(const nv::Weights& weights) {
   const bool has_numpy_type = compat::from_type(weights.type).has_value();
-  return has_numpy_type ? to_numpy(weights) : write_weights(weights);
+  return has_numpy_type ? to_numpy(weights) : copy_weights(weights);
 }
 
 // Its accessors are taken as ILayer's, so that it is compiled once for each type of value.

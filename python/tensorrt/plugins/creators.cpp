@@ -100,8 +100,12 @@ nb::class_<Native> bind_creator(nb::module_& module, const char* name) {
       .def_prop_ro("name", [](Self self) { return text_or_empty(self.creator->getPluginName()); })
       .def_prop_ro("plugin_version",
                    [](Self self) { return text_or_empty(self.creator->getPluginVersion()); })
-      .def_prop_ro("field_names",
-                   [](Self self) { return write_fields(self.creator->getFieldNames()); })
+      .def_prop_ro(
+          "field_names",
+          [](Self self) {
+            const auto* declared = self.creator->getFieldNames();
+            return write_fields(compat::FieldList::declared_by(*self.creator, declared).get());
+          })
       .def_prop_ro("api_language", [](Self self) { return self.creator->getAPILanguage(); })
       .def("__hash__", [](Self self) { return std::hash<const void*>()(self.creator); })
       .def(
@@ -112,9 +116,10 @@ nb::class_<Native> bind_creator(nb::module_& module, const char* name) {
 
 /// None if the creator refuses.
 template <class Pointer, class Make>
-auto create_native(nb::handle fields, Make make) {
+auto create_native(const AnyCreator& creator, nb::handle fields, Make make) {
   using Native = NativePlugin<typename Pointer::element_type>;
   auto kept = std::make_shared<compat::FieldList>(read_fields(fields));
+  kept->lay_out_for(creator);
   Pointer made(or_raise([&] { return make(kept->get()); }));
   return made ? std::optional(Native{kept, std::move(made)}) : std::nullopt;
 }
@@ -162,18 +167,20 @@ void bind_native_creators(nb::module_& module) {
       .def(
           "create_plugin",
           [](const NativeV2Creator& self, const char* name, nb::handle fields) {
-            return create_native<compat::V2Pointer>(fields, [&](const auto* collection) {
-              return self.creator->createPlugin(compat::lasting_text(name), collection);
-            });
+            return create_native<compat::V2Pointer>(
+                *self.creator, fields, [&](const auto* collection) {
+                  return self.creator->createPlugin(compat::lasting_text(name), collection);
+                });
           },
           "name"_a, "field_collection"_a)
       .def(
           "deserialize_plugin",
           [](const NativeV2Creator& self, const char* name, Bytes saved) {
-            return create_native<compat::V2Pointer>(nb::tuple(), [&](const auto* /*none*/) {
-              return self.creator->deserializePlugin(compat::lasting_text(name), saved.data,
-                                                     saved.size);
-            });
+            return create_native<compat::V2Pointer>(
+                *self.creator, nb::tuple(), [&](const auto* /*none*/) {
+                  return self.creator->deserializePlugin(compat::lasting_text(name), saved.data,
+                                                         saved.size);
+                });
           },
           "name"_a, "serialized_plugin"_a);
   bind_creator<NativeV3Creator>(module, "_NativeCreatorV3")
@@ -183,9 +190,10 @@ void bind_native_creators(nb::module_& module) {
           "create_plugin",
           [](const NativeV3Creator& self, const char* name, nb::handle fields,
              nv::TensorRTPhase phase) {
-            return create_native<compat::V3Pointer>(fields, [&](const auto* collection) {
-              return self.creator->createPlugin(compat::lasting_text(name), collection, phase);
-            });
+            return create_native<compat::V3Pointer>(
+                *self.creator, fields, [&](const auto* collection) {
+                  return self.creator->createPlugin(compat::lasting_text(name), collection, phase);
+                });
           },
           "name"_a, "field_collection"_a, "phase"_a);
 }

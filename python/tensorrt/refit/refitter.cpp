@@ -53,6 +53,14 @@ bool set_by_role(RefitterSelf self, const std::string& layer, nv::WeightsRole ro
       [&](const nv::Weights& weights) { return self.p->setWeights(layer.c_str(), role, weights); });
 }
 
+/// A copy, since the refitter lets go of what it was given as soon as that is replaced.
+GivenWeights named_weights(const Refitter& refitter, const char* name) {
+  const nv::Weights weights = refitter.getNamedWeights(name);
+  const bool on_host =
+      weights.values != nullptr && refitter.getWeightsLocation(name) == nv::TensorLocation::kHOST;
+  return GivenWeights(on_host ? copy_weights(weights) : write_weights(weights));
+}
+
 Owned<Refitter> new_refitter(nb::pointer_and_handle<nv::ICudaEngine> engine,
                              const Callback<nv::ILogger>& logger) {
   void* const made = or_raise(
@@ -76,7 +84,7 @@ void define_refitter(nb::module_& module) {
       .def("get_weights_prototype", &R::getWeightsPrototype, "weights_name"_a)
       .def("set_named_weights", set_named, "name"_a, "weights"_a,
            "location"_a = nv::TensorLocation::kHOST)
-      .def("get_named_weights", &R::getNamedWeights, "weights_name"_a, nb::keep_alive<0, 1>())
+      .def("get_named_weights", named_weights, "weights_name"_a)
       .def("get_weights_location", &R::getWeightsLocation, "weights_name"_a)
       .def(
           "unset_named_weights",
