@@ -11,11 +11,13 @@ set_source_files_properties(
   src/cpu/composites/selection.cpp
   src/cpu/matrix/direct.cpp
   src/cpu/matrix/operands.cpp
+  src/cpu/matrix/packed.cpp
   src/cpu/matrix/winograd.cpp
   src/cpu/ordered.cpp
   src/cpu/scatter.cpp
   src/cpu/simd/arithmetic.cpp
   src/cpu/simd/conversion.cpp
+  src/cpu/simd/packed.cpp
   src/cpu/simd/products.cpp
   src/cpu/simd/winograd.cpp
   src/cpu/tile/machine.cpp

@@ -15,7 +15,7 @@ double operations_of(const Region& region, std::span<const int64_t> symbols) {
   if (!region.anchor || !is_matrix_work(region.anchor->op)) return 0;
   const std::vector<View>& inputs = region.anchor->inputs;
   const auto count = [&](const Shape& shape) { return count_at(shape, symbols); };
-  if (region.anchored_by<MatMul>() != nullptr)
+  if (is_any<MatMul, PackedMatMul>(region.anchor->op))
     return 2 * count(region.outer) * count({inputs[0].dim(-1)});
   if (region.anchored_by<Conv>() != nullptr)
     return 2 * count(region.outer) * count_at(std::span(inputs[1].shape).subspan(1), symbols);

@@ -10,6 +10,9 @@ namespace burnish::cpu {
 /// strides. `winograd` allows that method at the sizes where it pays.
 std::unique_ptr<Kernel> make_matrix_kernel(const Region& region, InstructionSet set, bool winograd);
 
+/// For a region anchored by a PackedMatMul, whose inputs have strides.
+std::unique_ptr<Kernel> make_packed_kernel(const Region& region, InstructionSet set);
+
 /// Whether the anchor's second input is a constant that nothing else in the region reads.
 bool owns_weights(const Region& region);
 

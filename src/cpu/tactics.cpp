@@ -124,6 +124,7 @@ std::unique_ptr<Kernel> make_generic(const CpuTarget& target, const Region& regi
                                      const Config& /*config*/) {
   if (!region.anchor) return make_tile_kernel(region, target.set);
   if (is_any<MatMul, Conv>(region.anchor->op)) return make_product(target, region);
+  if (is_any<PackedMatMul>(region.anchor->op)) return make_packed_kernel(region, target.set);
   if (is_any<PluginCall>(region.anchor->op)) return make_plugin_kernel(region, false);
   if (is_composite(region.anchor->op)) return make_composite_kernel(region, target.set);
   return make_ordered_kernel(region, target.set);

@@ -19,11 +19,14 @@ class CudaBackend : public Backend {
  public:
   CudaBackend(Gpu gpu, const TacticOptions& options) : target_(std::move(gpu), options) {
     for (const auto make :
-         {make_few_rows_tactic, make_wgmma_tactic, make_mma_tactic, make_wgmma_attention_tactic,
-          make_mma_attention_tactic, make_radix_select_tactic, make_mma_recurrence_tactic,
-          make_cublas_tactic, make_cudnn_tactic, make_generic_tactic}) {
+         {make_few_rows_tactic, make_packed_rows_tactic, make_wgmma_tactic, make_mma_tactic,
+          make_wgmma_attention_tactic, make_mma_attention_tactic, make_radix_select_tactic,
+          make_mma_recurrence_tactic, make_cublas_tactic, make_cudnn_tactic}) {
       tactics_.push_back(make(target_));
     }
+    const auto others = map_items(tactics_, [](const auto& tactic) { return tactic.get(); });
+    tactics_.push_back(make_unpacking_tactic(target_, others));
+    tactics_.push_back(make_generic_tactic(target_));
   }
 
   std::string description() const override {
@@ -90,6 +93,7 @@ bool accepts_view(int sm, const TacticOptions& options, const Op& op, size_t pos
     return has_good_rows(view, -1);
   if (is_any<Scan>(op)) return position == 0 || view.strides();
   if (is_any<Compact>(op)) return has_aligned_rows(view, 0);
+  if (is_any<PackedMatMul>(op)) return has_aligned_rows(view, -1) || position > 0;
   if (!is_any<MatMul, Conv>(op)) return true;
   if (!view.strides()) return false;
   if (const auto* conv = std::get_if<Conv>(&op)) {

@@ -14,8 +14,13 @@ namespace {
 
 PassOptions pass_options(const CompileJob& job) {
   const BuildOptions& options = job.source.options;
-  PassOptions passes{
-      job.interpreted ? Capabilities::all() : job.backend->capabilities(), {}, options.tf32};
+  if (options.weight_bits != 0 && options.weight_bits != 4 && options.weight_bits != 8)
+    throw Error(text("weights cannot be quantized to {} bits", options.weight_bits),
+                "choose 8 or 4");
+  PassOptions passes{job.interpreted ? Capabilities::all() : job.backend->capabilities(),
+                     {},
+                     options.tf32,
+                     options.weight_bits};
   if (!(options.fp16 || options.bf16) || job.overflowed.size() > kMostWidenedNodes) return passes;
   const DataType narrow = options.fp16 ? DataType::f16 : DataType::bf16;
   if (passes.device.multiplies(narrow)) {

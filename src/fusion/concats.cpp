@@ -203,7 +203,8 @@ class ConcatWriter {
 
   bool follow(const Move& move, ComputeStep& step) const {
     Region& region = step.region;
-    bool simple = !region.anchor || is_any<MatMul, Conv, Pooling>(region.anchor->op);
+    bool simple = !region.anchor || is_sum_of_products(region.anchor->op) ||
+                  is_any<Pooling>(region.anchor->op);
     const auto relocate = [&](int operand, Size& offset) {
       if (step.buffers[operand] != move.from) return false;
       const int divisions = count_divisions(offset);

@@ -301,7 +301,7 @@ class Grouper {
       for (const Value operand : instruction.operands) {
         read(operand, {Reader::Kind::whole_value, operand.instruction().id});
       }
-      if (is_any<MatMul, Conv, Stored, Pooling>(op))
+      if (is_sum_of_products(op) || is_any<Stored, Pooling>(op))
         prefer(value.operand(0), value.operand(0), false);
       return;
     }

@@ -1,6 +1,7 @@
 // Products of one input by several weights, such as Q, K and V, become one wider product.
 #include <algorithm>
 
+#include "passes/block_weights.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/siblings.h"
@@ -13,7 +14,7 @@ struct Linear {
   Value product;
   Value end;
   std::optional<Value> bias;
-  /// Empty: a missing bias counts as zeros, so any two can be merged.
+  /// The bits of its weights. A missing bias counts as zeros, so that makes no difference.
   std::string kind;
 };
 
@@ -22,7 +23,7 @@ std::optional<Linear> match_linear(Value product, Users& users) {
     return std::nullopt;
   if (product.element() != DataType::f32 || !product.dim(1).divisible_by(8)) return std::nullopt;
   if (is_pinned_wide(product)) return std::nullopt;
-  Linear linear{product, product};
+  Linear linear{product, product, {}, std::to_string(packed_bits(product.operand(1)))};
   while (!linear.bias && users[linear.end].size() == 1) {
     const Value next = users[linear.end][0];
     for (const auto& [x, other] : operand_orders(next, Fn::add)) {

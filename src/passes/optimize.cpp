@@ -66,6 +66,8 @@ std::span<const Pass> all_passes() {
        decompose, {}, /*required=*/true},
       {"narrow", "Gives matrix work 16-bit operands",
        narrow_matrix_work, {narrowing}},
+      {"pack", "Has products and lookups read weights of 8 bits or fewer as they lie",
+       pack_weights},
       {"tables", "Keeps large embedding tables in 16 bits",
        narrow_tables, {narrowing}},
       {"convolutions", "Gives tensor cores aligned channels",

@@ -26,6 +26,8 @@ struct PassOptions {
   std::optional<Narrowing> narrow;
   /// Whether f32 matrix work may use tensor cores.
   bool tf32 = false;
+  /// See BuildOptions.
+  int weight_bits = 0;
 };
 
 /// Whether anything is converted from a type of 8 bits or fewer.
@@ -48,6 +50,7 @@ void recognize_pooling(Module& module);
 void separate_windows(Module& module);
 void decompose(Module& module, const PassOptions& options);
 void narrow_matrix_work(Module& module, const PassOptions& options);
+void pack_weights(Module& module, const PassOptions& options);
 void narrow_tables(Module& module, const PassOptions& options);
 void shape_convolutions(Module& module, const PassOptions& options);
 void store_scales(Module& module);

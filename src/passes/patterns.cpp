@@ -1,6 +1,7 @@
 #include "passes/patterns.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace burnish {
 namespace {
@@ -46,6 +47,22 @@ std::optional<Value> constant_along(Value value, int64_t axis, Builder& b) {
       !is_constant(source))
     return std::nullopt;
   return b.broadcast_to(b.reshape(source, {length}), {value.dim(axis)});
+}
+
+bool known_throughout(Value value, Builder& b, const std::function<bool(double)>& holds) {
+  const auto known = b.known(without_views(value));
+  for (int64_t i = 0; known && i < known->count(); ++i) {
+    if (!holds(known->number(i))) return false;
+  }
+  return known.has_value();
+}
+
+bool is_zero_point(Value value, DataType type, Builder& b) {
+  const Value source = without_views(value);
+  if (source.as<Cast>() != nullptr && source.operand(0).element() == type) return true;
+  return known_throughout(value, b, [&](double zero) {
+    return zero == std::floor(zero) && zero >= lowest_of(type) && zero <= highest_of(type);
+  });
 }
 
 std::vector<std::pair<Value, Value>> operand_orders(Value value, Fn fn) {

@@ -21,6 +21,12 @@ bool is_pinned_wide(Value value);
 /// If `value` is a constant that varies along `axis` at most, that constant as a vector.
 std::optional<Value> constant_along(Value value, int64_t axis, Builder& b);
 
+/// Whether the elements that `value` views can be worked out now, and all pass the test.
+bool known_throughout(Value value, Builder& b, const std::function<bool(double)>& holds);
+
+/// Whether every element is a number of the integer `type`.
+bool is_zero_point(Value value, DataType type, Builder& b);
+
 /// For a Map of two operands: both orders if `fn` commutes, the given one if not, and none if the
 /// value is something else.
 std::vector<std::pair<Value, Value>> operand_orders(Value value, Fn fn);

@@ -28,23 +28,6 @@ bool is_parameter_like(Value value) {
   return value.as<Broadcast>() != nullptr || is_constant(value);
 }
 
-template <class Predicate>
-bool known_throughout(Value value, Builder& b, Predicate holds) {
-  const auto known = b.known(without_views(value));
-  for (int64_t i = 0; known && i < known->count(); ++i) {
-    if (!holds(known->number(i))) return false;
-  }
-  return known.has_value();
-}
-
-bool is_zero_point(Value value, DataType type, Builder& b) {
-  const Value source = without_views(value);
-  if (source.as<Cast>() != nullptr && source.operand(0).element() == type) return true;
-  return known_throughout(value, b, [&](double zero) {
-    return zero == std::floor(zero) && zero >= lowest_of(type) && zero <= highest_of(type);
-  });
-}
-
 std::optional<Quantized> match_quantized(Value value, Builder& b, int depth = 0) {
   if (depth > kLongestChain || value.instruction().operands.empty()) return std::nullopt;
   const auto inner = [&] { return match_quantized(value.operand(0), b, depth + 1); };

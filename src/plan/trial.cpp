@@ -119,7 +119,7 @@ Trial::Trial(Backend& backend, Stream& stream, const Region& region)
 
 Region Trial::baseline_of(const Region& region, const Backend& backend) {
   if (backend.checking_budget() == kUnbounded || !region.anchor ||
-      !is_any<MatMul, Conv>(region.anchor->op)) {
+      !is_sum_of_products(region.anchor->op)) {
     return region;
   }
   const Region whole = expand_anchor(region);

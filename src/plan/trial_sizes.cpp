@@ -42,6 +42,7 @@ bool shapes_agree(const Region& region, const Anchor& anchor) {
         in, RecurrenceForm(*recurrence).operand_shapes(region.outer), {},
         [](const View& view) { return opt_dims(view.shape); }, opt_dims);
   }
+  if (is_any<PackedMatMul>(anchor.op)) return same(in[0].dim(0), region.outer[0]);
   if (is_any<ArgSort>(anchor.op)) {
     return std::equal(in[0].shape.begin(), in[0].shape.end() - 1, region.outer.begin(), same) &&
            region.outer.back().opt() <= in[0].dim(-1).opt();

@@ -71,7 +71,7 @@ bool carries(const Op& op, size_t operand, int64_t from, int64_t to, int64_t ran
   if (const auto* pool = std::get_if<Pooling>(&op)) return to < pool->first;
   if (is_any<Suppress, Fourier>(op)) return to == 0;
   if (is_any<RoiAlign>(op)) return operand > 0 && to == 0;
-  if (is_any<Conv>(op)) return operand == 0 && to == 0;
+  if (is_any<PackedMatMul, Conv>(op)) return operand == 0 && to == 0;
   if (is_any<MatMul>(op)) return to != (operand == 0 ? rank - 1 : rank - 2);
   if (is_any<Attention>(op)) return to < (operand == 1 || operand == 2 ? rank - 2 : rank - 1);
   return is_elementwise(op) || is_any<Broadcast, Stored, Gather>(op);

@@ -69,6 +69,11 @@ class Worker {
     if (job_.packed != nullptr) {
       return {job_.packed + (batch * panels.offset(panels.count())) + panels.offset(panel), pitch};
     }
+    if (job_.make_panel) {
+      auto* const made = memory_.panel.reserve<float>(pitch * panels.terms);
+      job_.make_panel(first_column_, pitch, made);
+      return {made, pitch};
+    }
     const int64_t start = right_start(problem, batch);
     const bool readable = job_.right.words() != nullptr && problem.column_stride == 1 &&
                           problem.taps() == 1 && pitch == columns_;

@@ -38,6 +38,8 @@ struct MatrixJob {
   Elements right;
   /// All panels of all batches, if the right operand was packed.
   const float* packed = nullptr;
+  /// If set, it stands in for `right`: it writes the panel from a column on, with rows of a pitch.
+  std::function<void(int64_t column, int64_t pitch, float* out)> make_panel;
   Panels panels{problem, routines};
 };
 

@@ -79,6 +79,10 @@ SymbolicProblem describe_problem(const Region& region) {
   problem.left_depth_stride = left.dim(-1) == 1 ? 1 : stride_of(left, -1);
   if (const auto* conv = region.anchored_by<Conv>()) {
     describe_conv(*conv, left, right, region.outer, problem);
+  } else if (region.anchored_by<PackedMatMul>() != nullptr) {
+    problem.axes.push_back({left.dim(0), stride_of(left, 0), left.dim(0)});
+    problem.depth = left.dim(1);
+    problem.columns = right.dim(0);
   } else {
     describe_matmul(left, right, problem);
   }

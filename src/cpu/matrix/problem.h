@@ -62,7 +62,7 @@ struct BasicProblem {
 using SymbolicProblem = BasicProblem<Size>;
 using Problem = BasicProblem<int64_t>;
 
-/// The region is anchored by a MatMul or a Conv whose inputs have strides.
+/// The region's anchor `is_sum_of_products`, and its inputs have strides.
 SymbolicProblem describe_problem(const Region& region);
 /// Allocates nothing if `result` has held as large a problem before.
 void evaluate(const SymbolicProblem& problem, std::span<const int64_t> symbols, Problem& result);

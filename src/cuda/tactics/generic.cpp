@@ -17,7 +17,7 @@ constexpr int64_t kLeastPieceElements = int64_t{1} << 20;
 constexpr int64_t kLongRow = int64_t{1} << 17;
 
 bool is_loop_nest(const Region& region) {
-  return !region.anchor || is_any<MatMul, Conv>(region.anchor->op);
+  return !region.anchor || is_sum_of_products(region.anchor->op);
 }
 
 Region loop_nest(const Region& region) {

@@ -1,5 +1,5 @@
 // Weights of a few bits, with a scale for each block, under float data. Their formulas depend only
-// on constants, so they are computed once, at load.
+// on constants, and passes/pack_weights.cpp has products read most of them as they lie.
 #include "onnx/microsoft/quantized_formulas.h"
 
 namespace burnish::onnx {
@@ -20,14 +20,19 @@ Expr projected_by(const Expr& x, const Expr& weights) {
 
 /// The attributes that MatMulNBits shares with its fused forms.
 struct BlockFormat {
-  explicit BlockFormat(Node& node)
+  static constexpr int64_t kEightBitAccuracy = 4;
+
+  BlockFormat(Node& node, Builder& b)
       : depth(take_positive(node, "K")),
         bits(node.take("bits", int64_t{4})),
         block(take_block_size(node)),
         blocks(ceil_div(depth, block)) {
     if (bits < 2 || bits > 8) throw Error(text("its attribute 'bits' is {}, not 2 to 8", bits));
     // It allows less exact data, and never demands it.
-    node.take("accuracy_level", int64_t{0});
+    if (node.take("accuracy_level", int64_t{0}) != kEightBitAccuracy) return;
+    SourceNode source = *b.origin();
+    source.coarse = true;
+    b.set_origin(std::make_shared<const SourceNode>(std::move(source)));
   }
 
   /// [columns, depth]. `groups` gives each position in a sum its block.
@@ -77,7 +82,7 @@ struct BlockFormat {
 
 Outputs matmul_n_bits(Node& node, Builder& b) {
   const Expr x = input_from_rank(node, b, 0, 1);
-  BlockFormat format(node);
+  BlockFormat format(node, b);
   format.packing = node.take("weight_prepacked", int64_t{0});
   if (format.packing < 0 || format.packing > 2)
     throw Error(text("its attribute 'weight_prepacked' is {}, not 0, 1 or 2", format.packing));
@@ -112,7 +117,7 @@ struct NormalizedSum {
 };
 
 Outputs matmul_n_bits_qkv(Node& node, Builder& b) {
-  const BlockFormat format(node);
+  const BlockFormat format(node, b);
   const NormalizedSum x(node, b, 1e-6F);
   const auto part = [&](std::string_view columns, size_t position) {
     return format.project(node, x.normalized, take_positive(node, columns), position)
@@ -122,7 +127,7 @@ Outputs matmul_n_bits_qkv(Node& node, Builder& b) {
 }
 
 Outputs matmul_n_bits_mlp(Node& node, Builder& b) {
-  const BlockFormat format(node);
+  const BlockFormat format(node, b);
   const NormalizedSum x(node, b, 1e-5F);
   const Size columns = take_positive(node, "N");
   node.take_choice("activation", {"silu"});

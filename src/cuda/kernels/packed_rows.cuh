@@ -1,0 +1,292 @@
+// Products of few rows by packed weights, which are bound by reading those. A block makes `kTiles`
+// tiles of 16 columns, for `kRows` rows, and its warps share out the depth.
+//
+// In each round a lane takes a run of 16 bytes from two columns of each tile, and its quad takes
+// four runs in a row. The order within a sum is free, so these are the left operand of a tensor
+// core just as they lie, and the data, in the same order, is its right one. That has room for 8
+// rows. Fewer leave room for the data of several rounds, which is then loaded all at once.
+#pragma once
+
+#include "fragments.cuh"
+#include "functions.cuh"
+#include "packed_weights.cuh"
+
+template <class T>
+INLINE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  if constexpr (kSame<T, f16>) {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+}
+
+/// bits & mask | set, which the compiler would make two instructions for its two constants.
+INLINE u32 mask_and_set(u32 bits, u32 mask, u32 set) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(set));
+  return bits;
+}
+
+template <class P, class Arguments>
+class PackedRows {
+  using Index = typename P::Index;
+  using T = typename P::Operand;
+  using Block = BlockParameters<P>;
+  static constexpr int kCodes = 32 / P::kBits, kRun = 4 * kCodes, kLanes = 16 / sizeof(T);
+  static constexpr int kStride = P::kWarps * 4 * kRun;
+  static constexpr int kRounds = (P::kDepth - 1) / kStride + 1, kHeld = lesser(P::kHeld, kRounds);
+  static constexpr int kColumns = 2 * P::kTiles, kBlocks = kRun > P::kBlock ? kRun / P::kBlock : 1;
+  /// With tensor cores: the sets of 8 rows, and how many rounds share one.
+  static constexpr int kSets = (P::kRows + 7) / 8;
+  static constexpr int kSharing = lesser(kHeld, greater(8 / P::kRows, 1));
+  static_assert(kHeld % kSharing == 0 || kHeld == kRounds);
+
+  struct Run {
+    uint4 codes;
+    Block blocks[kBlocks];
+
+    INLINE u32 word(int i) const {
+      return i == 0 ? codes.x : i == 1 ? codes.y : i == 2 ? codes.z : codes.w;
+    }
+    INLINE const Block& block(int word) const { return blocks[word * kBlocks / 4]; }
+  };
+  using Parts = f32[P::kWarps][P::kRows][16 * P::kTiles];
+
+ public:
+  INLINE explicit PackedRows(const Arguments& arguments) : a(arguments) {
+    const u32 row_tiles = (P::rows(a) - 1) / P::kRows + 1;
+    m_ = blockIdx.x % row_tiles * P::kRows;
+    n_ = blockIdx.x / row_tiles * 16 * P::kTiles;
+  }
+
+  INLINE void run() {
+    constexpr int kPlaces = P::kRows * kColumns;
+    static_assert(kPlaces <= 32 * P::kWarps);
+    const int own_row = threadIdx.x % kPlaces / kColumns, own_run = threadIdx.x % kColumns * 8;
+    const Index m = lesser(m_ + own_row, P::rows(a) - 1);
+    const Index n = lesser(n_ + own_run, (P::columns(a) - 1) / 8 * 8);
+
+    // Weights do not depend on the previous kernel, so they travel while it still runs.
+    if constexpr (!P::kConstantB) await_previous_kernel(a);
+#pragma unroll
+    for (int round = 0; round < kHeld; ++round) fetch(round, held_[round]);
+    if (kRounds > kHeld && m_ == 0) prefetch_the_rest();
+    const auto columns = P::fetch_columns(a, n);
+    if constexpr (P::kConstantB) await_previous_kernel(a);
+    const auto rows = P::fetch_rows(a, 0, m, n);
+
+    __shared__ __align__(16) Parts parts;
+    if constexpr (P::kTensorCores) {
+      multiply_on_tensor_cores(parts);
+    } else {
+      multiply_plainly(parts);
+    }
+    __syncthreads();
+    if (threadIdx.x >= kPlaces) return;
+    f32 values[8] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * P::kWarps; ++i) {
+      const auto part = load<4>(&parts[i / 2][own_row][own_run + i % 2 * 4]);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) values[i % 2 * 4 + j] += part[j];
+    }
+    OverflowCheck<P::kChecked> check;
+    P::finish(a, 0, m, n, values, columns, rows, m == m_ + own_row && n == n_ + own_run, check);
+    check.report(a);
+  }
+
+ private:
+  static INLINE int warp() { return threadIdx.x / 32; }
+  static INLINE int quad() { return threadIdx.x % 32 / 4; }
+  /// Where the lane's run starts in a round. Rounds are added last, so that they share an address.
+  static INLINE u32 own_term() { return (warp() * 4 + threadIdx.x % 4) * kRun; }
+  static INLINE bool is_within(int round) {
+    return (round + 1) * kStride <= P::kDepth || round * kStride + own_term() < P::kDepth;
+  }
+  INLINE i64 column_of(int i) const { return lesser(n_ + 8 * i + quad(), P::columns(a) - 1); }
+  INLINE const u8* codes_at(int i, int round) const {
+    const u8* first = P::codes(a) + column_of(i) * (P::kDepth / 8 * P::kBits);
+    return first + own_term() / 8 * P::kBits + round * (kStride / 8 * P::kBits);
+  }
+  INLINE i64 block_at(int i, int round) const {
+    const i64 first = column_of(i) * (P::kDepth / P::kBlock);
+    if (kStride % P::kBlock != 0) return first + (round * kStride + own_term()) / P::kBlock;
+    return first + own_term() / P::kBlock + round * (kStride / P::kBlock);
+  }
+  INLINE const T* data_at(int row, int round) const {
+    return P::left(a, lesser(m_ + row, P::rows(a) - 1)) + own_term() + round * kStride;
+  }
+
+  /// Past the end of a sum, the scales are 0.
+  INLINE void fetch(int round, Run (&runs)[kColumns]) const {
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) {
+      Run& run = runs[i] = {};
+      if (!is_within(round)) continue;
+      asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(run.codes.x), "=r"(run.codes.y), "=r"(run.codes.z), "=r"(run.codes.w)
+                   : "l"(codes_at(i, round)));
+#pragma unroll
+      for (int j = 0; j < kBlocks; ++j) run.blocks[j] = Block::at(a, block_at(i, round) + j);
+    }
+  }
+
+  /// What registers have no room for waits in the L2 cache.
+  INLINE void prefetch_the_rest() const {
+    const auto prefetch = [](const void* at) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+    };
+#pragma unroll 4
+    for (int round = kHeld; round < kRounds && is_within(round); ++round) {
+#pragma unroll
+      for (int i = 0; i < kColumns; ++i) {
+        prefetch(codes_at(i, round));
+        prefetch(P::scales(a) + block_at(i, round));
+      }
+    }
+  }
+
+  /// Calls `take(round, slot)` for each round, once `held_[slot]` has its weights.
+  template <class Take>
+  INLINE void for_each_round(Take take) {
+#pragma unroll 1
+    for (int first = 0; first < kRounds; first += kHeld) {
+#pragma unroll
+      for (int slot = 0; slot < kHeld; ++slot) {
+        take(first + slot, slot);
+        if constexpr (kRounds > kHeld) fetch(first + slot + kHeld, held_[slot]);
+      }
+    }
+  }
+
+  INLINE void multiply_plainly(Parts& parts) {
+    f32 sums[kColumns][P::kRows] = {};
+    for_each_round([&](int round, int slot) {
+      if (!is_within(round)) return;
+#pragma unroll
+      for (int j = 0; j < kBlocks; ++j) {
+        f32 block_sums[kColumns][P::kRows] = {};
+#pragma unroll
+        for (int k = j * kRun / kBlocks; k < (j + 1) * kRun / kBlocks; k += kLanes) {
+#pragma unroll
+          for (int row = 0; row < P::kRows; ++row) {
+            const auto x = load<kLanes>(data_at(row, round) + k);
+#pragma unroll
+            for (int i = 0; i < kColumns * kLanes; ++i) {
+              const Run& run = held_[slot][i / kLanes];
+              const int term = k + i % kLanes;
+              block_sums[i / kLanes][row] +=
+                  x[i % kLanes] * run.blocks[j].steps(run.word(term / kCodes), term % kCodes);
+            }
+          }
+        }
+#pragma unroll
+        for (int i = 0; i < kColumns * P::kRows; ++i) {
+          const int column = i / P::kRows, row = i % P::kRows;
+          sums[column][row] += block_sums[column][row] * held_[slot][column].blocks[j].scale[0];
+        }
+      }
+    });
+#pragma unroll
+    for (int i = 0; i < kColumns * P::kRows; ++i) {
+      f32 sum = sums[i / P::kRows][i % P::kRows];
+      sum += __shfl_xor_sync(~0u, sum, 1);
+      sum += __shfl_xor_sync(~0u, sum, 2);
+      if (threadIdx.x % 4 == 0) parts[warp()][i % P::kRows][i / P::kRows * 8 + quad()] = sum;
+    }
+  }
+
+#if __CUDA_ARCH__ >= 800
+  /// Pair `which` of a word's weights. Of 4-bit codes it has numbers `which` and `which + 4`.
+  static INLINE u32 weight_pair(u32 word, int which, const Block& block) {
+    constexpr bool kHalf = kSame<T, f16>;
+    const auto twice = [](f32 value) { return encode_pair<T>(value, value); };
+    if constexpr (Block::kWholeZero && (kHalf || P::kBits == 4)) {
+      // As in `steps`, the codes become the low bits of a power of 2. f16 has room for two nibbles.
+      constexpr u32 kBase = kHalf ? 0x64006400 : 0x43004300, kOne = kHalf ? 0x3C003C00 : 0x3F803F80;
+      const bool is_high = kHalf && P::kBits == 4 && which % 2 == 1;
+      const u32 raised = P::kBits == 8 ? __byte_perm(word, kBase, 0x5150 + which * 0x0202)
+                         : is_high     ? mask_and_set(word >> 4 * (which - 1), 0x00F000F0, kBase)
+                                       : mask_and_set(word >> 4 * which, 0x000F000F, kBase);
+      const f32 base = is_high ? 64 : kHalf ? 1024 : 128;
+      const u32 steps =
+          fma_pairs<T>(raised, is_high ? 0x2C002C00 : kOne, twice(-base - block.zero_point()));
+      return fma_pairs<T>(steps, __byte_perm(block.scale.word[0], 0, 0x1010), 0x80008000);
+    } else {
+      const int low = P::kBits == 4 ? which : 2 * which, high = low + (P::kBits == 4 ? 4 : 1);
+      return encode_pair<T>(block.steps(word, low) * block.scale[0],
+                            block.steps(word, high) * block.scale[0]);
+    }
+  }
+
+  /// A run of one row's data, paired as the weights are.
+  INLINE void load_data(int row, int round, u32 (&pairs)[kRun / 2]) const {
+    const bool is_wanted = P::kDepth % (kHeld * kStride) == 0 || is_within(round);
+    Packed<T, 8> runs[kRun / 8] = {};
+#pragma unroll
+    for (int i = 0; is_wanted && i < kRun / 8; ++i) runs[i] = load<8>(data_at(row, round) + 8 * i);
+    // Without this the compiler spreads the loads out to save registers, and waits for each.
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kRun / 2; ++i) {
+      const u32(&words)[4] = runs[i / 4].word;
+      pairs[i] = P::kBits == 8 ? words[i % 4]
+                               : __byte_perm(words[i % 4 / 2], words[i % 4 / 2 + 2],
+                                             i % 2 == 0 ? 0x5410 : 0x7632);
+    }
+  }
+
+  INLINE void multiply_on_tensor_cores(Parts& parts) {
+    constexpr int kSetRows = lesser(P::kRows, 8), kPairs = kCodes / 2;
+    f32 sums[kSharing][kSets][P::kTiles][4] = {};
+    u32 data[kSets][kRun / 2];
+    for_each_round([&](int round, int slot) {
+#pragma unroll
+      for (int set = 0; slot % kSharing == 0 && set < kSets; ++set)
+        load_data(8 * set + quad() % kSetRows, round + quad() / kSetRows % kSharing, data[set]);
+#pragma unroll
+      for (int pair = 0; pair < kRun / 2; pair += 2) {
+#pragma unroll
+        for (int tile = 0; tile < P::kTiles; ++tile) {
+          u32 weights[4];
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            const Run& run = held_[slot][2 * tile + i % 2];
+            weights[i] = weight_pair(run.word(pair / kPairs), pair % kPairs + i / 2,
+                                     run.block(pair / kPairs));
+          }
+#pragma unroll
+          for (int set = 0; set < kSets; ++set)
+            mma<T>(sums[slot % kSharing][set][tile], weights, data[set][pair], data[set][pair + 1]);
+        }
+      }
+    });
+    // Of the sums of one round, only those that met its own data count.
+#pragma unroll
+    for (int i = 0; i < kSets * kColumns; ++i) {
+      const int set = i / kColumns, column = i % kColumns, first_place = threadIdx.x % 4 * 2;
+      f32 own[2] = {};
+#pragma unroll
+      for (int j = 0; j < 2 * kSharing; ++j) {
+        if ((first_place + j % 2) / kSetRows == j / 2)
+          own[j % 2] = sums[j / 2][set][column / 2][column % 2 * 2 + j % 2];
+      }
+      if constexpr (kSetRows == 1) own[0] += own[1];
+#pragma unroll
+      for (int j = 0; j < lesser(kSetRows, 2); ++j) {
+#pragma unroll
+        for (int apart = greater(kSetRows, 2); apart < kSetRows * kSharing; apart *= 2)
+          own[j] += __shfl_xor_sync(~0u, own[j], apart / 2);
+        if (first_place < kSetRows)
+          parts[warp()][8 * set + first_place + j][8 * column + quad()] = own[j];
+      }
+    }
+  }
+#else
+  INLINE void multiply_on_tensor_cores(Parts& parts);
+#endif
+
+  const Arguments& a;
+  Index m_, n_;
+  Run held_[kHeld][kColumns];
+};
