@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS
-  native/embedding.cpp native/gil.cpp native/module.cpp native/options.cpp native/preparation.cpp
-  native/refit.cpp native/tensors.cpp native/watches.cpp)
+  native/embedding.cpp native/generator.cpp native/gil.cpp native/module.cpp native/options.cpp
+  native/preparation.cpp native/refit.cpp native/tensors.cpp native/watches.cpp)
 target_link_libraries(burnish_python PRIVATE burnish)
 
 # The build tree holds a package that can be imported where it is, or copied elsewhere.

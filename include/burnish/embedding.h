@@ -40,6 +40,9 @@ BURNISH_API void run_after(Context& context, void* stream);
 /// where `Context::output` and `keep_output` then find them. `enqueue` waits for those copies.
 BURNISH_API void bring_outputs_to_host(Context& context, bool enabled);
 
+/// Where this user's caches are. Empty if they are turned off.
+BURNISH_API std::string user_cache_folder();
+
 /// How many GPUs the driver shows: 0 if there is no driver.
 BURNISH_API int gpu_count();
 

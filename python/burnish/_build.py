@@ -18,7 +18,7 @@ Profile = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
 Progress = Callable[[str, int, int], None]
 
 
-def _checked_device(device: Device | None) -> Device | None:
+def checked_device(device: Device | None) -> Device | None:
     if device is None or device in ("cpu", "reference"):
         return device
     if isinstance(device, int | np.integer) and 0 <= device < 2**31:
@@ -119,7 +119,7 @@ def build(
         workspace=None if workspace is None else int(workspace),
         timing_cache=encode_path(timing_cache or ""),
     )
-    chosen, sink = _checked_device(device), _log.sink_for(logger)
+    chosen, sink = checked_device(device), _log.sink_for(logger)
 
     def build_native(**changes: object) -> _native.Engine:
         changed = _native.BuildOptions(**options | changes)
@@ -174,7 +174,7 @@ def load(
 
     One with no plan for `device` is planned again, with a warning, unless `allow_replan` is false.
     """
-    how = _checked_device(device), bool(allow_replan), progress, _log.sink_for(logger)
+    how = checked_device(device), bool(allow_replan), progress, _log.sink_for(logger)
     source: Any = path
     opened = np.frombuffer(source, np.uint8) if _is_contents(source) else encode_path(source)
     return Engine(_native.load(opened, *how))

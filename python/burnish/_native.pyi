@@ -62,6 +62,60 @@ def note_contents(containers: list[Any], /) -> tuple[Any, ...]: ...
 def contents_are_as_noted(
     notes: tuple[Any, ...], are_alike: Callable[[Any, Any], bool], /
 ) -> bool: ...
+
+class Search:
+    max_tokens: int
+    min_tokens: int
+    max_length: int | None
+    min_length: int
+    end_tokens: list[int]
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    seed: int | None
+    beams: int
+    length_penalty: float
+    patience: int
+    renormalizes: bool
+    repetition_penalty: float
+    source_repetition_penalty: float
+    no_repeat_ngram: int
+    source_no_repeat_ngram: int
+    biases: list[tuple[list[int], float]]
+    banned_at_start: list[int]
+    forced_first: int | None
+    forced_last: list[int]
+
+class Prompt:
+    def __init__(
+        self, tokens: Sequence[int], source: Sequence[int], features: NDArray[np.float32] | None, /
+    ) -> None: ...
+
+class Generator:
+    def __init__(self, decoder: Engine, encoder: Engine | None, context: int | None, /) -> None: ...
+    def start(
+        self,
+        prompts: Sequence[Prompt],
+        search: Search,
+        ends_beam: Callable[[list[int]], bool] | None,
+        /,
+    ) -> None: ...
+    def advance(self) -> bool: ...
+    def completion(self, prompt: int, known: int, /) -> tuple[list[int], str, int]: ...
+    def stop(self, prompt: int, /) -> None: ...
+    def forget(self) -> None: ...
+
+def build_for_generator(
+    is_encoder: bool,
+    path: bytes,
+    contents: bytes | None,
+    sizes: tuple[int, int, int, int | None],
+    options: BuildOptions,
+    device: _Device | None,
+    /,
+) -> Engine: ...
+def user_cache_folder() -> bytes: ...
 def version() -> str: ...
 def build(
     model: bytes,

@@ -8,6 +8,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <chrono>
+
 #include "gil.h"
 #include "tensors.h"
 
@@ -26,6 +28,13 @@ inline nb::list to_list(const std::vector<std::string>& texts) {
 
 inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 inline std::string to_string(const nb::bytes& bytes) { return std::string(view_of(bytes)); }
+
+/// None, a GPU's number, "cpu" or "reference".
+inline Device to_device(nb::handle device) {
+  if (device.is_none()) return {};
+  if (nb::isinstance<nb::int_>(device)) return {Device::Kind::gpu, nb::cast<int>(device)};
+  return {nb::cast<std::string>(device) == "cpu" ? Device::Kind::cpu : Device::Kind::reference};
+}
 
 inline nb::object from_device(Device device) {
   if (device.kind == Device::Kind::gpu) return nb::int_(device.index);
@@ -47,6 +56,19 @@ inline void raise_pending_signals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+/// An interrupt check. Taking the GIL on every turn of a loop would stall it behind other threads.
+inline std::function<void()> occasional_check(nb::handle check = {}) {
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kPeriod(100);
+  return [check, due = Clock::now() + kPeriod]() mutable {
+    if (Clock::now() < due) return;
+    const Locked locked;
+    raise_pending_signals();
+    if (check && !check.is_none()) call_python(check);
+    due = Clock::now() + kPeriod;
+  };
+}
+
 /// `callback`, which may be None, must outlive the result.
 inline Progress progress_to(nb::handle callback) {
   return [callback](std::string_view phase, size_t done, size_t total) {
@@ -62,5 +84,6 @@ void define_refit(nb::module_& module);
 void define_preparation(nb::module_& module);
 void define_embedding(nb::module_& module);
 void define_watches(nb::module_& module);
+void define_generator(nb::module_& module);
 
 }  // namespace burnish::python

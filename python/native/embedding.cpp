@@ -41,6 +41,10 @@ void define_embedding(nb::module_& module) {
     const std::string found = find_in_engine_cache(view_of(key), to_string(folder));
     return nb::bytes(found.data(), found.size());
   });
+  module.def("user_cache_folder", [] {
+    const std::string folder = user_cache_folder();
+    return nb::bytes(folder.data(), folder.size());
+  });
   module.def("add_to_engine_cache",
              [](const nb::bytes& key, const nb::bytes& contents, const nb::bytes& folder) {
                add_to_engine_cache(view_of(key), view_of(contents), to_string(folder));

@@ -1,6 +1,5 @@
 // burnish._native: a thin layer over the C++ API. The Python API is written on top of it.
 
-#include <chrono>
 #include <functional>
 
 #include "bindings.h"
@@ -36,26 +35,6 @@ void log_to(nb::handle emit, Severity severity, std::string_view message) {
       error.discard_as_unraisable("a log handler");
     }
   }
-}
-
-// Taking the GIL on every turn of a loop would stall it behind other Python threads.
-void check_occasionally(Context& context, nb::handle check = {}) {
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kPeriod(100);
-  context.set_interrupt_check([check, due = Clock::now() + kPeriod]() mutable {
-    if (Clock::now() < due) return;
-    const Locked locked;
-    raise_pending_signals();
-    if (check && !check.is_none()) call_python(check);
-    due = Clock::now() + kPeriod;
-  });
-}
-
-/// None, a GPU's number, "cpu" or "reference".
-Device to_device(nb::handle device) {
-  if (device.is_none()) return {};
-  if (nb::isinstance<nb::int_>(device)) return {Device::Kind::gpu, nb::cast<int>(device)};
-  return {nb::cast<std::string>(device) == "cpu" ? Device::Kind::cpu : Device::Kind::reference};
 }
 
 /// `sink`, which may be None, must outlive the engine and its contexts.
@@ -102,21 +81,21 @@ nb::bytes serialize(const Engine& engine) {
 /// `check`, which may be None, may raise to stop the run.
 void run(Context& context, nb::handle check, bool to_host) {
   bring_outputs_to_host(context, to_host);
-  check_occasionally(context, check);
+  context.set_interrupt_check(occasional_check(check));
   const Unlocked unlocked;
   context.run();
 }
 
 template <void (*Start)(Context&, void*)>
 void start_on(Context& context, uintptr_t stream) {
-  check_occasionally(context);
+  context.set_interrupt_check(occasional_check());
   const Unlocked unlocked;
   Start(context, to_pointer(stream));
 }
 
 std::vector<double> profile(Context& context) {
   bring_outputs_to_host(context, false);
-  check_occasionally(context);
+  context.set_interrupt_check(occasional_check());
   const Unlocked unlocked;
   return context.profile();
 }
@@ -223,6 +202,7 @@ void define_module(nb::module_& module) {
   define_preparation(module);
   define_embedding(module);
   define_watches(module);
+  define_generator(module);
   module.def("version", version);
   module.def("build", build, "model"_a, "is_path"_a, "options"_a, "device"_a.none(),
              "progress"_a.none(), "log"_a.none(), nb::keep_alive<0, 6>());

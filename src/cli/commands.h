@@ -20,6 +20,7 @@ int list_operators(Arguments arguments);
 
 /// These replace the process with Python.
 int as_tensorrt(Arguments arguments);
+int generate_text(Arguments arguments);
 int reduce(Arguments arguments);
 int serve(Arguments arguments);
 int verify(Arguments arguments);

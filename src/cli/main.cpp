@@ -30,6 +30,8 @@ constexpr auto kCommands = std::to_array<Command>({
      "Time a file's models, precisions and batch sizes on one toolchain", bench},
     {"doctor", "[--json] [--device=N]",
      "Show the driver, the GPUs and the CUDA libraries, with remedies", doctor},
+    {"generate", "MODEL --prompt=TEXT [FLAGS]",
+     "Generate text, or transcribe speech; see its own --help", generate_text, true},
     {"help", "", "Print this text", print_help},
     {"inspect", "MODEL|ENGINE [--html=FILE] [FLAGS]",
      "Describe a file; with --html, write a page of its layers and their times", inspect},
@@ -95,8 +97,9 @@ int run_flags(Arguments words) {
 }
 
 /// Mends what a shell leaves: the ends of a script's CRLF lines, and `~/` after a flag's `=`. The
-/// words after `--` are another program's.
+/// words after `--` are another program's, and a prompt is taken as it is.
 std::vector<std::string> as_meant(std::vector<std::string> words) {
+  if (words.size() > 1 && words[1] == "generate") return words;
   for (auto word = words.begin(); word != words.end() && *word != "--";) {
     if (*word == "\r") {
       word = words.erase(word);

@@ -150,6 +150,7 @@ int as_tensorrt(Arguments arguments) {
   run_python("burnish._as_tensorrt", words);
 }
 
+int generate_text(Arguments arguments) { run_python("burnish._generate", arguments); }
 int reduce(Arguments arguments) { run_python_with_flags("burnish._tools.reduce", arguments); }
 int serve(Arguments arguments) { run_python("burnish.serve", arguments); }
 int verify(Arguments arguments) { run_python_with_flags("burnish._tools.verify", arguments); }

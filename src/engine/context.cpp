@@ -63,13 +63,14 @@ void bind_abbreviations(const Module& module, std::span<int64_t> symbols,
 }  // namespace
 
 struct Context::Impl {
-  Impl(std::shared_ptr<const Engine::Impl> shared, bool with_arena)
+  Impl(std::shared_ptr<const Engine::Impl> shared, bool with_arena,
+       std::shared_ptr<Stream> lent_stream = nullptr)
       : engine(std::move(shared)),
         state(engine->state()),
         built(state->compiled),
         current(built),
         backend(engine->usable_backend()),
-        stream(backend.make_stream()),
+        stream(lent_stream ? std::move(lent_stream) : backend.make_stream()),
         own_stream(stream->handle()),
         transfers(backend, *stream),
         inputs(current->tensors.inputs().size()),
@@ -432,7 +433,7 @@ struct Context::Impl {
   /// The same, or the variant that the last run chose.
   std::shared_ptr<const Compiled> current;
   Backend& backend;
-  std::unique_ptr<Stream> stream;
+  std::shared_ptr<Stream> stream;
   void* own_stream;
   HostTransfers transfers;
   StreamOrder order;
@@ -470,6 +471,10 @@ Context Engine::create_context() const {
 
 Context Engine::create_context_without_arena() const {
   return Context(std::make_unique<Context::Impl>(impl_, false));
+}
+
+Context Engine::Impl::create_context(const Engine& engine, std::shared_ptr<Stream> stream) {
+  return Context(std::make_unique<Context::Impl>(engine.impl_, true, std::move(stream)));
 }
 
 Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

@@ -95,6 +95,8 @@ void add_to_engine_cache(std::string_view key, std::string_view contents,
   cache.trim();
 }
 
+std::string user_cache_folder() { return cache_folder(); }
+
 int gpu_count() {
   // An old driver's GPU is counted, so that using it says what is wrong.
   if (!cuda::current_gpu()) return 0;

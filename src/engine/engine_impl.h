@@ -40,6 +40,9 @@ struct Engine::Impl {
     return Engine(std::make_shared<const Impl>(std::move(state)));
   }
 
+  /// Its work is ordered with that of all else on `stream`, which is of the same device.
+  static Context create_context(const Engine& engine, std::shared_ptr<Stream> stream);
+
   std::shared_ptr<const EngineState> state() const;
   /// Quick enough for every run.
   bool is_current(const EngineState& state) const { return current_ == &state; }

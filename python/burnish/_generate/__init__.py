@@ -1,0 +1,1 @@
+"""Generating text: what surrounds the loop of include/burnish/generator.h."""

@@ -1,0 +1,37 @@
+"""The libraries of the extra. They take seconds to import, so each waits until it is needed."""
+
+import contextlib
+import importlib
+import logging
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from burnish._error import Error
+
+logger = logging.getLogger("burnish.generate")
+
+
+def library(name: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise Error(f"{purpose} needs {name}: {error}", 'pip install "burnish[generate]"') from None
+
+
+@contextlib.contextmanager
+def reported_as(subject: str, remedy: str) -> Iterator[None]:
+    """Turns a library's failure into an Error, and hides its advice to its own callers."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        lines = [line for line in str(error).splitlines() if line.strip()]
+        raise Error(lines[0].strip() if lines else repr(error), remedy, subject) from error
+    finally:
+        logging.disable(level)

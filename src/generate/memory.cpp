@@ -1,0 +1,106 @@
+#include "generate/memory.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/engine_impl.h"
+#include "ir/tensor.h"
+#include "support/bytes.h"
+#include "support/error.h"
+
+namespace burnish::generate {
+
+Queue::Queue(const Engine& engine)
+    : backend(Engine::Impl::of(engine).backend),
+      stream(Engine::Impl::of(engine).usable_backend().make_stream()) {}
+
+Context Queue::create_context(const Engine& engine) const {
+  return Engine::Impl::create_context(engine, stream);
+}
+
+void Rows::reshape(DataType type, Dims shape, const Queue& queue) {
+  shape_.clear();
+  memory_.reserve(std::max<size_t>(count_of(shape) * size_of(type), 1), *queue.backend,
+                  *queue.stream);
+  type_ = type;
+  shape_ = std::move(shape);
+}
+
+void Rows::clear(const Queue& queue) const {
+  queue.stream->fill(memory_.get(), 0, shape_[0] * row_bytes());
+}
+
+size_t Rows::row_bytes() const { return count_of(std::span(shape_).subspan(1)) * size_of(type_); }
+
+std::byte* Rows::row(int64_t index) const {
+  return static_cast<std::byte*>(memory_.get()) + index * row_bytes();
+}
+
+TensorView Rows::view(int64_t first, int64_t count) const {
+  TensorView tensor{type_, shape_, row(first)};
+  tensor.shape[0] = count;
+  return tensor;
+}
+
+void Rows::copy_row(int64_t from, int64_t to, const Queue& queue) const {
+  if (from != to) queue.stream->copy(row(to), row(from), row_bytes());
+}
+
+void Rows::take_slots(const Rows& other, int64_t count, const Queue& queue) const {
+  if (count == 0) return;
+  const size_t slot_bytes = shape_.back() * size_of(type_);
+  const size_t stride = shape_.end()[-2] * slot_bytes;
+  const size_t other_stride = other.shape_.end()[-2] * slot_bytes;
+  for (size_t head = 0; head < row_bytes() / stride; ++head)
+    queue.stream->copy(row(0) + head * stride, other.row(0) + head * other_stride,
+                       count * slot_bytes);
+}
+
+// Integers are little-endian, so a narrower one is the start of a wider.
+std::vector<std::byte> as_integers(DataType type, std::span<const int64_t> values) {
+  const size_t size = size_of(type);
+  std::vector<std::byte> bytes(values.size() * size);
+  for (size_t i = 0; i < values.size(); ++i) std::memcpy(&bytes[i * size], &values[i], size);
+  return bytes;
+}
+
+void HostInputs::append(std::string name, DataType type, Dims shape,
+                        std::span<const std::byte> bytes) {
+  constexpr size_t kAlignment = 64;
+  added_.resize(align_up(added_.size(), kAlignment));
+  entries_.push_back({std::move(name), {type, std::move(shape)}, added_.size()});
+  added_.insert(added_.end(), bytes.begin(), bytes.end());
+}
+
+void HostInputs::add(std::string name, DataType type, Dims shape, std::span<const int64_t> values) {
+  append(std::move(name), type, std::move(shape), as_integers(type, values));
+}
+
+void HostInputs::add(std::string name, Dims shape, std::span<const float> values) {
+  append(std::move(name), DataType::f32, std::move(shape), std::as_bytes(values));
+}
+
+void HostInputs::bind(Context& context, const Queue& queue) {
+  const std::vector<Entry> entries = std::exchange(entries_, {});
+  std::vector<std::byte> added = std::exchange(added_, {});
+  const std::vector<std::byte> sent = std::exchange(sent_, {});
+  if (entries.empty()) return;
+  auto* const device =
+      static_cast<std::byte*>(memory_.reserve(added.size(), *queue.backend, *queue.stream));
+  size_t first = 0;
+  size_t end = added.size();
+  if (sent.size() == added.size()) {
+    constexpr size_t kBlock = 256;
+    const auto is_same = [&](size_t at) {
+      return std::memcmp(&added[at], &sent[at], std::min(kBlock, added.size() - at)) == 0;
+    };
+    while (first < end && is_same(first)) first += kBlock;
+    while (end > first && is_same((end - 1) / kBlock * kBlock)) end = (end - 1) / kBlock * kBlock;
+  }
+  if (first < end) queue.stream->copy(device + first, added.data() + first, end - first);
+  sent_ = std::move(added);
+  for (const auto& [name, tensor, offset] : entries)
+    context.set_input(name, {tensor.type, tensor.shape, device + offset});
+}
+
+}  // namespace burnish::generate
