@@ -63,13 +63,15 @@ class Diagnosis {
         continue;
       }
       // Those that its hardware has matrix instructions for.
-      std::vector<std::string> precisions{"fp32", "fp16", "int8"};
+      std::vector<std::string> precisions{"fp32"};
+      if (info.sm >= 70) precisions.emplace_back("fp16");
+      if (info.sm >= 61) precisions.emplace_back("int8");
       if (info.family().mma) precisions.insert(precisions.end(), {"tf32", "bf16"});
       if (info.family().fp8) precisions.emplace_back("fp8");
       gpus.push_back(
           {{"index", index}, {"name", info.name}, {"sm", info.sm}, {"precisions", precisions}});
-      line("GPU {}: {} (sm_{}), with hardware for {}", index, info.name, info.sm,
-           join(precisions, ", "));
+      if (info.is_acting()) gpus.back()["real_sm"] = info.real_sm;
+      line("GPU {}: {}, with hardware for {}", index, info.describe(), join(precisions, ", "));
     }
     const size_t index = asked_.value_or(0);
     const bool uses_gpu =

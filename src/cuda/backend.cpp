@@ -21,17 +21,20 @@ class CudaBackend : public Backend {
     for (const auto make :
          {make_few_rows_tactic, make_packed_rows_tactic, make_wgmma_tactic, make_mma_tactic,
           make_wgmma_attention_tactic, make_mma_attention_tactic, make_radix_select_tactic,
-          make_mma_recurrence_tactic, make_cublas_tactic, make_cudnn_tactic}) {
+          make_mma_recurrence_tactic}) {
       tactics_.push_back(make(target_));
+    }
+    // The libraries would bring the real GPU's kernels.
+    if (!target_.info().is_acting()) {
+      tactics_.push_back(make_cublas_tactic(target_));
+      tactics_.push_back(make_cudnn_tactic(target_));
     }
     const auto others = map_items(tactics_, [](const auto& tactic) { return tactic.get(); });
     tactics_.push_back(make_unpacking_tactic(target_, others));
     tactics_.push_back(make_generic_tactic(target_));
   }
 
-  std::string description() const override {
-    return text("{} (sm_{})", target_.info().name, target_.info().sm);
-  }
+  std::string description() const override { return target_.info().describe(); }
   std::string target() const override {
     return text("{}, {} SMs, {}", description(), target_.info().multiprocessors,
                 target_.compiler.version());
@@ -76,10 +79,11 @@ class CudaBackend : public Backend {
 
 Capabilities capabilities_of(int sm) {
   const Family family = family_of(sm);
-  Capabilities can{true, true, true, {DataType::f16}};
-  if (family.mma) can.narrow_types = {DataType::f16, DataType::bf16, DataType::i8};
+  // With no tensor cores, attention is faster as two products.
+  Capabilities can{true, true, family.tensor_cores, {DataType::f16, DataType::i8}};
+  if (family.mma) can.narrow_types.push_back(DataType::bf16);
   can.tf32 = family.mma;
-  if (family.wgmma) can.narrow_types.push_back(DataType::f8e4m3);
+  if (family.fp8) can.narrow_types.push_back(DataType::f8e4m3);
   can.composites = {Compact::kName, Suppress::kName, Fourier::kName, RoiAlign::kName};
   // Without its tensor-core kernel, a loop of cuBLAS's products is faster for large batches.
   if (family.mma) can.composites.push_back(Recurrence::kName);
@@ -99,9 +103,8 @@ bool accepts_view(int sm, const TacticOptions& options, const Op& op, size_t pos
   if (const auto* conv = std::get_if<Conv>(&op)) {
     // A depthwise filter is best read with its channels last, as a pass has put it.
     if (position == 1) return view.is_row_major() || (view.dim(-1) == 1 && view.stride(0) == 1);
-    // Where none of our own kernels applies, the image must be dense for cuDNN.
-    const bool ours = view.dim(-1) == conv->groups ||
-                      (family_of(sm).mma && suits_tensor_cores(view.type, options));
+    // Where our own kernels have no tensor cores, cuDNN may be faster, and needs a dense image.
+    const bool ours = view.dim(-1) == conv->groups || has_mma(family_of(sm), view.type, options);
     return has_good_rows(view, -1) && (ours || view.is_row_major());
   }
   // Our kernels want the depth contiguous. For f32 activations cuBLASLt will do, and saves a

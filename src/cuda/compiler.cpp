@@ -3,6 +3,7 @@
 #include <nvrtc.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -63,6 +64,17 @@ int has_passed(void* deadline, void* /*reserved*/) {
   return Deadline::clock::now() > *static_cast<const Deadline*>(deadline) ? 1 : 0;
 }
 
+std::vector<std::string> target_flags(const DeviceInfo& gpu, int cuda_major) {
+  if (!gpu.is_acting())
+    return {text("--gpu-architecture=sm_{}{}", gpu.sm, gpu.family().wgmma ? "a" : "")};
+  // The family's PTX is assembled for the real GPU. Where NVRTC cannot write that PTX, or the GPU
+  // cannot run it, the nearest stands in, and the kernels still take the family's branches.
+  const int ptx = std::clamp(gpu.sm, oldest_sm_of_cuda(cuda_major), gpu.real_sm);
+  return {text("--gpu-architecture=sm_{}", ptx),
+          text("--ptxas-options=--gpu-name=sm_{}", gpu.real_sm),
+          text("--define-macro=ACTING_ARCH={}0", gpu.sm)};
+}
+
 size_t usable_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
@@ -98,9 +110,9 @@ Compiler::Compiler(Gpu gpu, const Toolchain& toolchain)
   int minor = 0;
   Nvrtc{toolchain.nvrtc()}.nvrtcVersion(&major, &minor);
   version_ = text("NVRTC {}.{}", major, minor);
-  const DeviceInfo& info = gpu_.info();
-  flags_ = {text("--gpu-architecture=sm_{}{}", info.sm, info.family().wgmma ? "a" : ""),
-            "--std=c++17", "--device-as-default-execution-space", "--diag-suppress=177,550"};
+  flags_ = target_flags(gpu_.info(), major);
+  flags_.insert(flags_.end(), {"--std=c++17", "--device-as-default-execution-space",
+                               "--diag-suppress=177,550", "--ptxas-options=--warn-on-spills"});
   // Parsing the built-in headers is the part that threads cannot share, and this halves it.
   if (major * 100 + minor >= 1204) flags_.emplace_back("--minimal");
   // Newer versions would keep a second cache, through the driver.

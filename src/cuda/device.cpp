@@ -5,8 +5,34 @@
 
 #include "cuda/driver.h"
 #include "support/error.h"
+#include "support/file.h"
+#include "support/format.h"
 
 namespace burnish::cuda {
+
+std::string DeviceInfo::describe() const {
+  return is_acting() ? text("{} (sm_{}, acting as sm_{})", name, real_sm, sm)
+                     : text("{} (sm_{})", name, sm);
+}
+
+DeviceInfo acting_as(DeviceInfo gpu, std::string_view sm) {
+  // A later family will do if all that our kernels use of it is older.
+  const auto can_act_as = [own = gpu.family()](const Family& family) {
+    return family.wgmma ? own.wgmma : family.sm <= own.sm || own.overlap;
+  };
+  std::vector<std::string> names;
+  for (const Family& family : kFamilies) {
+    if (!can_act_as(family)) continue;
+    const std::string& name = names.emplace_back(std::to_string(family.sm));
+    if (sm != name && sm != "sm_" + name) continue;
+    if (family.sm == gpu.sm) return gpu;
+    gpu.real_sm = std::exchange(gpu.sm, family.sm);
+    gpu.shared_bytes = std::min(gpu.shared_bytes, family.shared_kib << 10);
+    return gpu;
+  }
+  throw Error(text("BURNISH_GPU_FAMILY is '{}', which {} cannot act as", sm, gpu.describe()),
+              text("choose from {}, or unset it", join(names, ", ")));
+}
 
 DeviceInfo describe_gpu(int index) {
   constexpr int kOldestSm = kFamilies[0].sm;
@@ -43,7 +69,8 @@ DeviceInfo describe_gpu(int index) {
         text("{} is sm_{}, and burnish needs sm_{} or later", info.name, info.sm, kOldestSm),
         "pass --device=cpu");
   }
-  return info;
+  const std::string family = environment_variable("BURNISH_GPU_FAMILY");
+  return family.empty() ? info : acting_as(info, family);
 }
 
 // An old driver's GPU must get the refusal of driver(), and not be taken for no GPU.

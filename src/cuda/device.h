@@ -25,14 +25,26 @@ struct DeviceInfo {
   /// At their highest.
   double clock_hz = 0;
   double bytes_per_second = 0;
+  /// Not 0 if the GPU only acts as one of `sm`.
+  int real_sm = 0;
 
   Family family() const { return family_of(sm); }
+  bool is_acting() const { return real_sm != 0; }
+  /// What runs the machine code.
+  int hardware_sm() const { return is_acting() ? real_sm : sm; }
+  /// "NVIDIA L4 (sm_89)". Plans and timings are filed under it.
+  std::string describe() const;
   /// Whether a kernel may start before the one ahead of it has finished. Graphs can say so since
   /// CUDA 12.3.
   bool overlaps_launches() const { return family().overlap && driver_version >= 12030; }
 };
 
-/// Opens no context. Throws an Error that says why, if the GPU cannot be used.
+/// `gpu` with no more than the instructions and the shared memory of family `sm`. Throws an Error
+/// if there is no such family, or the GPU lacks something that it has.
+DeviceInfo acting_as(DeviceInfo gpu, std::string_view sm);
+
+/// Obeys BURNISH_GPU_FAMILY. Opens no context. Throws an Error that says why, if the GPU cannot be
+/// used.
 DeviceInfo describe_gpu(int index);
 
 /// The GPU that the calling thread has made current, or else 0. Nothing if no driver shows any.

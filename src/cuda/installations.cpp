@@ -159,9 +159,12 @@ std::string unsuitability(const Installation& installation, const DeviceInfo& gp
     return text("it needs driver {} or later, and this driver is for CUDA {}",
                 installation.major == kOldestMajor ? 525 : 580, format_version(gpu.driver_version));
   }
-  const auto [major, minor] = gpu.family().first_cuda;
+  const int sm = gpu.hardware_sm();
+  if (sm != 0 && sm < oldest_sm_of_cuda(installation.major))
+    return text("sm_{} needs CUDA {}", sm, kOldestMajor);
+  const auto [major, minor] = family_of(sm).first_cuda;
   if (std::pair(installation.major, installation.minor) < std::pair(major, minor)) {
-    return text("sm_{} needs CUDA {}.{} or later", gpu.sm, major, minor);
+    return text("sm_{} needs CUDA {}.{} or later", sm, major, minor);
   }
   return "";
 }
@@ -284,8 +287,8 @@ std::vector<Verdict> judge(std::vector<Installation> installations, const Device
            std::tuple(b.objection.empty(), merit(b.installation), a.installation.nvrtc);
   });
   while (gpu.sm != 0 && !verdicts.empty() && verdicts[0].objection.empty() &&
-         lacks_target(verdicts[0].installation, gpu.sm)) {
-    verdicts[0].objection = text("its NVRTC cannot compile for sm_{}", gpu.sm);
+         lacks_target(verdicts[0].installation, gpu.hardware_sm())) {
+    verdicts[0].objection = text("its NVRTC cannot compile for sm_{}", gpu.hardware_sm());
     std::ranges::rotate(verdicts, verdicts.begin() + 1);
   }
   for (size_t i = 1; i < verdicts.size() && verdicts[i].objection.empty(); ++i) {
@@ -304,9 +307,11 @@ Installation choose_installation(const DeviceInfo& gpu) {
                                                 verdict.installation.describe(), verdict.objection);
                                   });
   if (!pinned_folder().empty()) throw BadPin(cause);
+  const std::string older = "pip install nvidia-cuda-nvrtc-cu12 nvidia-cublas-cu12";
+  // cuDNN has dropped these GPUs too.
+  if (gpu.sm != 0 && gpu.hardware_sm() < oldest_sm_of_cuda(kNewestMajor)) throw Error(cause, older);
   throw Error(cause, gpu.driver_version != 0 && gpu.driver_version / 1000 < kNewestMajor
-                         ? "update the driver, or pip install nvidia-cuda-nvrtc-cu12 "
-                           "nvidia-cublas-cu12 nvidia-cudnn-cu12"
+                         ? "update the driver, or " + older + " nvidia-cudnn-cu12"
                          : "install burnish with its [cuda] extra, or a CUDA toolkit");
 }
 

@@ -74,4 +74,10 @@ bool suits_tensor_cores(DataType type, const TacticOptions& options) {
          type == DataType::f8e4m3 || (type == DataType::f32 && options.tf32);
 }
 
+bool has_mma(const Family& family, DataType type, const TacticOptions& options) {
+  if (!suits_tensor_cores(type, options)) return false;
+  if (type == DataType::f8e4m3) return family.fp8;
+  return type == DataType::f16 || type == DataType::i8 ? family.tensor_cores : family.mma;
+}
+
 }  // namespace burnish::cuda

@@ -76,4 +76,7 @@ bool has_aligned_rows(const View& view, int64_t axis);
 /// Whether tensor cores may multiply this type under the target's options.
 bool suits_tensor_cores(DataType type, const TacticOptions& options);
 
+/// Whether they may, and the family has an mma.sync for it.
+bool has_mma(const Family& family, DataType type, const TacticOptions& options);
+
 }  // namespace burnish::cuda

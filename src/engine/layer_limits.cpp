@@ -46,9 +46,9 @@ LayerLimit limit_of(const Region& region, const Probe& symbols, const cuda::Devi
   constexpr double kWithoutTensorCores = 256;
   const DataType type = anchor_of(region).inputs[0].type;
   const bool plain = size_of(type) > 2 && !(type == DataType::f32 && tf32 && gpu.family().mma);
-  const double each_clock =
-      plain ? kWithoutTensorCores
-            : 2.0 * gpu.family().f16_operations / static_cast<double>(size_of(type));
+  const double each_clock = plain ? kWithoutTensorCores
+                                  : 2.0 * cuda::family_of(gpu.hardware_sm()).f16_operations /
+                                        static_cast<double>(size_of(type));
   limit.arithmetic = 1000 * demand.operations / (each_clock * gpu.multiprocessors * gpu.clock_hz);
   return limit;
 }

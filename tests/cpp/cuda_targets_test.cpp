@@ -3,12 +3,15 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "cuda/backend.h"
+#include "cuda/installations.h"
 #include "fusion/fuse.h"
 #include "ir/text.h"
 #include "passes/optimize.h"
+#include "support/log.h"
 
 namespace burnish {
 namespace {
@@ -29,44 +32,93 @@ constexpr const char* kModel = R"(
     return %y
   })";
 
+/// Small enough for warps to split its depth.
+std::string small_product(std::string_view type) {
+  return text(R"(
+    graph(%x: {0}[50,2048]) {{
+      %weights = constant value={0}[2048,72]{{...}}
+      %y = matmul %x, %weights
+      return %y
+    }})",
+              type);
+}
+
+cuda::DeviceInfo example_of(const cuda::Family& family) {
+  return {family.example, family.sm, 100, family.shared_kib << 10};
+}
+
 class CudaTargets : public testing::TestWithParam<cuda::Family> {
  protected:
-  CudaTargets() {
-    optimize(module, {Capabilities::all(), Narrowing{}});
-    program = fuse(module, std::bind_front(&Backend::accepts, backend.get()));
+  void SetUp() override {
+    const auto verdicts = cuda::judge(cuda::find_installations(), example_of(GetParam()));
+    if (!verdicts.empty() && !verdicts[0].objection.empty()) GTEST_SKIP() << verdicts[0].objection;
+    backend = cuda::make_offline_backend(example_of(GetParam()), {.optimization_level = 1});
   }
 
-  const std::shared_ptr<Backend> backend = cuda::make_offline_backend(
-      {GetParam().example, GetParam().sm, 100, GetParam().shared_kib << 10},
-      {.optimization_level = 1});
-  Module module = parse(kModel);
-  Program program;
-};
+  Program program_of(const std::string& model, std::optional<Narrowing> narrowing = {}) const {
+    Module module = parse(model);
+    optimize(module, {backend->capabilities(), std::move(narrowing)});
+    return fuse(module, std::bind_front(&Backend::accepts, backend.get()));
+  }
 
-TEST_P(CudaTargets, CompileEveryKindOfMatrixWork) {
-  std::vector<std::unique_ptr<Kernel>> kernels;
-  std::set<std::string> offered;
-  for (const ComputeStep* step : program.layers()) {
-    if (!step->region.anchor) continue;
-    for (const auto& tactic : backend->tactics()) {
-      for (const Config& config : tactic->offer(step->region).configs) {
-        kernels.push_back(tactic->make(step->region, config));
-        offered.insert(std::string(name_of(step->region.anchor->op)) + " " +
-                       std::string(tactic->name()));
+  /// Compiles each tactic's first choice for the matrix work, and returns which there were. The
+  /// generic tactic's are left out unless `with_generic`.
+  std::set<std::string> compile(const Program& program, bool with_generic) const {
+    std::vector<std::unique_ptr<Kernel>> kernels;
+    std::set<std::string> offered;
+    for (const ComputeStep* step : program.layers()) {
+      if (!step->region.anchor) continue;
+      for (const auto& tactic : backend->tactics()) {
+        const Offer offer = tactic->offer(step->region);
+        if (offer.configs.empty() || (!with_generic && tactic->name() == "generic")) continue;
+        if (offered.insert(text("{} {}", name_of(step->region.anchor->op), tactic->name())).second)
+          kernels.push_back(tactic->make(step->region, offer.configs[0]));
       }
     }
+    const Log log{[](Severity, std::string_view message) {
+                    EXPECT_EQ(message.find("spill"), std::string_view::npos) << message;
+                  },
+                  Severity::verbose};
+    const LogScope logging(log);
+    backend->compile({});
+    for (const auto& kernel : kernels) kernel->load();
+    return offered;
   }
-  backend->compile({});
-  for (const auto& kernel : kernels) kernel->load();
 
-  std::set<std::string> expected{"conv generic", "matmul generic", "attention generic"};
-  if (GetParam().mma) expected.insert({"conv mma", "matmul mma", "attention mma_attention"});
+  std::shared_ptr<Backend> backend;
+
+ private:
+  /// A cached kernel has no report from the compiler.
+  struct NoKernelCache {
+    NoKernelCache() { setenv("BURNISH_CACHE_DIR", "", 1); }
+    NoKernelCache(const NoKernelCache&) = delete;
+    NoKernelCache& operator=(const NoKernelCache&) = delete;
+    ~NoKernelCache() {
+      before ? setenv("BURNISH_CACHE_DIR", before->c_str(), 1) : unsetenv("BURNISH_CACHE_DIR");
+    }
+    const char* const given = std::getenv("BURNISH_CACHE_DIR");
+    const std::optional<std::string> before =
+        given != nullptr ? std::optional<std::string>(given) : std::nullopt;
+  } no_kernel_cache_;
+};
+
+TEST_P(CudaTargets, CompileEveryKindOfMatrixWorkWithNoSpills) {
+  std::set<std::string> expected{"conv generic", "matmul generic", "conv mma", "matmul mma"};
+  if (GetParam().tensor_cores) expected.insert({"attention generic", "attention mma_attention"});
   if (GetParam().wgmma)
     expected.insert({"conv wgmma", "matmul wgmma", "attention wgmma_attention"});
-  EXPECT_EQ(offered, expected);
+  EXPECT_EQ(compile(program_of(kModel, Narrowing{}), true), expected);
+}
+
+TEST_P(CudaTargets, CompileTheOtherTypesWithNoSpills) {
+  for (const std::string_view type : {"f32", "i8", "f8e4m3"}) {
+    if (type == "f8e4m3" && !GetParam().fp8) continue;
+    EXPECT_TRUE(compile(program_of(small_product(type)), false).contains("matmul mma")) << type;
+  }
 }
 
 TEST_P(CudaTargets, RefuseConfigsThatTheyCouldNotHaveOffered) {
+  const Program program = program_of(kModel, Narrowing{});
   for (const ComputeStep* step : program.layers()) {
     if (step->region.anchored_by<Attention>() != nullptr) continue;
     for (const auto& tactic : backend->tactics()) {
@@ -90,6 +142,21 @@ TEST(CudaFamilies, AGpuWithNoRowGetsWhatEveryLaterArchitectureKeeps) {
     const cuda::Family family = cuda::family_of(sm);
     EXPECT_TRUE(family.mma && family.overlap && !family.wgmma) << sm;
   }
+}
+
+TEST(CudaFamilies, AGpuActsOnlyAsAFamilyWhoseKernelsItCanRun) {
+  const auto acting = [](int real, const char* as) {
+    return cuda::acting_as(example_of(cuda::family_of(real)), as);
+  };
+  EXPECT_EQ(acting(90, "75").describe(), "H100 (sm_90, acting as sm_75)");
+  EXPECT_EQ(acting(90, "sm_86").shared_bytes, 99 << 10);
+  EXPECT_EQ(acting(86, "80").shared_bytes, 99 << 10);
+  EXPECT_FALSE(acting(90, "120").family().wgmma);
+  EXPECT_FALSE(acting(90, "90").is_acting());
+  EXPECT_THROW(acting(86, "89"), Error);
+  EXPECT_THROW(acting(89, "120"), Error);
+  EXPECT_THROW(acting(120, "90"), Error);
+  for (const char* name : {"8.6", "85", "86,75", "ampere"}) EXPECT_THROW(acting(90, name), Error);
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ TEST(Installations, TheNewestThatSuitsTheDriverWins) {
                         whole("d", 13, 0), whole("e", 14, 0), whole("f", 11, 8)};
   EXPECT_EQ(choice(all, 14000), "b");
   EXPECT_EQ(choice(all, 12020), "c");
+  EXPECT_EQ(choice(all, 13000, 70), "c");
 }
 
 TEST(Installations, PreferencesComeInOrder) {
@@ -51,6 +52,7 @@ TEST(Installations, SaysWhatIsNeeded) {
   EXPECT_EQ(choice({whole("a", 13, 0)}, 12040),
             "none: it needs driver 580 or later, and this driver is for CUDA 12.4");
   EXPECT_EQ(choice({whole("a", 12, 6)}, 13000, 100), "none: sm_100 needs CUDA 12.8 or later");
+  EXPECT_EQ(choice({whole("a", 13, 0)}, 13000, 61), "none: sm_61 needs CUDA 12");
 }
 
 TEST(Installations, NvrtcIsAskedAboutAGpuThatIsNotInTheTable) {

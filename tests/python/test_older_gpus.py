@@ -53,9 +53,9 @@ def build_on_mock(driver_folder, model, sm, tactics, *flags):
     [
         (75, None, "--bf16", "has no bf16, so fp32 is used", None),
         (80, None, "--bf16", None, None),
-        (75, np.int8, "--int8", "no INT8 kernels for this GPU, so a wider type is used", 0),
-        (86, np.int8, "--int8", None, 1),
+        (75, np.int8, "--int8", None, 1),
         (86, FP8, "--fp8", "no FP8 kernels for this GPU, so a wider type is used", 0),
+        (89, FP8, "--fp8", None, 1),
         (90, FP8, "--fp8", None, 1),
     ],
 )

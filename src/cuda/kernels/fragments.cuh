@@ -34,31 +34,23 @@ INLINE void finish_run(const Arguments& a, Index batch, Index m, Index n, const 
                   Problem::fetch_rows(a, batch, near_m, near_n), near_m == m && near_n == n, check);
 }
 
-#if __CUDA_ARCH__ >= 800
-
-/// 16 bytes to shared memory, or zeros where `valid` is false.
-INLINE void copy_async(u32 to, const void* from, bool valid) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(valid ? 16 : 0)
-               : "memory");
-}
-INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int kStillPending>
-INLINE void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kStillPending) : "memory");
-}
-
-INLINE void load_shared(f32 (&to)[4], u32 from) {
-  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
-               : "r"(from)
-               : "memory");
-}
-
 INLINE u32 load_shared_word(u32 from) {
   u32 word;
   asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(from) : "memory");
   return word;
+}
+
+INLINE void load_shared(u32 (&to)[4], u32 from) {
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(from)
+               : "memory");
+}
+
+INLINE void store_shared(u32 to, const u32 (&from)[4]) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(from[0]), "r"(from[1]),
+               "r"(from[2]), "r"(from[3])
+               : "memory");
 }
 
 /// Tensor cores would truncate f32 to TF32, which biases a sum.
@@ -84,18 +76,61 @@ INLINE void load_matrices_transposed(u32 (&to)[4], u32 from) {
                : "memory");
 }
 
+/// Two e4m3 values as two of f16.
+INLINE u32 widen_fp8(u16 pair) {
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  return halves;
+}
+
 /// sums += a * b, for 16 rows, 8 columns and 32 bytes of depth. f32 is multiplied as TF32.
 template <class T, class Sum>
 INLINE void mma(Sum (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#define MMA(kind, constraint)                                                                     \
+#if __CUDA_ARCH__ >= 800
+#define MMA(kind, constraint, to)                                                                 \
   asm("mma.sync.aligned." kind " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : constraint(sums[0]), constraint(sums[1]), constraint(sums[2]), constraint(sums[3])        \
+      : constraint(to[0]), constraint(to[1]), constraint(to[2]), constraint(to[3])                \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (kSame<T, f16>) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
-  if constexpr (kSame<T, bf16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
-  if constexpr (kSame<T, f32>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
-  if constexpr (kSame<T, i8>) MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
-#undef MMA
-}
-
+  if constexpr (kSame<T, f16>) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", sums);
+  if constexpr (kSame<T, bf16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", sums);
+  if constexpr (kSame<T, f32>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f", sums);
+  if constexpr (kSame<T, i8>) MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r", sums);
+  if constexpr (sizeof(T) == 1 && kSame<Sum, f32>) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
+    // Tensor cores keep only some 14 bits of an FP8 sum, so theirs covers one instruction.
+    f32 part[4] = {};
+    MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f", part);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[i] += part[i];
+#else
+    // Older compilers lack the instruction. Both operands are reordered alike.
+#pragma unroll
+    for (int shift = 0; shift < 32; shift += 16) {
+      const auto wide = [&](u32 word) { return widen_fp8(word >> shift); };
+      mma<f16>(sums, {wide(a[0]), wide(a[1]), wide(a[2]), wide(a[3])}, wide(b0), wide(b1));
+    }
 #endif
+  }
+#undef MMA
+#else
+  // Turing's instructions take half of the depth, and for i8 half of the rows.
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const u32 b = half == 0 ? b0 : b1;
+    if constexpr (kSame<T, i8>) {
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+r"(sums[2 * row]), "+r"(sums[2 * row + 1])
+            : "r"(a[2 * half + row]), "r"(b));
+      }
+    } else {
+      static_assert(kSame<T, f16>);
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+          "{%0, %1, %2, %3};"
+          : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b));
+    }
+  }
+#endif
+}

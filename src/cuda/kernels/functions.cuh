@@ -59,7 +59,9 @@ INLINE u32 saturate_four(const f32* values) {
 #pragma unroll
   for (int first = 2; first >= 0; first -= 2) {
     const f32 low = values[first], high = values[first + 1];
-    if constexpr (kSame<To, i8>) {
+    if constexpr (__CUDA_ARCH__ < 720 && !kIsFloat<Held<To>>) {
+      word = word << 16 | u8(saturate<To>(high)) << 8 | u8(saturate<To>(low));
+    } else if constexpr (kSame<To, i8>) {
       asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
           : "+r"(word)
           : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
@@ -195,8 +197,12 @@ INLINE f32 exp2(f32 a) {
 }
 INLINE f32 exp(f32 a) { return __expf(a); }
 INLINE f32 tanh(f32 a) {
+#if __CUDA_ARCH__ >= 750
   asm("tanh.approx.f32 %0, %0;" : "+f"(a));
   return a;
+#else
+  return tanhf(a);
+#endif
 }
 /// A minimax fit, within 4e-5 of erf before the error of tanh itself.
 INLINE f32 erf(f32 a) {

@@ -1,6 +1,7 @@
 // Attention with mma.sync, for 16-bit and TF32 operands of any length and layout.
 #pragma once
 
+#include "copies.cuh"
 #include "running_softmax.cuh"
 #include "shared_memory.cuh"
 
@@ -15,6 +16,12 @@ class MmaAttention {
   static constexpr int kDepth = kLayout.padded_depth, kWidth = kLayout.padded_width;
   static constexpr int kKeyPitch = kLayout.key_pitch, kValuePitch = kLayout.value_pitch;
   using Softmax = RunningSoftmax<P, Arguments, kWidth>;
+  static constexpr int kThreads = 32 * P::kWarps;
+  /// The copies that a thread makes.
+  template <int kRows, int kPitch>
+  static constexpr int kRounds = (kRows * (kPitch / 16 - 1) + kThreads - 1) / kThreads;
+  static constexpr int kKeyRounds = kRounds<P::kKeys, kKeyPitch>;
+  static_assert(kAsyncCopies || P::kStages == 1);
 
  public:
   INLINE MmaAttention(const Arguments& arguments, const u8* shared)
@@ -22,13 +29,16 @@ class MmaAttention {
     locate_queries<P>(a, batch_, first_query_);
   }
 
-  INLINE void run() const {
+  INLINE void run() {
     await_previous_kernel(a);
-    copy_rows<kQueries, P::kDepth, kKeyPitch>(base_, first_query_, P::rows(a),
+    Copies<kRounds<kQueries, kKeyPitch>> queries;
+    queries.aim(base_);
+    copy_rows<kQueries, P::kDepth, kKeyPitch>(queries, 0, 0, first_query_, P::rows(a),
                                               [&](Index row) { return P::query(a, batch_, row); });
     const KeyBlocks<P> blocks(a, batch_, first_query_);
 #pragma unroll 1
     for (int i = 0; i < P::kStages; ++i) copy_block(blocks.first + i, blocks.end);
+    queries.land();
 
     Softmax softmax(a, batch_, first_query_);
     const bool has_queries = first_query_ + warp() * 16 < P::rows(a);
@@ -36,8 +46,11 @@ class MmaAttention {
     for (int block = blocks.first; block < blocks.end; ++block) {
       f32 bias[P::kKeys / 2];
       if (has_queries && blocks.has_bias(block)) softmax.load_bias(bias, block);
+      copies_.land();
       await_copies<P::kStages - 1>();
       __syncthreads();
+      // Copies that wait in registers need no free stage.
+      if constexpr (!kAsyncCopies) copy_block(block + 1, blocks.end);
       if (has_queries) {
         f32 scores[P::kKeys / 2] = {};
         score(scores, block);
@@ -50,7 +63,7 @@ class MmaAttention {
         }
       }
       if (block + P::kStages < blocks.end) __syncthreads();
-      copy_block(block + P::kStages, blocks.end);
+      if constexpr (kAsyncCopies) copy_block(block + P::kStages, blocks.end);
     }
     await_copies<0>();
     softmax.finish();
@@ -64,26 +77,30 @@ class MmaAttention {
   }
   INLINE u32 values_of(int block) const { return keys_of(block) + P::kKeys * kKeyPitch; }
 
-  template <int kRows, int kColumns, int kPitch, class Row>
-  static INLINE void copy_rows(u32 to, Index first, Index count, Row row_at) {
-    constexpr int kChunks = kPitch / 16 - 1, kThreads = 32 * P::kWarps;
+  /// To `offset` in what `copies` aims at, as its copies from `first_copy` on.
+  template <int kRows, int kColumns, int kPitch, class Copier, class Row>
+  static INLINE void copy_rows(Copier& copies, int first_copy, u32 offset, Index first, Index count,
+                               Row row_at) {
+    constexpr int kChunks = kPitch / 16 - 1;
 #pragma unroll
-    for (int round = 0; round < (kRows * kChunks + kThreads - 1) / kThreads; ++round) {
+    for (int round = 0; round < kRounds<kRows, kPitch>; ++round) {
       const u32 item = round * kThreads + threadIdx.x, row = item / kChunks, chunk = item % kChunks;
-      if (kRows * kChunks % kThreads != 0 && row >= kRows) break;
       const bool valid = first + Index(row) < count && kPerRun * chunk < kColumns;
-      copy_async(to + row * kPitch + 16 * chunk,
-                 row_at(valid ? first + Index(row) : 0) + (valid ? kPerRun * chunk : 0), valid);
+      copies.start(first_copy + round, offset + row * kPitch + 16 * chunk,
+                   row_at(valid ? first + Index(row) : 0) + (valid ? kPerRun * chunk : 0), valid,
+                   (round + 1) * kThreads <= kRows * kChunks || row < kRows);
     }
   }
 
-  INLINE void copy_block(int block, int end) const {
+  INLINE void copy_block(int block, int end) {
     if (block < end) {
       const Index first = block * P::kKeys;
-      copy_rows<P::kKeys, P::kDepth, kKeyPitch>(keys_of(block), first, P::keys(a),
+      copies_.aim(keys_of(block));
+      copy_rows<P::kKeys, P::kDepth, kKeyPitch>(copies_, 0, 0, first, P::keys(a),
                                                 [&](Index row) { return P::key(a, batch_, row); });
       copy_rows<P::kKeys, P::kWidth, kValuePitch>(
-          values_of(block), first, P::keys(a), [&](Index row) { return P::value(a, batch_, row); });
+          copies_, kKeyRounds, P::kKeys * kKeyPitch, first, P::keys(a),
+          [&](Index row) { return P::value(a, batch_, row); });
     }
     commit_copies();
   }
@@ -149,4 +166,5 @@ class MmaAttention {
   const Arguments& a;
   u32 base_;
   Index batch_, first_query_;
+  Copies<kKeyRounds + kRounds<P::kKeys, kValuePitch>> copies_;
 };

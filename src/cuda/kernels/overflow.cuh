@@ -16,7 +16,12 @@ class OverflowCheck {
       operands_[count_++] = stored ? operand : -1;
       if (i % 2 == 1) continue;
       const u32 pair = encode_pair<f16>(values[i], values[lesser(i + 1, kCount - 1)]);
+#if __CUDA_ARCH__ >= 700
       asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(zeros_) : "r"(pair), "r"(0));
+#else
+      // Arithmetic in f16 is slow on sm_61. An exponent of all ones carries into the sign.
+      zeros_ |= ((pair & 0x7C007C00) + 0x04000400) & 0x80008000;
+#endif
     }
   }
 

@@ -2,6 +2,15 @@
 // It includes no CUDA header, since each would add to every compilation.
 #pragma once
 
+#ifdef ACTING_ARCH
+#undef __CUDA_ARCH__
+#define __CUDA_ARCH__ ACTING_ARCH
+#endif
+#if __CUDA_ARCH__ < 700
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
 using i8 = signed char;
 using u8 = unsigned char;
 using i16 = short;

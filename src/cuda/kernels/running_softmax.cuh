@@ -6,6 +6,15 @@
 #include "fragments.cuh"
 #include "functions.cuh"
 
+INLINE int warp_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0u, value);
+#else
+  return reduce_row<32, 1, true, 0>(value, greater<int>);
+#endif
+}
+INLINE int warp_min(int value) { return ~warp_max(~value); }
+
 /// The blocks of keys that any of a tile's queries can see. A whole warp must make it.
 template <class P>
 struct KeyBlocks {
@@ -24,10 +33,10 @@ struct KeyBlocks {
         after = lesser(after, *P::span(a, batch, query, 1));
         biased = greater(biased, *P::span(a, batch, query, 2));
       }
-      first = __reduce_min_sync(~0u, before) / P::kKeys;
-      end = (keys - __reduce_min_sync(~0u, after) + P::kKeys - 1) / P::kKeys;
-      first_plain_ = (lesser(__reduce_max_sync(~0u, latest), keys) + P::kKeys - 1) / P::kKeys;
-      biased = __reduce_max_sync(~0u, biased);
+      first = warp_min(before) / P::kKeys;
+      end = (keys - warp_min(after) + P::kKeys - 1) / P::kKeys;
+      first_plain_ = (lesser(warp_max(latest), keys) + P::kKeys - 1) / P::kKeys;
+      biased = warp_max(biased);
       end_plain_ = biased == 0 ? end : (keys - biased) / P::kKeys;
     }
   }

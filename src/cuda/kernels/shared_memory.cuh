@@ -21,15 +21,17 @@ struct WgmmaGemmLayout {
   Int total = kAlignment + barriers + kBarrierBytes;
 };
 
-/// Stages, each of A and then B.
+/// Stages, each of A and then B. Warps that split the depth later exchange their sums there.
 template <class Int>
 struct MmaGemmLayout {
-  Int rows, columns, row_bytes, stages;
+  Int rows, columns, row_bytes, stages, warps_deep;
 
   /// Once round the banks.
   static constexpr int kAlignment = 128;
   Int stage_bytes = (rows + columns) * row_bytes;
-  Int total = kAlignment + stages * stage_bytes;
+  Int ring_bytes = stages * stage_bytes;
+  Int exchange_bytes = warps_deep > 1 ? 4 * warps_deep* rows* columns : 0;
+  Int total = kAlignment + (ring_bytes > exchange_bytes ? ring_bytes : exchange_bytes);
 };
 
 /// The queries; stages, each of keys and then values; barriers. Heads come in slabs of 128 bytes.

@@ -34,10 +34,10 @@ ProblemWriter describe_tiled(const Region& region, const Tiling& tiling) {
 }
 
 // A lane holds scores, their packed weights and sums. A small block also fetches its bias ahead.
-bool fits_registers(const Region& region, const Tiling& tiling) {
+bool fits_registers(const Region& region, const Tiling& tiling, int64_t for_copies) {
   const bool holds_bias = !tiling.persistent && !AttentionExtras(region).bias_terms.empty();
   const int64_t held = (tiling.keys * (holds_bias ? 4 : 3) / 4) + (head_size(region, 2) / 2);
-  return held <= (tiling.warps > 8 ? 128 : 200);
+  return held + for_copies <= (tiling.warps > 8 ? 128 : 200);
 }
 
 Size block_count(const Region& region, const Tiling& tiling) {
@@ -51,6 +51,7 @@ struct AttentionKind {
   /// Most promising first.
   std::vector<Tiling> (*tilings)(const Region&, bool few_blocks);
   int (*shared_bytes)(const Region&, const Tiling&);
+  int64_t (*copy_registers)(const Family&, const Region&, const Tiling&);
 };
 
 Candidates<Tiling> fitting_tilings(const AttentionKind& kind, const Target& target,
@@ -72,28 +73,44 @@ Candidates<Tiling> fitting_tilings(const AttentionKind& kind, const Target& targ
   if (!fitting.declined.empty()) return fitting;
   const int64_t longest = anchor.inputs[1].dim(-2).range().max;
   const bool few_blocks = block_count(region, {4}).opt() < target.info().multiprocessors;
+  const Family family = target.info().family();
   for (Tiling tiling : kind.tilings(region, few_blocks)) {
     if (longest < kUnbounded && !tiling.persistent)
       tiling.stages = std::clamp<int64_t>(ceil_div(longest, tiling.keys), 1, tiling.stages);
+    if (!family.mma) tiling.stages = 1;
     const auto fits = [&] {
       return kind.shared_bytes(region, tiling) <= target.info().shared_bytes;
     };
     while (tiling.stages > 2 && !fits()) --tiling.stages;
-    if (fits() && fits_registers(region, tiling) && std::ranges::count(fitting.all, tiling) == 0) {
+    if (fits() && fits_registers(region, tiling, kind.copy_registers(family, region, tiling)) &&
+        std::ranges::count(fitting.all, tiling) == 0) {
       fitting.all.push_back(tiling);
     }
   }
   return fitting;
 }
 
-std::string mma_obstacle(const Target& target, const Region& /*region*/) {
-  return target.info().family().mma ? "" : "it needs sm_80";
+std::string mma_obstacle(const Target& target, const Region& region) {
+  return has_mma(target.info().family(), anchor_of(region).inputs[0].type, target.options)
+             ? ""
+             : "this GPU has no mma.sync for its type";
 }
 
-// The last fits the widest heads of f32 into 99 KiB.
-std::vector<Tiling> mma_attention_tilings(const Region& /*region*/, bool few_blocks) {
-  if (few_blocks) return {{2, 128, 2}, {2, 64, 4}, {4, 64, 4}, {1, 64, 4}, {4, 32, 2}, {1, 16, 2}};
-  return {{4, 64, 2}, {8, 64, 2}, {4, 32, 3}, {8, 32, 4}, {4, 16, 2}, {1, 16, 2}};
+/// Even blocks of about `most` keys, so that little of the last one is padding.
+int64_t even_block(const Region& region, int64_t most) {
+  const int64_t keys = std::max<int64_t>(anchor_of(region).inputs[1].dim(-2).opt(), 1);
+  return ceil_div(ceil_div(keys, ceil_div(keys, most)), 16) * 16;
+}
+
+// The last two fit the widest heads: of f16 into Turing's registers, and of f32 into 99 KiB.
+std::vector<Tiling> mma_attention_tilings(const Region& region, bool few_blocks) {
+  const auto even = std::bind_front(even_block, std::cref(region));
+  if (few_blocks) {
+    return {{2, even(128), 2}, {4, even(128), 2}, {2, even(64), 4}, {4, even(64), 4},
+            {1, even(64), 4},  {4, 32, 2},        {4, 16, 2},       {1, 16, 2}};
+  }
+  return {{4, even(64), 2}, {8, even(64), 2}, {4, even(80), 2}, {4, even(128), 1}, {4, even(48), 3},
+          {4, 32, 3},       {8, 32, 4},       {4, 16, 2},       {1, 16, 2}};
 }
 
 int mma_shared_bytes(const Region& region, const Tiling& tiling) {
@@ -103,7 +120,14 @@ int mma_shared_bytes(const Region& region, const Tiling& tiling) {
                               .total);
 }
 
-constexpr AttentionKind kMma{mma_obstacle, mma_attention_tilings, mma_shared_bytes};
+// Addresses, and before sm_80 the next keys and values themselves.
+int64_t mma_copy_registers(const Family& family, const Region& region, const Tiling& tiling) {
+  const int64_t words = tiling.keys * (head_size(region, 0) + head_size(region, 2)) / 2;
+  return 16 + (family.mma ? 0 : words / tiling.threads());
+}
+
+constexpr AttentionKind kMma{mma_obstacle, mma_attention_tilings, mma_shared_bytes,
+                             mma_copy_registers};
 
 Offer offer_mma_attention(const Target& target, const Region& region) {
   return fitting_tilings(kMma, target, region).offer(target.shortlist(5));
@@ -134,10 +158,7 @@ std::string wgmma_obstacle(const Target& /*target*/, const Region& region) {
 std::vector<Tiling> wgmma_attention_tilings(const Region& region, bool few_blocks) {
   constexpr int64_t kLongSequence = 512;
   const int64_t keys = std::max<int64_t>(anchor_of(region).inputs[1].dim(-2).opt(), 1);
-  // Even blocks of about `most` keys, so that little of the last one is padding.
-  const auto even = [&](int64_t most) {
-    return ceil_div(ceil_div(keys, ceil_div(keys, most)), 16) * 16;
-  };
+  const auto even = std::bind_front(even_block, std::cref(region));
   if (few_blocks) return {{4, even(208), 2}, {4, even(128), 3}, {4, even(64), 4}, {4, 32, 4}};
   std::vector<Tiling> small{{4, even(128), 2}, {4, even(80), 2},  {8, even(80), 3},
                             {8, even(128), 2}, {4, even(208), 1}, {4, even(48), 3},
@@ -163,7 +184,9 @@ int wgmma_shared_bytes(const Region& region, const Tiling& tiling) {
                               .total);
 }
 
-constexpr AttentionKind kWgmma{wgmma_obstacle, wgmma_attention_tilings, wgmma_shared_bytes};
+constexpr AttentionKind kWgmma{
+    wgmma_obstacle, wgmma_attention_tilings, wgmma_shared_bytes,
+    [](const Family&, const Region&, const Tiling&) { return int64_t{0}; }};
 
 Offer offer_wgmma_attention(const Target& target, const Region& region) {
   if (!target.info().family().wgmma) return {};

@@ -1,0 +1,199 @@
+#include "cuda/tactics/mma_tiling.h"
+
+#include <algorithm>
+#include <map>
+
+#include "cuda/kernels/shared_memory.cuh"
+
+namespace burnish::cuda {
+namespace {
+
+int64_t blocks_for_each_sm(const MmaTiling& tiling, const MmaWork& work, const DeviceInfo& device) {
+  return ceil_div(
+      work.batches * ceil_div(work.rows, tiling.rows) * ceil_div(work.columns, tiling.columns),
+      device.multiprocessors);
+}
+
+/// In cycles of one SM. These rank tilings on an H100; none was measured alone.
+class MmaCostModel {
+ public:
+  MmaCostModel(const MmaWork& work, const DeviceInfo& device) : work_(work), device_(device) {}
+
+  double cycles(const MmaTiling& tiling) const {
+    const int64_t each_sm = blocks_for_each_sm(tiling, work_, device_);
+    const auto iterations = static_cast<double>(ceil_div(work_.depth_bytes, tiling.row_bytes));
+    const auto sums = static_cast<double>(tiling.rows * tiling.columns);
+    const int64_t exchange = tiling.warps_deep > 1 ? 3 * tiling.warps_deep : 0;
+    const double epilogue =
+        sums * static_cast<double>(work_.epilogue_cost + kStoreInstructions + exchange) / kLanes;
+
+    const double busy = busy_cycles(tiling);
+    const double idle_share = std::max(4.0 / static_cast<double>(tiling.warps()), 1.0);
+    const double iteration = std::max((busy * idle_share) + kBarrierCycles,
+                                      kLoadCycles / static_cast<double>(tiling.stages - 1));
+    const double one_block = kStartCycles + (iterations * iteration) + (1.5 * epilogue);
+    const double by_latency =
+        one_block *
+        std::max(static_cast<double>(each_sm) / static_cast<double>(tiling.blocks_per_sm), 1.0);
+    const double by_throughput = static_cast<double>(each_sm) * ((iterations * busy) + epilogue);
+    return std::max(by_latency, by_throughput) + (kUnhidden * std::min(by_latency, by_throughput));
+  }
+
+ private:
+  static constexpr double kLanes = 128;
+  /// mma.sync reaches no more on the GPUs that have a later instruction.
+  static constexpr int kMostOperations = 2560;
+  static constexpr double kSharedBytes = 128;
+  /// One SM's share of the L2 cache's bandwidth, and a load's latency.
+  static constexpr double kLoadBytes = 36;
+  static constexpr double kLoadCycles = 700;
+  static constexpr double kBarrierCycles = 60;
+  /// From a block's start to its first product, and from its last store to its end.
+  static constexpr double kStartCycles = 1500;
+  static constexpr int64_t kStoreInstructions = 4;
+  /// The share of the lesser demands that does not hide behind the greatest.
+  static constexpr double kUnhidden = 0.25;
+
+  /// For one K iteration of one block.
+  double busy_cycles(const MmaTiling& tiling) const {
+    const auto bytes = static_cast<double>(tiling.row_bytes);
+    const auto sums = static_cast<double>(tiling.rows * tiling.columns);
+    const int operations =
+        std::min(family_of(device_.hardware_sm()).f16_operations, kMostOperations);
+    // A lane multiplies one element in a cycle, or four of i8.
+    const double lane_bytes =
+        work_.type == DataType::i8 ? 4 : static_cast<double>(size_of(work_.type));
+    const double multiply = sums * bytes / (work_.tensor_cores ? operations : lane_bytes * kLanes);
+    const double copied = static_cast<double>(tiling.rows + tiling.columns) * bytes;
+    const double read = static_cast<double>((tiling.rows * tiling.warps_across) +
+                                            (tiling.columns * tiling.warps_down)) *
+                        bytes * (work_.tensor_cores ? 1 : 4);
+    // About half of a filter's taps hit. The cache shares its bandwidth with shared memory.
+    const double hits = tiling.caches_image ? static_cast<double>(tiling.rows) * bytes / 2 : 0;
+    const std::array demands{multiply, (copied + read + (2 * hits)) / kSharedBytes,
+                             (copied - hits) / kLoadBytes};
+    const double greatest = std::ranges::max(demands);
+    return greatest + (kUnhidden * (demands[0] + demands[1] + demands[2] - greatest));
+  }
+
+  const MmaWork& work_;
+  const DeviceInfo& device_;
+};
+
+/// With no stages yet.
+std::vector<MmaTiling> all_mma_tilings() {
+  // Each warp's rows and columns; the warps down, across and deep.
+  constexpr auto kWarpTiles = std::to_array<std::array<int64_t, 2>>(
+      {{64, 64}, {64, 32}, {32, 96}, {32, 64}, {48, 64}, {32, 32}, {16, 64}, {16, 32}});
+  constexpr auto kGrids = std::to_array<std::array<int64_t, 3>>({{2, 2, 1},
+                                                                 {2, 4, 1},
+                                                                 {4, 2, 1},
+                                                                 {4, 1, 1},
+                                                                 {8, 1, 1},
+                                                                 {1, 4, 1},
+                                                                 {2, 2, 2},
+                                                                 {4, 1, 2},
+                                                                 {2, 1, 2},
+                                                                 {2, 1, 4},
+                                                                 {1, 2, 4},
+                                                                 {1, 1, 4},
+                                                                 {1, 1, 8}});
+  std::vector<MmaTiling> tilings;
+  for (const auto& [rows, columns] : kWarpTiles) {
+    for (const auto& [down, across, deep] : kGrids) {
+      for (const int64_t warp_bytes : {64, 128}) {
+        // A round of copies must cover whole periods of the swizzle.
+        if (warp_bytes > 64 * down * across) continue;
+        for (const int64_t blocks_per_sm : {4, 3, 2, 1}) {
+          tilings.push_back({rows * down, columns * across, down, across, deep, warp_bytes * deep,
+                             0, blocks_per_sm});
+        }
+      }
+    }
+  }
+  return tilings;
+}
+
+// Gives the tiling as many stages as are of use, or returns false if it is not worth having.
+bool add_stages(MmaTiling& tiling, const MmaWork& work, const DeviceInfo& device) {
+  constexpr int64_t kMostStages = 6;
+  const Family family = device.family();
+  const int64_t most_threads = family.sm == 75 ? 1024 : 1536;
+  if (tiling.spare_registers(work, family) < 0 ||
+      32 * tiling.warps() * tiling.blocks_per_sm > most_threads)
+    return false;
+  if (tiling.blocks_per_sm > blocks_for_each_sm(tiling, work, device)) return false;
+  if (tiling.row_bytes > 64 && tiling.row_bytes >= 2 * work.depth_bytes) return false;
+  // From sm_80 on, the driver keeps 1 KiB for itself in each block.
+  const int64_t reserved = family.mma ? 1024 : 0;
+  const int64_t room = ((device.shared_bytes + reserved) / tiling.blocks_per_sm) - reserved;
+  const int64_t of_use = ceil_div(work.most_depth_bytes, tiling.row_bytes) + 1;
+  tiling.stages = family.mma ? std::clamp<int64_t>(of_use, 2, kMostStages) : 2;
+  while (tiling.stages > 2 && tiling.shared_bytes() > room) --tiling.stages;
+  return tiling.shared_bytes() <= room;
+}
+
+}  // namespace
+
+int64_t MmaTiling::shared_bytes() const {
+  return MmaGemmLayout<int64_t>{rows, columns, row_bytes, stages, warps_deep}.total;
+}
+
+int64_t MmaTiling::spare_registers(const MmaWork& work, const Family& family) const {
+  /// Addresses and counters. An estimate.
+  constexpr int64_t kBookkeeping = 30;
+  const int64_t own_rows = rows / warps_down;
+  const int64_t own_columns = columns / warps_across;
+  const int64_t round_rows = 32 * warps() / (row_bytes / 16);
+  const int64_t left_rounds = ceil_div(rows, round_rows);
+  const int64_t sums = own_rows * own_columns / 32;
+  // Two sets of fragments, or a chunk of each of a lane's rows and those widened.
+  int64_t operands = work.tensor_cores ? (own_rows + own_columns) / 2 : (own_rows / 2) + 16;
+  if (!work.tensor_cores && size_of(work.type) < 4) operands += own_rows;
+  if (work.type == DataType::f8e4m3) operands += 24;
+  const int64_t passing = family.mma ? 0 : 4 * (left_rounds + ceil_div(columns, round_rows));
+  const int64_t addresses = work.taps > 1 ? (3 * left_rounds) + 6 : left_rounds;
+  // The epilogue has the sums, and some rows that were fetched ahead.
+  const int64_t finishing =
+      24 + (2 * work.row_registers) + std::min<int64_t>(work.epilogue_cost, 24);
+  const int64_t limit = std::min<int64_t>(2048 / (warps() * blocks_per_sm) / 8 * 8, 255);
+  const int64_t left = limit - kBookkeeping - sums;
+  return left < finishing ? -1 : left - operands - passing - addresses;
+}
+
+std::vector<MmaTiling> rank_mma_tilings(const MmaWork& work, const DeviceInfo& device) {
+  /// The model errs alike on tilings of one size, so each one taken makes its kin look this much
+  /// worse.
+  constexpr double kHandicap = 0.12;
+  const MmaCostModel model(work, device);
+  std::vector<std::pair<double, MmaTiling>> ranked;
+  for (MmaTiling tiling : all_mma_tilings()) {
+    if (!add_stages(tiling, work, device)) continue;
+    // It gains nothing from having fewer neighbours, unless that gives it a further stage.
+    MmaTiling crowded = tiling;
+    ++crowded.blocks_per_sm;
+    if (crowded.blocks_per_sm <= 4 && add_stages(crowded, work, device) &&
+        crowded.stages == tiling.stages)
+      continue;
+    // Loads into registers always pass through the cache.
+    if (work.taps <= 1 || device.family().mma) ranked.emplace_back(model.cycles(tiling), tiling);
+    tiling.caches_image = true;
+    if (work.taps > 1) ranked.emplace_back(model.cycles(tiling), tiling);
+  }
+  const auto sort = [&] {
+    std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  };
+  sort();
+  std::map<std::pair<int64_t, int64_t>, double> handicaps;
+  for (auto& [cycles, tiling] : ranked) {
+    double& handicap = handicaps[{tiling.rows, tiling.columns}];
+    cycles *= 1 + handicap;
+    handicap += kHandicap;
+  }
+  sort();
+  std::vector<MmaTiling> best;
+  for (const auto& [cycles, tiling] : ranked) best.push_back(tiling);
+  return best;
+}
+
+}  // namespace burnish::cuda
