@@ -17,6 +17,7 @@ int bench(Arguments arguments);
 int doctor(Arguments arguments);
 int inspect(Arguments arguments);
 int list_operators(Arguments arguments);
+int selftest(Arguments arguments);
 
 /// These replace the process with Python.
 int as_tensorrt(Arguments arguments);

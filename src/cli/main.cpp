@@ -38,6 +38,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {"ops", "", "List the supported ONNX operators", list_operators},
     {"reduce", "MODEL [FLAGS] [-- COMMAND]", "Shrink a model that fails; see its own --help",
      reduce, true},
+    {"selftest", "[--device=N] [MODEL...]",
+     "Check a GPU's kernels against the CPU, and print a report", selftest},
     {"serve", "MODEL... [OPTIONS]", "Serve models over HTTP; see its own --help", serve, true},
     {"verify", "MODEL [FLAGS]",
      "Check an engine's results, and explain wrong ones; see its own --help", verify, true},
