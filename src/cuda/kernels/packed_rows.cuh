@@ -27,6 +27,19 @@ INLINE u32 mask_and_set(u32 bits, u32 mask, u32 set) {
   return bits;
 }
 
+/// 16 bytes that need no room in the L1 cache.
+INLINE uint4 load_once(const void* from) {
+#if __CUDA_ARCH__ >= 700
+  uint4 words;
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(from));
+  return words;
+#else
+  return *static_cast<const uint4*>(from);
+#endif
+}
+
 template <class P, class Arguments>
 class PackedRows {
   using Index = typename P::Index;
@@ -123,9 +136,7 @@ class PackedRows {
     for (int i = 0; i < kColumns; ++i) {
       Run& run = runs[i] = {};
       if (!is_within(round)) continue;
-      asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(run.codes.x), "=r"(run.codes.y), "=r"(run.codes.z), "=r"(run.codes.w)
-                   : "l"(codes_at(i, round)));
+      run.codes = load_once(codes_at(i, round));
 #pragma unroll
       for (int j = 0; j < kBlocks; ++j) run.blocks[j] = Block::at(a, block_at(i, round) + j);
     }
@@ -196,7 +207,7 @@ class PackedRows {
     }
   }
 
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 750
   /// Pair `which` of a word's weights. Of 4-bit codes it has numbers `which` and `which + 4`.
   static INLINE u32 weight_pair(u32 word, int which, const Block& block) {
     constexpr bool kHalf = kSame<T, f16>;

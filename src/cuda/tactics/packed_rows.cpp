@@ -25,7 +25,8 @@ struct PackedTiling {
 
 bool multiplies_packed_on_tensor_cores(const Target& target, const Region& region) {
   const std::vector<View>& inputs = anchor_of(region).inputs;
-  return target.info().family().mma && size_of(inputs[0].type) == 2 &&
+  return size_of(inputs[0].type) == 2 &&
+         has_mma(target.info().family(), inputs[0].type, target.options) &&
          inputs[2].type == inputs[0].type;
 }
 
