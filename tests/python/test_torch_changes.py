@@ -55,10 +55,12 @@ class Untidy(nn.Module):
         self.table = np.float32([1, 2])
         self.scaler = Scaler()
         self.constant = torch.ones(2)
+        self.read = torch.tensor(2.0)
         self.sizes = [2]
 
     def forward(self, x):
         y = self.unregistered[0](x) + torch.tensor(self.table) + self.constant
+        y = y * float(self.read)
         return self.scaler(y).view(self.sizes), x.long() * self.scaler.factor
 
 
@@ -73,10 +75,97 @@ def test_state_outside_parameters_and_buffers_is_followed(work):
         lambda: setattr(module.unregistered[0], "bias", nn.Parameter(torch.ones(2))),
         lambda: module.table.fill(5),
         lambda: module.constant.add_(1),
+        lambda: module.read.data.add_(1),
         lambda: setattr(module.scaler, "factor", 2.0),
     ):
         change()
         assert_same(compiled(x), module(x))
+
+
+def test_attributes_that_keep_changing_stop_costing_traces(work, monkeypatch):
+    monkeypatch.setattr("burnish.torch._module._MOST_RESTARTS_IN_A_ROW", 2)
+    module, x = nn.Sequential(nn.Identity()).eval(), torch.ones(2)
+    compiled = burnish.compile(module, x)
+    for turn in range(5):
+        module.turn = turn
+        assert compiled(x) is x
+        assert bool(work.messages) == (turn > 1)
+    assert "change from call to call" in work.messages[0]
+
+
+class Remembering(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.weight = step, nn.Parameter(torch.ones(2))
+        self.last, self.count, self.history, self.is_new = None, torch.zeros(2), [], True
+        self.scaler, self.array = Scaler(), np.zeros(1)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def keep_the_argument(self, x):
+    result, self.last = x - (0 if self.last is None else self.last), x
+    return result
+
+
+def count_anew(self, x):
+    self.count = self.count + 1
+    return x * self.count
+
+
+def count_in_place(self, x):
+    return x * self.count.add_(1)
+
+
+def count_in_an_object(self, x):
+    self.scaler.factor += 1
+    return self.scaler(x)
+
+
+def count_in_an_array(self, x):
+    self.array += 1
+    return x * self.array[0]
+
+
+def grow_a_list(self, x):
+    self.history.append(0)
+    return x * len(self.history)
+
+
+def clear_a_flag(self, x):
+    result, self.is_new = x + self.is_new, False
+    return result
+
+
+def cache_a_weight(self, x):
+    if self.last is None:
+        self.last = self.weight.exp() + torch.arange(2) * torch.tensor([2, 3])
+    return x * self.last
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        keep_the_argument,
+        count_anew,
+        count_in_place,
+        count_in_an_object,
+        count_in_an_array,
+        grow_a_list,
+        clear_a_flag,
+    ],
+)
+def test_a_module_that_remembers_its_calls_is_not_traced_whole(step):
+    module = Remembering(step).eval()
+    with pytest.raises(burnish.Error, match=r"its own|is mutated"):
+        burnish.compile(module, torch.ones(2), fallback=False)
+    assert_same(module(torch.ones(2)), Remembering(step)(torch.ones(2)))
+
+
+def test_a_module_may_cache_what_its_weights_give():
+    module, x = Remembering(cache_a_weight).eval(), torch.ones(2)
+    assert_same(burnish.compile(module, fallback=False)(x), module(x))
 
 
 def test_a_hook_on_every_module_runs(work):

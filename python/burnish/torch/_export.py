@@ -144,11 +144,9 @@ def export(
     """Raises a Refusal if it cannot. Without `keeps_views`, each returned tensor is an output."""
     _versions()
     try:
-        with _quietly(), export_modes():
+        with callee.around_tracing(), _quietly(), export_modes():
             if callee.source is not None:
                 return _from_source(callee, leaves, varying, settings)
             return _from_trace(Trace(callee, leaves, varying, keeps_views), leaves, settings)
     except Exception as error:
         raise Refusal.of(error, "it cannot be exported") from error
-    finally:
-        callee.after_tracing()

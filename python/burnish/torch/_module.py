@@ -1,9 +1,10 @@
 """`burnish.compile`."""
 
+import contextlib
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -14,16 +15,19 @@ from burnish._build import Profile, shape_ranges
 from burnish._engine import Engine, Path
 from burnish._error import Error
 from burnish.torch._backend import Backend
+from burnish.torch._effects import keeping_attributes, keeping_values
 from burnish.torch._function import Function
 from burnish.torch._program import COMPILING, Outdated
 from burnish.torch._runner import Family
 from burnish.torch._settings import NEEDS_GRADIENTS, TRANSFORMED, Refusal, Settings
 from burnish.torch._signature import flatten, is_transformed, unflatten
-from burnish.torch._state import State, numbers_in, refuse_foreign_hooks
+from burnish.torch._state import State, refuse_foreign_hooks
 from burnish.torch._trace import Callee, name_of_path
 from burnish.torch._weights import forget_snapshots
 
 _TRAINING = Refusal("it is in training mode", "call eval() on the module")
+_RESTLESS = Refusal("its attributes change from call to call", "pass what varies as arguments")
+_MOST_RESTARTS_IN_A_ROW = 8
 _requires_grad = operator.attrgetter("requires_grad")
 
 
@@ -74,6 +78,7 @@ class _Forward:
             is_unchanged=self._is_unchanged,
         )
         self.ignores_gradients = False
+        self._calls_since_a_restart = self._restarts_in_a_row = 0
         self._by_dynamo: Callable[..., Any] | None = None
         self._name = type(module).__name__
         functools.update_wrapper(self, module.forward, updated=())
@@ -95,6 +100,7 @@ class _Forward:
                 return self._eagerly(NEEDS_GRADIENTS, args, kwargs)
             with torch.no_grad():
                 return self(*args, **kwargs)
+        self._calls_since_a_restart += 1
         try:
             return self.function(structure, leaves)
         except (Outdated, Refusal) as caught:
@@ -102,17 +108,26 @@ class _Forward:
         if any(each.training for each in module.modules()):
             return self._eagerly(_TRAINING, args, kwargs)
         if isinstance(reason, Outdated):
-            self._start_over()
-            return self(*args, **kwargs)
+            if self._start_over():
+                return self(*args, **kwargs)
+            reason = _RESTLESS
         self._settings.leave(f"{self._name} goes through torch.compile instead", reason)
         if self._by_dynamo is None:
             self._by_dynamo = torch.compile(module.forward, backend=Backend(self._settings))
         return self._by_dynamo(*args, **kwargs)
 
-    def _start_over(self) -> None:
+    def _start_over(self) -> bool:
+        """Not if each call needs that: Dynamo can make an input of what changes."""
         with COMPILING:
             self.function.forget_programs()
+            # One of them repeated the call before.
+            is_in_a_row = self._calls_since_a_restart <= 2
+            self._restarts_in_a_row = self._restarts_in_a_row * is_in_a_row + 1
+            self._calls_since_a_restart = 0
+            if self._restarts_in_a_row > _MOST_RESTARTS_IN_A_ROW:
+                return False
             self._note_state()
+            return True
 
     def _note_state(self) -> None:
         self._state = State(self.module)
@@ -147,10 +162,8 @@ class _Forward:
 
         def call(leaves: Sequence[Any]) -> Any:
             args, kwargs = unflatten(leaves, structure)
-            numbers = numbers_in(module)
-            results = module.forward(*args, **kwargs)
-            for name, _ in numbers.items() - numbers_in(module).items():
-                raise Refusal(f"it changes its own attribute {name!r}")
+            with keeping_attributes(module):
+                results = module.forward(*args, **kwargs)
             after, structure_after = flatten(args, kwargs)
             was_nested = type(structure) is not tuple
             if was_nested and (
@@ -159,8 +172,16 @@ class _Forward:
                 raise Refusal("it changes a list or a dict among its arguments")
             return results
 
-        # Tracing replaces a module's lists and dicts with copies.
-        return Callee(module, call, self._names(structure, count), after_tracing=self._note_state)
+        return Callee(module, call, self._names(structure, count), around_tracing=self._tracing)
+
+    @contextlib.contextmanager
+    def _tracing(self) -> Iterator[None]:
+        try:
+            with keeping_values(self.module):
+                yield
+        finally:
+            # Tracing replaces a module's lists and dicts with copies.
+            self._note_state()
 
 
 class CompiledModule:

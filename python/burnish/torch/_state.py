@@ -11,8 +11,9 @@ from torch.nn.modules import module as module_file
 from torch.utils import _pytree as pytree
 
 from burnish import _native
+from burnish.torch import _weights
 from burnish.torch._settings import Refusal
-from burnish.torch._signature import CONSTANTS
+from burnish.torch._signature import CONSTANTS, PLAIN_TENSORS, TYPE_NAMES
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _GLOBAL_HOOKS = (module_file._global_forward_hooks, module_file._global_forward_pre_hooks)
@@ -22,18 +23,18 @@ _IDLE = set(vars(torch.nn.Module())) - {*_HOLDERS}
 # Their hooks change only arguments and results, or the module.
 _TRUSTED_HOOKS = ("torch.", "transformers.", "peft.")
 _DEEPEST = 3
-_OPAQUE = (Tensor, type, types.ModuleType, types.FunctionType, types.MethodType)
+_OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType)
 
 
 def _containers(value: Any, seen: set[int], depth: int) -> Iterator[Any]:
-    """The dicts, lists, sets and arrays through which `value` could change.
+    """The dicts, lists, sets, arrays and tensors through which `value` could change.
 
     Those of a configuration count, and those of a module that a plain list holds.
     """
     if id(value) in seen or depth > _DEEPEST or isinstance(value, _OPAQUE):
         return
     seen.add(id(value))
-    if isinstance(value, dict | list | set | np.ndarray):
+    if isinstance(value, dict | list | set | np.ndarray | Tensor):
         yield value
     if isinstance(value, torch.nn.Module):
         yield vars(value)
@@ -44,12 +45,19 @@ def _containers(value: Any, seen: set[int], depth: int) -> Iterator[Any]:
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _containers(item, seen, depth + 1)
-    else:
+    elif not isinstance(value, Tensor):
         yield from _containers(getattr(value, "__dict__", None), seen, depth)
 
 
-def _are_alike(old: Any, new: Any) -> bool:
+def containers_of(root: torch.nn.Module) -> Iterator[Any]:
+    """Without its parameters and buffers."""
+    return _containers(root, set(map(id, (*root.parameters(), *root.buffers()))), 0)
+
+
+def are_alike(old: Any, new: Any) -> bool:
     """Equality would not do: 1 equals 1.0, and a tensor equals any other with the same values."""
+    if old is new:
+        return True
     (olds, old_form), (news, new_form) = pytree.tree_flatten(old), pytree.tree_flatten(new)
     return old_form == new_form and all(
         a is b or (isinstance(a, CONSTANTS) and type(a) is type(b) and repr(a) == repr(b))
@@ -57,30 +65,54 @@ def _are_alike(old: Any, new: Any) -> bool:
     )
 
 
-def _value_of(container: Any) -> Any:
-    return {*container} if isinstance(container, set) else (container.shape, container.tobytes())
+def value_of(container: Any) -> Any:
+    if isinstance(container, set):
+        return {*container}
+    array = _weights.read(container) if isinstance(container, Tensor) else container
+    return container.shape, array.tobytes()
+
+
+def has_plain_values(tensor: Any) -> bool:
+    is_dense = type(tensor) in PLAIN_TENSORS and tensor.layout is torch.strided
+    return is_dense and tensor.dtype in TYPE_NAMES and tensor.device.type in ("cpu", "cuda")
 
 
 class State:
+    """It has the values of tensors that are no parameters or buffers, since a trace can read those.
+
+    `float(self.scale)` is then a constant.
+    """
+
     def __init__(self, root: torch.nn.Module) -> None:
-        containers = [*_GLOBAL_HOOKS, *_containers(root, set(), 0)]
+        containers = [*_GLOBAL_HOOKS, *containers_of(root)]
         self._notes = _native.note_contents([c for c in containers if isinstance(c, dict | list)])
-        self._others = [each for each in containers if not isinstance(each, dict | list)]
-        self._values = list(map(_value_of, self._others))
+        self._others: list[Any] = [c for c in containers if isinstance(c, set | np.ndarray)]
+        self._tensors: list[Tensor] = []
+        self._snapshots: list[_weights.Snapshot] = []
+        for tensor in filter(has_plain_values, containers):
+            if taken := _weights.snapshot(tensor):
+                self._tensors.append(tensor)
+                self._snapshots.append(taken)
+            elif tensor.is_cpu:
+                self._others.append(tensor)
+        self._values = list(map(value_of, self._others))
+        self._watch = _weights.Watch(self._tensors)
 
     def is_unchanged(self) -> bool:
-        return _native.contents_are_as_noted(self._notes, _are_alike) and (
-            not self._others or self._values == list(map(_value_of, self._others))
+        return (
+            _native.contents_are_as_noted(self._notes, are_alike)
+            and (not self._others or self._values == list(map(value_of, self._others)))
+            and (not self._tensors or self._tensors_are_unchanged())
         )
 
-
-def numbers_in(root: torch.nn.Module) -> dict[str, Any]:
-    return {
-        f"{prefix}.{name}".removeprefix("."): value
-        for prefix, module in root.named_modules()
-        for name, value in vars(module).items()
-        if type(value) in (int, float)
-    }
+    def _tensors_are_unchanged(self) -> bool:
+        if self._watch.is_undisturbed(self._tensors):
+            return True
+        for tensor, earlier in zip(self._tensors, self._snapshots, strict=True):
+            if _weights.snapshot(tensor, earlier) is not earlier:
+                return False
+        self._watch = _weights.Watch(self._tensors)
+        return True
 
 
 def refuse_foreign_hooks(root: torch.nn.Module) -> None:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ class Callee:
     names: Sequence[str]
     # All that decides what it does, if text can say that. It then need not be traced again.
     source: str | None = None
-    after_tracing: Callable[[], None] = lambda: None
+    around_tracing: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 class Output(NamedTuple):
