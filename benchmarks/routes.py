@@ -4,6 +4,7 @@
 
 Each row is compiled in three new processes: by burnish with empty caches, by burnish again, and by
 `torch.compile(mode="reduce-overhead")` with an empty cache. A call is timed until the GPU is done.
+`--only=numpy` times `Engine.run` on NumPy's arrays instead.
 """
 
 import argparse
@@ -100,6 +101,12 @@ def exported(row: Row) -> tuple[bytes, dict[str, NDArray[Any]]]:
     return to_onnx.with_torchscript(model, inputs, dict.fromkeys(feed, ()), {"output": ()}), feed
 
 
+def _build(contents: bytes, precision: str, choices: Path | None = None) -> burnish.Engine:
+    return burnish.build(
+        contents, fp16=precision == "fp16", bf16=precision == "bf16", timing_cache=choices
+    )
+
+
 def time_provider(contents: bytes, feed: Mapping[str, Any], precision: str) -> dict[str, float]:
     """Beside an engine with the same kernels, so that luck in tuning does not count."""
     import onnxruntime
@@ -110,7 +117,7 @@ def time_provider(contents: bytes, feed: Mapping[str, Any], precision: str) -> d
         options = {precision: True, "whole_graph": True, "cache_folder": folder}
         session = onnxruntime.InferenceSession(contents, providers=[(register(), options)])
         (choices,) = Path(folder).glob("*.burnish-cache")
-        engine = burnish.build(contents, timing_cache=choices, **{precision: True})
+        engine = _build(contents, precision, choices)
     tensors = [torch.from_numpy(array).cuda() for array in feed.values()]
     binding = session.io_binding()
     for (name, array), tensor in zip(feed.items(), tensors, strict=True):
@@ -161,7 +168,7 @@ def _time(row: Row, route: str) -> dict[str, float]:
         return time_provider(*exported(row), row.precision)
     if route == "numpy":
         contents, feed = exported(row)
-        return time_numpy(burnish.build(contents, **{row.precision: True}), feed)
+        return time_numpy(_build(contents, row.precision), feed)
     return time_module(row, route)
 
 
