@@ -15,7 +15,7 @@ size_t Target::shortlist(size_t at_default_level) const {
 GeneratedKernel::GeneratedKernel(Target& target, const Region& region, KernelPlan plan)
     : gpu_(target.gpu),
       plan_(std::move(plan)),
-      binary_(target.compiler.request(std::move(plan_.source))) {
+      binary_(target.compiler.request(std::move(plan_.source.text))) {
   for (const Size& symbol : region.symbols()) symbols_.push_back(symbol.as_atom()->id);
 }
 
@@ -40,6 +40,7 @@ void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
   for (const void* operand : launch.operands)
     arguments.push_back(reinterpret_cast<intptr_t>(operand));
   for (const int symbol : symbols_) arguments.push_back(launch.symbols[symbol]);
+  for (const LaunchValue& value : plan_.source.values) value.append_to(arguments, launch.symbols);
 
   const int spare = launch.side_by_side ? geometry.cluster : 0;
   KernelCall call{.function = functions_[entry],
@@ -53,7 +54,7 @@ void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
   stream.launch(call);
 }
 
-std::unique_ptr<Kernel> make_plain_kernel(Target& target, const Region& region, std::string source,
+std::unique_ptr<Kernel> make_plain_kernel(Target& target, const Region& region, KernelSource source,
                                           const Size& blocks, int threads, int shared_bytes) {
   const auto run = [=](const GeneratedKernel& kernel, const Launch& launch) {
     kernel.start(launch, {blocks.evaluate(launch.symbols), threads});

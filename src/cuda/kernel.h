@@ -3,6 +3,7 @@
 
 #include "backend/backend.h"
 #include "cuda/compiler.h"
+#include "cuda/launch_values.h"
 #include "cuda/recording.h"
 
 namespace burnish::cuda {
@@ -31,7 +32,7 @@ struct Geometry {
 class GeneratedKernel;
 
 struct KernelPlan {
-  std::string source;
+  KernelSource source;
   /// Calls the kernel's `start`, once or more. It must own what it uses.
   std::function<void(const GeneratedKernel&, const Launch&)> launch;
   /// Dynamic shared memory, for every entry.
@@ -59,7 +60,7 @@ class GeneratedKernel : public Kernel {
 
  private:
   Gpu gpu_;
-  /// Its source has passed to `binary_`.
+  /// Its text has passed to `binary_`.
   KernelPlan plan_;
   std::vector<int> symbols_;
   std::shared_ptr<Binary> binary_;
@@ -67,7 +68,7 @@ class GeneratedKernel : public Kernel {
 };
 
 /// A kernel that is one launch with no further parameters.
-std::unique_ptr<Kernel> make_plain_kernel(Target& target, const Region& region, std::string source,
+std::unique_ptr<Kernel> make_plain_kernel(Target& target, const Region& region, KernelSource source,
                                           const Size& blocks, int threads, int shared_bytes = 0);
 
 /// Whether `axis` has neighbouring elements, in runs that each start on a 16-byte boundary.

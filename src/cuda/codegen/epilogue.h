@@ -36,5 +36,7 @@ struct Epilogue {
 };
 
 Epilogue write_epilogue(const Region& region, const Syntax& syntax);
+/// The code would outlive the notes of its launch values.
+Epilogue write_epilogue(const Region& region, Syntax&& syntax) = delete;
 
 }  // namespace burnish::cuda

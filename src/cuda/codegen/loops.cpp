@@ -101,12 +101,14 @@ class LoopWriter {
   void split(const std::string& flat, const Axes& loops, const Shape& extents,
              const std::string& suffix) {
     std::string rest = flat;
-    for (size_t i = loops.size(); i-- > 0;) {
-      const std::string extent = text("Unsigned({})", syntax_.size(extents[i]));
-      printer_.line(
-          text("const Index i{}{} = {}{};", loops[i], suffix, rest, i > 0 ? " % " + extent : ""));
-      rest += " / " + extent;
+    for (size_t i = loops.size(); i-- > 1;) {
+      const std::string slower = text("slower{}{}", loops[i], suffix);
+      printer_.line(text("const Unsigned {} = {};", slower, syntax_.quotient(rest, extents[i])));
+      printer_.line(text("const Index i{}{} = {} - {} * Unsigned({});", loops[i], suffix, rest,
+                         slower, syntax_.size(extents[i])));
+      rest = slower;
     }
+    if (!loops.empty()) printer_.line(text("const Index i{}{} = {};", loops[0], suffix, rest));
   }
 
   // A thread past the last row repeats it, since it must still meet the others at barriers.
@@ -116,9 +118,10 @@ class LoopWriter {
                        adjacent ? text("/ {}", rows_per_block_) : text("% {}", sharers_)));
     std::string block = "Unsigned(a.backwards ? a.blocks - 1 - blockIdx.x : blockIdx.x)";
     if (is_split()) {
-      printer_.line(text("const Unsigned row_blocks = {}, parts = {}, part = {} / row_blocks;",
-                         syntax_.size(row_blocks()), syntax_.size(parts_), block));
-      block += " % row_blocks";
+      printer_.line(text("const Unsigned row_blocks = {}, parts = {}, part = {};",
+                         syntax_.size(row_blocks()), syntax_.size(parts_),
+                         syntax_.quotient(block, row_blocks())));
+      block = text("({} - part * row_blocks)", block);
     }
     printer_.line(text("const Unsigned wanted = {} * {} + threadIdx.x {};", block, rows_per_block_,
                        adjacent ? text("% {}", rows_per_block_) : text("/ {}", sharers_)));

@@ -4,28 +4,38 @@
 #include <string>
 
 #include "backend/regions.h"
+#include "cuda/launch_values.h"
 
 namespace burnish::cuda {
 
+/// It notes the launch values that it spells, so all the code of one kernel needs the same Syntax.
 class Syntax {
  public:
   explicit Syntax(const Region& region);
 
-  /// Includes `header`, and defines Index and Arguments.
-  std::string preamble(std::string_view header) const;
+  /// `code`, after an include of `header` and the definitions of Index and Arguments.
+  KernelSource source(std::string_view header, std::string_view code) const;
 
   using LeafNamer = std::function<std::string(const Atom&)>;
   /// Variables are i0, i1 and so on, unless `name` is given. `wide` forces 64-bit arithmetic.
   std::string size(const Size& size, const LeafNamer& name = {}, bool wide = false) const;
+  /// For an Unsigned `dividend` that an Index could hold, and a divisor with no variables.
+  std::string quotient(std::string_view dividend, const Size& divisor) const;
   std::string operand(int position) const;
   /// A pointer to the element of `view` at `index`.
   std::string address(const View& view, const Index& index) const;
 
  private:
   std::string atom(const Atom& atom, const LeafNamer& name, bool wide) const;
+  /// A size with no variables.
+  std::string uniform(const Size& size, bool wide) const;
+  /// Nothing if the arguments have no room for it.
+  std::optional<size_t> slot_of(const LaunchValue& value) const;
+  size_t slot_count() const;
 
   std::vector<DataType> operand_types_;
   std::vector<int> symbols_;
+  mutable std::vector<LaunchValue> values_;
   bool wide_ = false;
   bool small_types_ = false;
 };
@@ -50,7 +60,7 @@ class ProblemWriter {
   void add(std::string_view members) { members_ += members; }
 
   /// The whole source. Each entry is a kernel's definition.
-  std::string source(std::string_view header, std::string_view entries) const;
+  KernelSource source(std::string_view header, std::string_view entries) const;
 
  private:
   Syntax syntax_;

@@ -24,7 +24,7 @@ using f64 = double;
 
 #define INLINE __forceinline__
 
-/// `slot` holds the address of each operand, then the value of each symbol.
+/// `slot` holds the address of each operand, then the value of each symbol, then launch values.
 template <int kSlots>
 struct ArgumentsOf {
   i64* fault;
@@ -93,6 +93,19 @@ INLINE constexpr T greater(T a, T b) {
 template <class T>
 INLINE T floor_div(T a, T b) {
   return b <= 0 ? 0 : a / b - (a % b < 0);
+}
+
+/// `by` is the two slots of a Reciprocal: see cuda/launch_values.h.
+INLINE u32 divide(u32 n, void* const* by) {
+  return __umulhi(2 * n, u32(u64(by[0]))) >> u32(u64(by[1]));
+}
+INLINE u64 divide(u64 n, void* const* by) {
+  return __umul64hi(2 * n, u64(by[0])) >> u32(u64(by[1]));
+}
+template <class Word, class T>
+INLINE T floor_divide(T n, void* const* by) {
+  const T flip = n < 0 && by[0] != nullptr ? -1 : 0;
+  return T(divide(Word(n ^ flip), by)) ^ flip;
 }
 
 // A stored type that registers do not hold has a `Held` type, `decode` and `encode`.

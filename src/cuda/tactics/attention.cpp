@@ -252,7 +252,7 @@ std::unique_ptr<Tactic> make_wgmma_attention_tactic(Target& target) {
 std::unique_ptr<Kernel> make_row_attention(Target& target, const Region& region) {
   constexpr int kWarps = 8;
   const MatrixShape shape(region);
-  const std::string source =
+  const KernelSource source =
       describe_attention(region, kWarps, true)
           .source("attention_rows.cuh",
                   entry_point("run", 32 * kWarps, 0, "attend_one_query<Problem>(a);"));

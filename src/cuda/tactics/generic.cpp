@@ -37,12 +37,14 @@ std::vector<Region> pieces_of(const Region& nest) {
 }
 
 KernelPlan plan_of(std::vector<LoopLaunch> launches, const Syntax& syntax) {
-  KernelPlan plan{.source = syntax.preamble("prelude.cuh"), .entries = {}};
+  KernelPlan plan{.entries = {}};
+  std::string code;
   for (LoopLaunch& each : launches) {
     const char* name = plan.entries.emplace_back(kLoopEntries.at(plan.entries.size()));
-    plan.source += entry_point(name, each.threads, 0, std::exchange(each.body, {}));
+    code += entry_point(name, each.threads, 0, std::exchange(each.body, {}));
     plan.scratch_bytes = maximum(plan.scratch_bytes, each.scratch_bytes);
   }
+  plan.source = syntax.source("prelude.cuh", code);
   plan.launch = [launches](const GeneratedKernel& kernel, const Launch& launch) {
     for (size_t i = 0; i < launches.size(); ++i) {
       kernel.start(launch, {launches[i].blocks.evaluate(launch.symbols), launches[i].threads}, {},
@@ -93,7 +95,7 @@ class GenericTactic : public Tactic {
     if (region.anchored_by<PluginCall>() != nullptr) return make_plugin_kernel(region, true);
     // Printing a tiled region takes milliseconds, and models repeat their layers.
     Written& written = written_[{region.str(), config.name}];
-    if (written.usual.source.empty()) written = write(region, config);
+    if (written.usual.source.text.empty()) written = write(region, config);
     auto usual = std::make_unique<GeneratedKernel>(target_, region, written.usual);
     if (!written.split) return usual;
     return std::make_unique<SplitIfStarved>(

@@ -142,12 +142,13 @@ class MmaOperands {
 };
 
 /// The ranking needs the epilogue, which is too slow to write twice.
-Candidates<MmaTiling> mma_tilings(const Target& target, const Region& region, Epilogue& epilogue) {
+Candidates<MmaTiling> mma_tilings(const Target& target, const Region& region, const Syntax& syntax,
+                                  Epilogue& epilogue) {
   if (!region.anchor || !is_any<MatMul, Conv>(region.anchor->op)) return {};
   const MmaOperands operands(region);
   if (std::string obstacle = operands.obstacle(); !obstacle.empty())
     return {.declined = std::move(obstacle)};
-  epilogue = write_epilogue(region, Syntax(region));
+  epilogue = write_epilogue(region, syntax);
   return {rank_mma_tilings(operands.work(target, epilogue), target.info())};
 }
 
@@ -157,19 +158,20 @@ Offer offer_mma(const Target& target, const Region& region) {
   const bool has_wgmma = target.info().family().wgmma &&
                          suits_tensor_cores(region.anchor->inputs[0].type, target.options);
   Epilogue epilogue;
-  return mma_tilings(target, region, epilogue).offer(target.shortlist(has_wgmma ? 1 : 8));
+  return mma_tilings(target, region, Syntax(region), epilogue)
+      .offer(target.shortlist(has_wgmma ? 1 : 8));
 }
 
 std::unique_ptr<Kernel> make_mma(Target& target, const Region& region, const Config& config) {
+  ProblemWriter problem(region);
   Epilogue epilogue;
-  const MmaTiling tiling = mma_tilings(target, region, epilogue).find(config);
+  const MmaTiling tiling = mma_tilings(target, region, problem.syntax(), epilogue).find(config);
   const MatrixShape shape(region);
   const MmaOperands operands(region);
   const MmaWork work = operands.work(target, epilogue);
   const bool right_stays_cached =
       operands.groups() * work.columns * work.depth_bytes <= target.info().cache_bytes / 4;
 
-  ProblemWriter problem(region);
   problem.type("Operand", stored_type(work.type));
   problem.type("Sum", held_type(anchor_of(region).result_type));
   problem.constant("kTileRows", tiling.rows);

@@ -138,7 +138,7 @@ class UnpackingKernel : public Kernel {
     return bare;
   }
 
-  static std::string source_for(const Region& bare) {
+  static KernelSource source_for(const Region& bare) {
     ProblemWriter problem(bare);
     describe_packed_weights(bare, problem);
     const std::string body =

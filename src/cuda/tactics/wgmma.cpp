@@ -10,7 +10,7 @@ namespace {
 
 /// The ranking needs the epilogue, which is too slow to write twice.
 Candidates<WgmmaTiling> wgmma_tilings(const Target& target, const Region& region,
-                                      Epilogue& epilogue) {
+                                      const Syntax& syntax, Epilogue& epilogue) {
   if (!target.info().family().wgmma || !region.anchor || !is_any<MatMul, Conv>(region.anchor->op))
     return {};
   if (!suits_tensor_cores(region.anchor->inputs[0].type, target.options))
@@ -18,7 +18,7 @@ Candidates<WgmmaTiling> wgmma_tilings(const Target& target, const Region& region
   const WgmmaOperands operands(region);
   if (std::string obstacle = operands.obstacle(); !obstacle.empty())
     return {.declined = std::move(obstacle)};
-  epilogue = write_epilogue(region, Syntax(region));
+  epilogue = write_epilogue(region, syntax);
   GemmWork work = operands.work(epilogue);
   work.columns = std::max<int64_t>(work.columns, 1);
   return {shortlist_tilings(work, target.info())};
@@ -26,12 +26,13 @@ Candidates<WgmmaTiling> wgmma_tilings(const Target& target, const Region& region
 
 Offer offer_wgmma(const Target& target, const Region& region) {
   Epilogue epilogue;
-  return wgmma_tilings(target, region, epilogue).offer(target.shortlist(8));
+  return wgmma_tilings(target, region, Syntax(region), epilogue).offer(target.shortlist(8));
 }
 
 std::unique_ptr<Kernel> make_wgmma(Target& target, const Region& region, const Config& config) {
+  ProblemWriter problem(region);
   Epilogue epilogue;
-  const WgmmaTiling tiling = wgmma_tilings(target, region, epilogue).find(config);
+  const WgmmaTiling tiling = wgmma_tilings(target, region, problem.syntax(), epilogue).find(config);
   const Anchor& anchor = anchor_of(region);
   const MatrixShape shape(region);
   const WgmmaOperands operands(region);
@@ -41,7 +42,6 @@ std::unique_ptr<Kernel> make_wgmma(Target& target, const Region& region, const C
   const Feed left = operands.left_feed(tiling);
   const Feed right = operands.right_feed(tiling);
 
-  ProblemWriter problem(region);
   problem.type("Sum", held_type(anchor.result_type));
   problem.constant("kRowBlocks", tiling.row_blocks);
   problem.constant("kTileColumns", tiling.columns);
