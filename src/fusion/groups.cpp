@@ -53,6 +53,12 @@ bool is_index_arithmetic(Value value) {
          value.operand(1).element() == DataType::i64;
 }
 
+bool is_square(Value value) { return value.is(Fn::mul) && value.operand(0) == value.operand(1); }
+
+bool is_widening(Value value) {
+  return is_any<Cast>(value.op()) && size_of(value.element()) > size_of(value.operand(0).element());
+}
+
 Index reduced_index(Index index, const Axes& axes) {
   for (const int64_t axis : axes) index[axis] = 0;
   return index;
@@ -66,6 +72,7 @@ class Grouper {
     for_each_instruction(graph_, [&](const Instruction& each) { note_stored_bytes(each); });
     place_block(graph_);
     decide_block(graph_);
+    for (const Group& group : groups_) spare_stores(group);
     return {std::move(groups_), std::move(info_)};
   }
 
@@ -256,6 +263,9 @@ class Grouper {
           is_transparent(value) && info_[value.operand(0)].group == info_[value].group;
       if (!viewed) {
         info_[value].stored = true;
+        const bool by_reduction =
+            reader.kind == Reader::Kind::group && is_any<Reduce>(groups_[reader.id].head->op);
+        if (!by_reduction) read_by_others_.insert(value);
         return;
       }
       value = value.operand(0);
@@ -263,6 +273,21 @@ class Grouper {
     if (inlining_[value].block != block_) reader = kMany;
     Reader& current = inlining_[value].reader;
     current = current.kind == Reader::Kind::nobody || current == reader ? reader : kMany;
+  }
+
+  // An epilogue takes in the first steps of a norm that follows it. Where it stores their operand
+  // anyway, the norm repeats them, which costs less than their trip through memory.
+  void spare_stores(const Group& group) {
+    if (!is_matrix_work(group.head->op)) return;
+    std::unordered_set<Value> at_hand;
+    for (const Value member : group.members) {
+      FusionInfo& info = info_[member];
+      const bool follows =
+          (is_square(member) || is_widening(member) || is_any<Reshape>(member.op())) &&
+          at_hand.contains(member.operand(0));
+      if (follows && !read_by_others_.contains(member)) info.stored = false;
+      if (follows || info.stored) at_hand.insert(member);
+    }
   }
 
   void prefer(Value value, Value wanted, bool as_result) {
@@ -331,6 +356,8 @@ class Grouper {
   std::unordered_map<Value, FusionInfo> info_;
   std::unordered_map<Value, Inlining> inlining_;
   std::unordered_set<Value> stored_bytes_;
+  /// The members that something other than a reduction's group reads from memory.
+  std::unordered_set<Value> read_by_others_;
   /// The last group that jumps, or binds or checks symbols. Nothing later may move before it.
   int barrier_ = FusionInfo::kNone;
 };

@@ -142,3 +142,17 @@ def test_a_step_joins_its_producer_only_at_the_same_index(flow_device, rng, seco
     engine = check_against_onnxruntime(model, flow_device, {"x": floats(rng, 4, 4)})
     if flow_device == 0 or "BURNISH_SIMULATE_GPU" in os.environ:
         assert len(engine.layers) == layers
+
+
+def test_a_norm_squares_what_the_product_before_it_stores(rng):
+    model = model_from_text(
+        """g (float[8,16] x) => (y, sum) {
+            product = MatMul(x, w)
+            sum = Add(product, x)
+            y = RMSNormalization(sum, scale)
+        }""",
+        {"w": floats(rng, 16, 16), "scale": floats(rng, 16)},
+        opset=23,
+    )
+    engine = check_against_onnxruntime(model, "cpu", {"x": floats(rng, 8, 16)})
+    assert engine.arena_bytes == 0
