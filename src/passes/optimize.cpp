@@ -54,7 +54,7 @@ std::span<const Pass> all_passes() {
        plain<merge_products>, {tensor_cores}},
       {"sums", "Makes one convolution of the sum of two pointwise ones",
        plain<merge_sums>, {tensor_cores}},
-      {"gates", "Splits a gated product, as in GEGLU, into two whose epilogues fuse",
+      {"gates", "Splits a gated or partly activated product into several whose epilogues fuse",
        plain<split_gates>, {tensor_cores}},
       {"statistics", "Sums group and instance norms in two stages",
        plain<split_statistics>, {tensor_cores}},

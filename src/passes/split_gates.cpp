@@ -1,14 +1,19 @@
 // A gated layer, such as GEGLU, multiplies one part of a product's columns by a function of
 // another. As two products, the gate and the multiplication run in their epilogues, and the wide
-// result is never written.
+// result is never written. The same serves a large product of which only some columns go through
+// an activation, as when attention and an MLP share one.
+#include <algorithm>
+
 #include "passes/passes.h"
 #include "passes/patterns.h"
-#include "passes/rewrite.h"
+#include "passes/siblings.h"
 
 namespace burnish {
 namespace {
 
 constexpr int kLongestGate = 8;
+/// Fewer cost less to write and read again than further products do to start.
+constexpr int64_t kLeastActivatedElements = int64_t{1} << 22;
 
 bool takes_columns(Value value) {
   const auto* slice = value.as<Slice>();
@@ -75,8 +80,41 @@ std::optional<Value> split_gate(Value value, Rewriter& b) {
   return std::nullopt;
 }
 
+/// Whether `parts` are all that read a value, repeat none of its columns, and one is activated.
+bool is_partly_activated(const std::vector<Value>& parts, Users& users) {
+  if (parts.size() < 2 || !std::ranges::all_of(parts, takes_columns)) return false;
+  Size columns = 0;
+  for (const Value part : parts) columns = columns + part.dim(-1);
+  const auto is_activated = [&](Value part) {
+    return element_count(part.shape()).opt() >= kLeastActivatedElements && !users[part].empty() &&
+           std::ranges::all_of(users[part], [](Value user) { return is_elementwise(user.op()); });
+  };
+  return provably_at_most(columns, parts[0].operand(0).dim(-1)) &&
+         std::ranges::any_of(parts, is_activated);
+}
+
+void split_activated_columns(Module& module) {
+  Users users;
+  for (const Value value : all_values(module)) {
+    for (const Value operand : value.instruction().operands) users[operand].push_back(value);
+  }
+  const auto is_split = [&](Value part) {
+    return takes_columns(part) && is_partly_activated(users[part.operand(0)], users);
+  };
+  if (std::ranges::none_of(all_values(module), is_split)) return;
+  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
+    if (!is_split(b.original()) || !takes_columns(value) ||
+        b.uses(value.operand(0)) != std::ssize(users[b.original().operand(0)]))
+      return std::nullopt;
+    return narrow_product(value.operand(0), *value.as<Slice>(), b);
+  });
+}
+
 }  // namespace
 
-void split_gates(Module& module) { rewrite(module, split_gate); }
+void split_gates(Module& module) {
+  rewrite(module, split_gate);
+  split_activated_columns(module);
+}
 
 }  // namespace burnish
