@@ -2,6 +2,7 @@
 // them that where a convolution has too few, as the first one of an image model does.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ir/formula.h"
 #include "passes/passes.h"
@@ -159,6 +160,43 @@ Value as_convolution_of_rows(Value result, const Conv& conv, Builder& b) {
                   b.scalar_like(sums, std::nan("")));
 }
 
+/// How many of the filter's last axes fit in one short run of channels.
+int64_t axes_to_join(Value filter) {
+  constexpr int64_t kMostJoinedChannels = 32;
+  int64_t channels = filter.dim(-1).constant_term();
+  int64_t count = 0;
+  while (count < filter.rank() - 2) {
+    channels *= filter.dim(-2 - count).constant_term();
+    if (channels > kMostJoinedChannels) break;
+    ++count;
+  }
+  return count;
+}
+
+// For sounds and volumes. The taps along the last axes join the channels, in a copy of the input.
+Value with_taps_as_channels(Value result, Conv conv, Builder& b) {
+  const Value x = result.operand(0);
+  const Value filter = result.operand(1);
+  const int64_t first = x.rank() - 1 - axes_to_join(filter);
+  Window window;
+  Pad pad{Shape(x.rank(), 0), Shape(x.rank(), 0)};
+  Shape image = x.shape();
+  Shape taps = filter.shape();
+  for (int64_t axis = first; axis < x.rank() - 1; ++axis) {
+    window.axes.push_back(axis);
+    window.sizes.push_back(std::exchange(taps[axis], 1));
+    window.strides.push_back(std::exchange(conv.strides[axis - 1], 1));
+    window.dilations.push_back(std::exchange(conv.dilations[axis - 1], 1));
+    pad.before[axis] = std::exchange(conv.pad_before[axis - 1], 0);
+    pad.after[axis] = std::exchange(conv.pad_after[axis - 1], 0);
+    image[axis] = result.dim(axis);
+  }
+  image.back() = taps.back() = taps.back() * element_count(window.sizes);
+  const Value joined = b.reshape(b.emit(window, {zero_padded(x, pad.before, pad.after, b)}), image);
+  const Value weights = b.reshape(b.move_axis(filter, x.rank() - 1, first), taps);
+  return b.emit(std::move(conv), {b.emit(Stored{}, {aligned(joined, b)}), aligned(weights, b)});
+}
+
 std::optional<Value> reshape_convolution(Value value, Builder& b, bool tf32) {
   constexpr int64_t kFewChannels = 8;
   const auto* conv = value.as<Conv>();
@@ -181,6 +219,8 @@ std::optional<Value> reshape_convolution(Value value, Builder& b, bool tf32) {
     if (channels < kFewChannels && (tf32 || !is_wide))
       return as_convolution_of_rows(value, *conv, b);
   }
+  if (channels < kFewChannels && axes_to_join(filter) > 0 && (tf32 || !is_wide))
+    return with_taps_as_channels(value, *conv, b);
   return b.emit(*conv, {aligned(x, b), aligned(filter, b)});
 }
 
