@@ -69,6 +69,12 @@ def test_product_with_more_tiles_than_the_gpu_holds(gpu, rng, m, k, n):
     check(f"p = MatMul(x, w) {EPILOGUES['residual']}", inputs, weights, gpu, "fp16", level=5)
 
 
+def test_product_with_weights_that_outgrow_the_cache(gpu, rng):
+    """Its tiles are taken in bands of rows, of which the last is short."""
+    weights = {"w": normal(rng, 1024, 8300, scale=1 / 32)}
+    check("y = MatMul(x, w)", {"x": normal(rng, 2400, 1024)}, weights, gpu, "fp16", level=1)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize(
     ("left", "right"),
@@ -99,6 +105,16 @@ def test_batched_product(device, rng, left, right, precision):
         ((2, 16, 10, 10), (32, 16, 3, 3), "pads=[1,1,1,1]", "residual", "fp32"),
         ((3, 3, 21, 17), (10, 3, 5, 5), "pads=[2,2,2,2], strides=[2,2]", "gelu", "fp32"),
         ((1, 3, 8, 12), (33, 3, 4, 4), "strides=[4,4]", "bias_relu", "fp32"),
+        (
+            (2, 3, 5, 13, 17),
+            (32, 3, 3, 7, 7),
+            "pads=[1,3,3,1,3,2], strides=[1,2,2]",
+            "gelu",
+            "fp16",
+        ),
+        ((1, 1, 5, 6, 7), (8, 1, 3, 3, 3), "pads=[1,1,1,1,1,1]", "plain", "tf32"),
+        ((2, 1, 203), (40, 1, 10), "strides=[5]", "bias_relu", "bf16"),
+        ((2, 3, 11, 13), (16, 3, 5, 3), "pads=[2,0,1,3], dilations=[2,3]", "plain", "fp16"),
     ],
 )
 def test_convolution(device, rng, image, filters, attributes, epilogue, precision):

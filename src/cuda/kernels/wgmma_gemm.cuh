@@ -112,10 +112,17 @@ class WgmmaGemm {
 
   INLINE Tile locate(u32 number) const {
     if (a.backwards) number = tiles_ - 1 - number;
-    const u32 row = number / column_tiles_;
+    u32 row = number / column_tiles_, column = number % column_tiles_;
+    if constexpr (P::kBandTiles > 1) {
+      // The tiles of a band of rows go down each column first.
+      const u32 above = row % row_tiles_ % P::kBandTiles, within = above * column_tiles_ + column;
+      const u32 height = lesser<u32>(P::kBandTiles, row_tiles_ - (row % row_tiles_ - above));
+      row += within % height - above;
+      column = within / height;
+    }
     return {int(row / row_tiles_),
             int(row % row_tiles_ * P::kMulticast + (P::kMulticast > 1 ? rank_ : 0)) * kTileRows,
-            int(number % column_tiles_) * P::kTileColumns};
+            int(column) * P::kTileColumns};
   }
 
   INLINE void load_a(const TensorMap& map, const Tile& tile, int iteration, u32 slot) const {

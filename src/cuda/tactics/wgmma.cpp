@@ -53,6 +53,7 @@ std::unique_ptr<Kernel> make_wgmma(Target& target, const Region& region, const C
   problem.constant("kMulticast", tiling.multicast);
   problem.constant("kStages", tiling.stages);
   problem.constant("kKeptTiles", tiling.kept_tiles(work));
+  problem.constant("kBandTiles", tiling.band_tiles(work));
   problem.constant("kSharedTaps", taps.count);
   problem.constant("kTapRows", taps.reach / std::max<int64_t>(taps.count - 1, 1));
   problem.constant("kRankA", std::ssize(left.at));

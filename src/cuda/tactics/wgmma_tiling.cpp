@@ -212,6 +212,14 @@ int64_t WgmmaTiling::kept_tiles(const GemmWork& work) const {
   return keeps_weights ? k_iterations(work) * taps(work).count : 0;
 }
 
+int64_t WgmmaTiling::band_tiles(const GemmWork& work) const {
+  // Each half of the cache keeps its own copy of what its SMs read.
+  constexpr int64_t kMostCachedBytes = 16 << 20;
+  constexpr int64_t kBandRows = 2048;
+  const bool is_cached = work.columns * work.k_iterations * work.row_bytes <= kMostCachedBytes;
+  return is_cached || keeps_weights || split_k > 1 ? 1 : kBandRows / (rows() * multicast);
+}
+
 int64_t WgmmaTiling::shared_bytes(const GemmWork& work) const {
   return GemmLayout{rows(), rows() + taps(work).reach, columns, work.row_bytes,
                     stages, kept_tiles(work),          split_k}

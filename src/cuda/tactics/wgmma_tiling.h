@@ -78,6 +78,9 @@ struct WgmmaTiling {
   /// The tiles of A that one block loads for one tile of the result.
   int64_t k_iterations(const GemmWork& work) const;
   int64_t kept_tiles(const GemmWork& work) const;
+  /// How many tiles down a column are taken before the next column's. Where B is too large to stay
+  /// in the L2 cache, it is read from memory once for each such band.
+  int64_t band_tiles(const GemmWork& work) const;
   int64_t shared_bytes(const GemmWork& work) const;
   /// The most clusters to launch. Each then takes several tiles.
   int64_t most_clusters(const GemmWork& work, const DeviceInfo& device) const;
