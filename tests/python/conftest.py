@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 import burnish
+import language_models
 import lookup_model
 from support import TOOL, model_from_text
 
@@ -97,6 +98,14 @@ def rounding_device(request):
 def distant_device(request):
     """Each device that has memory of its own: the GPUs, and a simulated one."""
     return usable_or_simulated(request)
+
+
+@pytest.fixture
+def checkpoint(monkeypatch):
+    """Gives the folder of a family's tiny language model, whose export is kept between runs."""
+    language_models.transformers()
+    monkeypatch.setenv("BURNISH_CACHE_DIR", str(language_models.cache_folder()))
+    return language_models.checkpoint
 
 
 @pytest.fixture

@@ -1,7 +1,11 @@
 """Tiny language models with random weights, and what transformers generates from them."""
 
 import fcntl
+import hashlib
+import importlib.metadata
+import os
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -47,7 +51,8 @@ DECODERS = {
     },
     "llama": _ROTARY | {"num_hidden_layers": 2},
     "qwen3": _ROTARY | {"head_dim": 16},
-    "gemma2": _ROTARY | {"num_hidden_layers": 2, "head_dim": 8, "sliding_window": 4},
+    "gemma2": _ROTARY
+    | {"num_hidden_layers": 2, "head_dim": 8, "sliding_window": 4, "tie_word_embeddings": False},
     "phi3": _ROTARY | {"sliding_window": 6, "partial_rotary_factor": 0.5},
 }
 ENCODER_DECODERS = {
@@ -58,6 +63,7 @@ ENCODER_DECODERS = {
         "num_layers": 1,
         "num_heads": 2,
         "initializer_factor": 3.0,
+        "feed_forward_proj": "gated-gelu",
         "decoder_start_token_id": START,
     },
     "bart": _TWO_STACKS | {"max_position_embeddings": 64, "forced_eos_token_id": None},
@@ -101,6 +107,10 @@ def model_of(family):
     torch.manual_seed(0)
     config = library.AutoConfig.for_model(family, **_TOKENS | settings)
     model = kind.from_config(config, attn_implementation="eager").eval()
+    # With tied embeddings and plain norms, a random model mostly repeats its last token.
+    for name, weight in model.named_parameters():
+        if weight.dim() == 1 and name.endswith("weight"):
+            weight.data.normal_()
     if family == "whisper":
         model.generation_config = library.GenerationConfig(
             **{name: token for name, token in _TOKENS.items() if name != "vocab_size"},
@@ -116,18 +126,32 @@ def model_of(family):
     return model
 
 
-def checkpoint(family, root):
-    """Its folder, which is written and exported once for all workers."""
-    folder = root / family
-    with (root / f"{family}.lock").open("w") as lock:
+@cache
+def cache_folder():
+    """An export takes seconds, so it is kept for as long as all that decides it is the same."""
+    sources = [Path(__file__), Path(burnish.__file__).parent / "_generate" / "export.py"]
+    versions = [
+        importlib.metadata.version(name) for name in ("torch", "transformers", "onnxscript")
+    ]
+    key = hashlib.sha256(repr([versions, *map(Path.read_bytes, sources)]).encode()).hexdigest()
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return caches / "burnish-tests" / f"language-models-{key[:16]}"
+
+
+def checkpoint(family):
+    """Its folder. With BURNISH_CACHE_DIR at `cache_folder`, it is exported once for all workers."""
+    folder = cache_folder() / family
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
+        if not (folder / "done").exists():
             model_of(family).save_pretrained(folder)
             write_tokenizer(folder)
             if family == "whisper":
                 extractor = transformers().WhisperFeatureExtractor(feature_size=8, chunk_length=1)
                 extractor.save_pretrained(folder)
             assert burnish.Generator(folder, device="reference").engine
+            (folder / "done").touch()
     return folder
 
 

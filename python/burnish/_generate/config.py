@@ -36,9 +36,10 @@ class Config:
             return self._genai.get("context_length")
         rotary = self._first("rope_parameters", "rope_scaling") or {}
         # Past their original length, these tables change for the earlier tokens too.
-        if rotary.get("rope_type", rotary.get("type")) in ("longrope", "su"):
+        for table in (rotary, *(each for each in rotary.values() if isinstance(each, dict))):
             name = "original_max_position_embeddings"
-            if original := self._first(name) or rotary.get(name):
+            original = self._first(name) or table.get(name)
+            if original and table.get("rope_type", table.get("type")) in ("longrope", "su"):
                 return int(original)
         # T5's n_positions is only what it was trained on.
         names = ["max_target_positions", "max_position_embeddings"]

@@ -7,7 +7,7 @@ here for any one architecture.
 import contextlib
 import inspect
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ Tensors = dict[str, torch.Tensor]
 _OPSET = 24
 # The sizes that are traced differ from each other, and from 0 and 1, which would be taken as fixed.
 _ROWS, _TOKENS, _SOURCE, _CAPACITY = 2, 3, 5, 7
+_NARROW = (torch.bfloat16, torch.float16)
 _REMEDY = "use a decoder or an encoder-decoder with attention, or give an export of Optimum's"
 
 
@@ -39,6 +40,8 @@ class _FixedLayer(DynamicLayer):
         self.is_initialized = True
 
     def _written(self, cache: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+        if not torch.compiler.is_exporting():
+            return cache.index_copy(-2, self.length + torch.arange(new.shape[-2]), new)
         operands = (cache, new, self.length.expand(cache.shape[0]))
         return torch.onnx.ops.symbolic(
             "TensorScatter", operands, dtype=cache.dtype, shape=cache.shape
@@ -81,10 +84,9 @@ def _named(cache: Cache, prefix: str, kind: str = "") -> Tensors:
 
 
 def _pairs(inputs: Tensors, kind: str = "") -> list[tuple[torch.Tensor, torch.Tensor]]:
-    pairs: list[tuple[torch.Tensor, torch.Tensor]] = []
-    while f"{(layer := f'past_key_values.{len(pairs)}{kind}')}.key" in inputs:
-        pairs.append((inputs[f"{layer}.key"], inputs[f"{layer}.value"]))
-    return pairs
+    layers = (f"past_key_values.{index}{kind}" for index in range(len(inputs)))
+    found = [layer for layer in layers if f"{layer}.key" in inputs]
+    return [(inputs[f"{layer}.key"], inputs[f"{layer}.value"]) for layer in found]
 
 
 def _fixed_cache(inputs: Tensors) -> Cache:
@@ -105,13 +107,13 @@ def _decoder_inputs(filled: Cache) -> Tensors:
     }
 
 
-def _store_narrow(graph: Any, stored: Sequence[torch.dtype]) -> None:
+def _store_narrow(graph: Any) -> None:
     """Weights were widened to be traced. They go back to 16 bits where that loses nothing."""
     for value in list(graph.initializers.values()):
         wide = getattr(value.const_value, "raw", None)
         if not isinstance(wide, torch.Tensor) or wide.dtype != torch.float32 or wide.dim() < 2:
             continue
-        kind = next((kind for kind in stored if torch.equal(wide.to(kind).float(), wide)), None)
+        kind = next((kind for kind in _NARROW if torch.equal(wide.to(kind).float(), wide)), None)
         if kind is None:
             continue
         tensor = type(value.const_value)(wide.detach().to(kind), name=value.name)
@@ -124,22 +126,39 @@ def _store_narrow(graph: Any, stored: Sequence[torch.dtype]) -> None:
         graph.insert_before(graph[0], cast)
 
 
+def _check(
+    decode: Callable[[Tensors], Tensors], inputs: Tensors, plain: Callable[..., Any]
+) -> None:
+    """Two runs over a cache, with padding where the loop uses it, must give what `plain` does."""
+    start = int("position_ids" in inputs)
+    tokens = torch.arange(3, 3 + _ROWS * 2 * _TOKENS).reshape(_ROWS, -1)
+    slots, given = torch.arange(_CAPACITY).expand(_ROWS, -1), dict(inputs)
+    for done in (0, _TOKENS):
+        given["input_ids"] = tokens[:, done : done + _TOKENS]
+        given["attention_mask"] = ((slots >= start) & (slots < start + done + _TOKENS)).long()
+        given["cache_length"] = torch.tensor([start + done])
+        if start:
+            given["position_ids"] = slots[:, done : done + _TOKENS]
+        results = decode(given)
+        given |= {name.replace("present", "past_key_values"): results[name] for name in results}
+    expected = plain(tokens).logits
+    if not (results["logits"] - expected).abs().max() <= 1e-3 * expected.abs().max():
+        raise ValueError("it gives other scores with a cache of fixed capacity than without")
+
+
+def _varying_axes(name: str, tensor: torch.Tensor) -> dict[int, str]:
+    if name == "cache_length":
+        return {}
+    axis = tensor.dim() - 2 if name.startswith("past_") else 1
+    length = {_TOKENS: "tokens", _SOURCE: "source", _CAPACITY: "capacity"}.get(tensor.shape[axis])
+    # Speech has a fixed length.
+    return {0: "rows"} | ({axis: length} if length and name != "input_features" else {})
+
+
 def _write(model: Any, function: Callable[[Tensors], Tensors], inputs: Tensors, path: Path) -> None:
-    sizes = {"rows": _ROWS, "tokens": _TOKENS, "source": _SOURCE, "capacity": _CAPACITY}
-    dims = {name: Dim(name, max=2**24) for name in sizes}
-    shapes = {}
-    for name, tensor in inputs.items():
-        # Only these axes vary: a head may happen to have one of the sizes too.
-        axis = tensor.dim() - 2 if name.startswith("past_") else 1
-        varying = [each for each in (0, axis) if each < tensor.dim() and name != "cache_length"]
-        if name == "input_features":
-            varying = [0]
-        shapes[name] = {
-            each: dims[dim]
-            for each in varying
-            for dim, size in sizes.items()
-            if tensor.shape[each] == size
-        }
+    axes = {name: _varying_axes(name, tensor) for name, tensor in inputs.items()}
+    dims = {name: Dim(name, max=2**24) for each in axes.values() for name in each.values()}
+    shapes = {name: {axis: dims[dim] for axis, dim in axes[name].items()} for name in inputs}
     module = _Function(model, function).eval()
     program = torch.export.export(
         module,
@@ -160,9 +179,9 @@ def _write(model: Any, function: Callable[[Tensors], Tensors], inputs: Tensors, 
         [*graph.inputs, *graph.outputs], [*inputs, *program.call_spec.out_spec.context], strict=True
     ):
         value.name = name
-        for axis, dim in shapes.get(name, {}).items():
-            value.shape = ir.Shape([*value.shape[:axis], dim.__name__, *value.shape[axis + 1 :]])
-    _store_narrow(graph, (torch.bfloat16, torch.float16))
+        for axis, dim in axes.get(name, {}).items():
+            value.shape = ir.Shape([*value.shape[:axis], dim, *value.shape[axis + 1 :]])
+    _store_narrow(graph)
     ir.save(exported, path, external_data=f"{path.name}.data")
 
 
@@ -179,6 +198,7 @@ def _export_decoder(model: Any, folder: Path) -> None:
         logits = model(**plain, past_key_values=cache, use_cache=True).logits
         return {"logits": logits} | _named(cache, "present")
 
+    _check(decode, inputs, lambda tokens: model(tokens, use_cache=False))
     _write(model, decode, inputs, folder / ONNX_DECODER)
 
 
@@ -225,6 +245,7 @@ def _export_encoder_decoder(model: Any, folder: Path) -> None:
         ).logits
         return {"logits": logits} | _named(cache, "present")
 
+    _check(decode, inputs, lambda tokens: model(**source, decoder_input_ids=tokens))
     _write(model, encode, source, folder / f"{ENCODER_STEM}.onnx")
     _write(model, decode, inputs, folder / ONNX_DECODER)
 
