@@ -68,7 +68,9 @@ def _whisper() -> Case:
     )
 
 
-def _mask_rcnn() -> Case:
+def mask_rcnn(
+    min_size: int = 192, max_size: int = 256, proposals: int = 100, detections: int = 10
+) -> Case:
     from torchvision.models.detection import maskrcnn_resnet50_fpn
 
     torch.manual_seed(0)
@@ -76,10 +78,10 @@ def _mask_rcnn() -> Case:
         weights=None,
         weights_backbone=None,
         num_classes=5,
-        min_size=192,
-        max_size=256,
-        rpn_post_nms_top_n_test=100,
-        box_detections_per_img=10,
+        min_size=min_size,
+        max_size=max_size,
+        rpn_post_nms_top_n_test=proposals,
+        box_detections_per_img=detections,
     ).eval()
     # Untrained scores are so alike that rounding would decide their order.
     nn.init.normal_(model.rpn.head.cls_logits.weight, std=0.05)
@@ -100,6 +102,6 @@ def _mask_rcnn() -> Case:
 
 REAL_EXPORTS: dict[str, Callable[[], Case]] = {
     "detr": _detr,
-    "mask_rcnn": _mask_rcnn,
+    "mask_rcnn": mask_rcnn,
     "whisper": _whisper,
 }
