@@ -9,14 +9,19 @@ set_source_files_properties(
   src/cpu/composites/fourier.cpp
   src/cpu/composites/pooling.cpp
   src/cpu/composites/selection.cpp
+  src/cpu/matrix/attention.cpp
   src/cpu/matrix/direct.cpp
+  src/cpu/matrix/doubles.cpp
   src/cpu/matrix/operands.cpp
   src/cpu/matrix/packed.cpp
   src/cpu/matrix/winograd.cpp
   src/cpu/ordered.cpp
   src/cpu/scatter.cpp
   src/cpu/simd/arithmetic.cpp
+  src/cpu/simd/attention.cpp
+  src/cpu/simd/chains.cpp
   src/cpu/simd/conversion.cpp
+  src/cpu/simd/moves.cpp
   src/cpu/simd/packed.cpp
   src/cpu/simd/products.cpp
   src/cpu/simd/winograd.cpp

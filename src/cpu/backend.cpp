@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "cpu/kernels.h"
 #include "cpu/threads.h"
 #include "support/format.h"
 
@@ -70,7 +71,8 @@ class CpuBackend : public Backend {
  public:
   CpuBackend(const TacticOptions& options, InstructionSet set)
       : set_(set), tactics_(make_tactics(options, set)) {
-    if (set >= InstructionSet::avx512_vnni) capabilities_.narrow_types = {DataType::i8};
+    if (set >= InstructionSet::avx512_vnni)
+      capabilities_.narrow_types = {DataType::i8, DataType::u8};
   }
 
   std::string description() const override { return "the CPU"; }
@@ -83,6 +85,8 @@ class CpuBackend : public Backend {
   bool accepts(const Op& op, size_t position, const View& view, bool /*constant*/) const override {
     if (const auto* pooling = std::get_if<Pooling>(&op)) return has_even_pixels(*pooling, view);
     if (is_composite(op)) return view.is_row_major();
+    if (is_any<Attention>(op) && !is_integer(view.type))
+      return position >= 3 || has_plain_rows(view);
     // A convolution reads each pixel many times, so its channels had better be together.
     if (is_any<Conv>(op) && position == 0 && view.dim(-1) != 1 && view.stride(-1) != 1)
       return false;
@@ -93,7 +97,8 @@ class CpuBackend : public Backend {
 
  private:
   InstructionSet set_;
-  Capabilities capabilities_{.composites = {Compact::kName, Suppress::kName, Fourier::kName,
+  Capabilities capabilities_{.attention = true,
+                             .composites = {Compact::kName, Suppress::kName, Fourier::kName,
                                             RoiAlign::kName, Pooling::kName}};
   std::vector<std::unique_ptr<Tactic>> tactics_;
 };

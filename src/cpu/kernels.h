@@ -13,6 +13,14 @@ std::unique_ptr<Kernel> make_matrix_kernel(const Region& region, InstructionSet 
 /// For a region anchored by a PackedMatMul, whose inputs have strides.
 std::unique_ptr<Kernel> make_packed_kernel(const Region& region, InstructionSet set);
 
+/// For a region anchored by a MatMul of f64, whose inputs have strides.
+std::unique_ptr<Kernel> make_double_kernel(const Region& region, InstructionSet set);
+
+/// For Attention in f32, whose queries, keys and values have plain rows, and whose spans strides.
+std::unique_ptr<Kernel> make_attention_kernel(const Region& region, InstructionSet set);
+/// Whether it has strides, the last of which is 1.
+bool has_plain_rows(const View& view);
+
 /// Whether the anchor's second input is a constant that nothing else in the region reads.
 bool owns_weights(const Region& region);
 

@@ -77,6 +77,18 @@ class Updater {
     }
   };
 
+  /// By how much the indices rise at each column, if that is even and all are in range, as those of
+  /// a window are. Successive rows often share theirs.
+  std::optional<int64_t> even_rise(const Subscript& index) {
+    if (std::exchange(examined_, index.values) == index.values) return rise_;
+    const auto at = [&](int64_t i) { return static_cast<uint64_t>(index.values[i * index.step]); };
+    const int64_t length = dims_.back();
+    const uint64_t rise = length > 1 ? at(1) - at(0) : 0;
+    int64_t even = 0;
+    while (even < length && at(even) < index.extent && at(even) == at(0) + (even * rise)) ++even;
+    return rise_ = even == length ? std::optional(static_cast<int64_t>(rise)) : std::nullopt;
+  }
+
   template <class T, class Combine>
   void update_row(T* target, const T* updates, const Combine& combine) {
     const auto locate = [](std::span<const Subscript> indices, int64_t& offset, int64_t column) {
@@ -102,6 +114,14 @@ class Updater {
       dropped_ = true;
     } else if (varying_.empty() && own_step == 1 && step == 1) {
       for (int64_t i = 0; i < length; ++i) combine(target[start + i], updates[i]);
+    } else if (const auto rise = varying_.size() == 1 ? even_rise(varying_[0]) : std::nullopt) {
+      target += start + (*varying_[0].values * varying_[0].stride);
+      const int64_t pitch = own_step + (*rise * varying_[0].stride);
+      if (pitch == 1 && step == 1) {
+        for (int64_t i = 0; i < length; ++i) combine(target[i], updates[i]);
+      } else {
+        for (int64_t i = 0; i < length; ++i) combine(target[i * pitch], updates[i * step]);
+      }
     } else if (varying_.size() == 1) {
       each_column([only = varying_[0]](int64_t& at, int64_t i) { return only.advance(at, i); });
     } else {
@@ -119,6 +139,9 @@ class Updater {
   std::vector<Subscript> steady_;
   std::vector<Subscript> varying_;
   bool dropped_ = false;
+  /// What `even_rise` last saw, and found.
+  const int64_t* examined_ = nullptr;
+  std::optional<int64_t> rise_;
 };
 
 class ScatterKernel : public Kernel {

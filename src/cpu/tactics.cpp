@@ -109,7 +109,10 @@ class ByRowCount : public Kernel {
 std::unique_ptr<Kernel> make_product(const CpuTarget& target, const Region& region) {
   const auto dot_products = [&] { return make_tile_kernel(expand_anchor(region), target.set); };
   const auto panels = [&] { return make_matrix_kernel(region, target.set, target.options.tf32); };
-  if (size_of(anchor_of(region).result_type) != 4) return dot_products();
+  const DataType type = anchor_of(region).result_type;
+  if (type == DataType::f64 && region.anchored_by<MatMul>() != nullptr)
+    return make_double_kernel(region, target.set);
+  if (size_of(type) != 4) return dot_products();
   if (region.anchored_by<MatMul>() == nullptr || owns_weights(region)) return panels();
   const SymbolicProblem problem = describe_problem(region);
   const Size rows = problem.rows();
@@ -125,6 +128,7 @@ std::unique_ptr<Kernel> make_generic(const CpuTarget& target, const Region& regi
   if (!region.anchor) return make_tile_kernel(region, target.set);
   if (is_any<MatMul, Conv>(region.anchor->op)) return make_product(target, region);
   if (is_any<PackedMatMul>(region.anchor->op)) return make_packed_kernel(region, target.set);
+  if (is_any<Attention>(region.anchor->op)) return make_attention_kernel(region, target.set);
   if (is_any<PluginCall>(region.anchor->op)) return make_plugin_kernel(region, false);
   if (is_composite(region.anchor->op)) return make_composite_kernel(region, target.set);
   return make_ordered_kernel(region, target.set);

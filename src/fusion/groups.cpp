@@ -82,11 +82,14 @@ class Grouper {
     const Value value(&instruction);
     if (is_eight_bit_product(value)) stored_bytes_.insert(without_views(value.operand(0)));
     if (!value.is(Fn::add)) return;
+    std::optional<Value> earliest;
     for (const int side : {0, 1}) {
       const auto cast = dequantizing_cast_behind(value.operand(side));
-      if (cast && value.operand(1 - side).as<Broadcast>() == nullptr)
-        stored_bytes_.insert(without_views(cast->operand(0)));
+      if (!cast || value.operand(1 - side).as<Broadcast>() != nullptr) continue;
+      const Value data = without_views(cast->operand(0));
+      if (!earliest || data.instruction().id < earliest->instruction().id) earliest = data;
     }
+    if (earliest) stored_bytes_.insert(*earliest);
   }
 
   void place_block(const Block& block) {

@@ -131,7 +131,7 @@ class Inference {
   }
 
   Type operator()(const MatMul& /*op*/) const {
-    same_element(in_);
+    may_be_multiplied();
     defined_on(Fn::mul, x().element());
     same_batch(in_[1]);
     require_equal_(x().dim(-1), in_[1].dim(-2), "the inner sizes of the matrices");
@@ -159,7 +159,7 @@ class Inference {
   }
 
   Type operator()(const Conv& op) const {
-    same_element(in_);
+    may_be_multiplied();
     defined_on(Fn::mul, x().element());
     const Value filter = in_[1];
     expect(x().rank() >= 3 && filter.rank() == x().rank(), "its input and filter differ in rank");
@@ -223,8 +223,10 @@ class Inference {
 
   Type operator()(const Pooling& op) const {
     const size_t axes = op.window.size();
-    expect(x().element() == DataType::f32 && (op.fn == Fn::add || op.fn == Fn::max),
-           "it pools only f32, by add or max");
+    const bool is_byte = x().element() == DataType::i8 || x().element() == DataType::u8;
+    expect(x().element() == DataType::f32 ? op.fn == Fn::add || op.fn == Fn::max
+                                          : is_byte && op.fn == Fn::max,
+           "it pools only f32 by add or max, and bytes by max");
     expect(axes > 0 && op.first >= 0 && op.first + std::ssize(op.window) <= x().rank() &&
                op.strides.size() == axes && op.dilations.size() == axes &&
                op.pad_before.size() == axes && op.pad_after.size() == axes,
@@ -281,6 +283,11 @@ class Inference {
   static void defined_on(Fn fn, DataType type) {
     if (!accepts(fn, type))
       throw Error(text("{} is not defined on {}", name_of(fn), name_of(type)));
+  }
+
+  // The CPU's instruction for bytes takes an unsigned and a signed one.
+  void may_be_multiplied() const {
+    if (x().element() != DataType::u8 || in_[1].element() != DataType::i8) same_element(in_);
   }
 
   static void same_element(std::span<const Value> values) {

@@ -108,11 +108,14 @@ Value unscaled(Value value, double& scale, Builder& b) {
   return is_view(value.op()) ? b.emit(value.op(), {unscaled(value.operand(0), scale, b)}) : value;
 }
 
-// Without tensor cores, two plain products are faster for long sequences than our kernel.
+// On a GPU without tensor cores, two plain products are faster for long sequences than our kernel.
 bool has_fast_kernel(Value queries, Value values, const PassOptions& options) {
   const int64_t depth = queries.dim(-1).constant().value_or(0);
   const int64_t width = values.dim(-1).constant().value_or(0);
   if (std::min(depth, width) < 1 || std::max(depth, width) > kWidestHead) return false;
+  // A CPU's kernel is for f32 alone, and its 8-bit products are faster still.
+  if (!options.device.tensor_cores)
+    return values.element() == DataType::f32 && !dequantizing_cast_behind(values);
   return options.narrow || size_of(queries.element()) == 2 ||
          (options.tf32 && options.device.tf32) ||
          queries.dim(-2).range().max <= Attention::kFewQueries;
@@ -122,7 +125,8 @@ std::optional<Value> match_attention(Value value, Builder& b, const PassOptions&
   if (value.as<MatMul>() == nullptr || value.element() != DataType::f32) return std::nullopt;
   Value weights = through_regrouping(value.operand(0));
   // The weights never leave the kernel, so they keep their precision.
-  if (const auto exact = before_rounding_fractions(weights)) weights = through_regrouping(*exact);
+  if (const auto exact = before_rounding_fractions(weights); exact && options.device.tensor_cores)
+    weights = through_regrouping(*exact);
   const auto guarded = before_nan_to_zero(weights);
   if (guarded) weights = through_regrouping(*guarded);
   const auto* softmax = weights.as<Softmax>();

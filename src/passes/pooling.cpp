@@ -13,16 +13,21 @@ constexpr int64_t kLongestPooled = 1024;
 /// It needs about so many neighbours in memory to fill a vector.
 constexpr int64_t kLeastPooledTogether = 8;
 
+bool has_kernel(Fn fn, DataType type) {
+  if (type == DataType::f32) return fn == Fn::add || fn == Fn::max;
+  return fn == Fn::max && (type == DataType::i8 || type == DataType::u8);
+}
+
 bool is_neutral_border(Value padded, Fn fn) {
   const auto* pad = padded.as<Pad>();
-  return pad != nullptr && splat_of(padded.operand(1)) == identity_of(fn, DataType::f32).f &&
+  const DataType type = padded.element();
+  return pad != nullptr && splat_of(padded.operand(1)) == to_double(type, identity_of(fn, type)) &&
          pad->before[0] == 0 && pad->after[0] == 0 && pad->before[1] == 0 && pad->after[1] == 0;
 }
 
 std::optional<Value> as_pool(Value value, Rewriter& b) {
   const auto* reduce = value.as<Reduce>();
-  if (reduce == nullptr || value.element() != DataType::f32) return std::nullopt;
-  if (reduce->fn != Fn::add && reduce->fn != Fn::max) return std::nullopt;
+  if (reduce == nullptr || !has_kernel(reduce->fn, value.element())) return std::nullopt;
   const Value windows = value.operand(0);
   const auto* window = windows.as<Window>();
   if (window == nullptr || b.uses(windows) != 1) return std::nullopt;

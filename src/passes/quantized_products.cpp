@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
+#include "support/bytes.h"
 #include "support/log.h"
 
 namespace burnish {
@@ -16,6 +17,8 @@ constexpr int kLongestChain = 16;
 // Beyond this, a sum could leave i32.
 constexpr int64_t kDeepestSum = 1 << 16;
 constexpr int64_t kUnsignedShift = 128;
+// Without tensor cores, bytes are multiplied a word at a time.
+constexpr int64_t kWordTerms = 4;
 
 /// (data - zero_point) * scale, all of one shape. The zero point is i32 and the scale f32.
 struct Quantized {
@@ -64,11 +67,13 @@ std::optional<Quantized> match_quantized(Value value, Builder& b, int depth = 0)
   return x;
 }
 
-Quantized as_signed(Quantized x, Builder& b) {
-  if (x.data.element() != DataType::u8) return x;
-  const Value shift = b.scalar(DataType::i32, kUnsignedShift);
-  return {b.cast(b.sub(b.cast(x.data, DataType::i32), shift), DataType::i8),
-          b.sub(x.zero_point, shift), x.scale};
+/// The same values with data of `type`, if that and their own are i8 and u8.
+Quantized with_data_as(DataType type, Quantized x, Builder& b) {
+  if (x.data.element() != (type == DataType::i8 ? DataType::u8 : DataType::i8)) return x;
+  const Value shift =
+      b.scalar(DataType::i32, type == DataType::i8 ? kUnsignedShift : -kUnsignedShift);
+  return {b.cast(b.sub(b.cast(x.data, DataType::i32), shift), type), b.sub(x.zero_point, shift),
+          x.scale};
 }
 
 bool is_symmetric(const Quantized& x, Builder& b) {
@@ -85,6 +90,14 @@ Axes shared_axes(Value product, int side) {
 /// Its float form is no option, so it is worth the sums over rows that a second zero point needs.
 bool is_integer_matmul(Value product) {
   return product.as<MatMul>() != nullptr && is_integer(product.element());
+}
+
+/// How many more channels would fill a plain convolution's last word, as for an image's three.
+int64_t missing_channels(Value product) {
+  const auto* conv = product.as<Conv>();
+  const int64_t channels = product.operand(1).dim(-1).constant().value_or(0);
+  if (conv == nullptr || conv->groups != 1 || channels == 1) return 0;
+  return (ceil_div(channels, kWordTerms) * kWordTerms) - channels;
 }
 
 /// Empty if the product can be taken in 8 bits.
@@ -108,7 +121,7 @@ std::string obstacle(Value product, const std::array<std::optional<Quantized>, 2
     if (side == 1 && !is_symmetric(*x, b) && !is_integer_matmul(product))
       return "its second operand has a zero point";
   }
-  if (operands[0]->data.element() != operands[1]->data.element())
+  if (is_float(operands[0]->data.element()) != is_float(operands[1]->data.element()))
     return "one operand is an integer and the other a float";
   const auto* conv = product.as<Conv>();
   const Value right = product.operand(1);
@@ -117,7 +130,8 @@ std::string obstacle(Value product, const std::array<std::optional<Quantized>, 2
   if (is_integer(product.element())) return "";
   if (!device.tensor_cores) {
     if (is_float(operands[0]->data.element())) return "the device has no FP8 products";
-    if (!depth.divisible_by(4)) return "it does not sum over a multiple of 4 channels";
+    if (!depth.divisible_by(kWordTerms) && missing_channels(product) == 0)
+      return "it does not sum over a multiple of 4 channels";
   } else if (conv == nullptr && !(depth.is_constant() && depth.divisible_by(16))) {
     return "the length of its sums is not a fixed multiple of 16";
   } else if (conv != nullptr && conv->groups > 1 && depth != 1 && !depth.divisible_by(32)) {
@@ -129,7 +143,8 @@ std::string obstacle(Value product, const std::array<std::optional<Quantized>, 2
   return terms.range().max > kDeepestSum ? "its sums could overflow 32 bits" : "";
 }
 
-Value eight_bit_product(Value product, const Quantized& left, const Quantized& right, Builder& b) {
+Value eight_bit_product(Value product, const Quantized& left, const Quantized& right,
+                        const Capabilities& device, Builder& b) {
   const auto* conv = product.as<Conv>();
   // A convolution's filter has its output channels first, and its result has them last.
   const auto by_column = [&](Value x) { return conv != nullptr ? b.reshape(x, {x.dim(0)}) : x; };
@@ -137,15 +152,20 @@ Value eight_bit_product(Value product, const Quantized& left, const Quantized& r
   const bool symmetric = is_symmetric(left, b);
   Op op = product.op();
   Value data = left.data;
-  if (conv != nullptr && !symmetric) {
+  Value weights = right.data;
+  const int64_t missing = device.tensor_cores ? 0 : missing_channels(product);
+  if (conv != nullptr && (!symmetric || missing > 0)) {
     // Padding stands for a real 0, which is the zero point.
-    const auto spatial = [](const Shape& pads) { return joined(joined({0}, pads), {0}); };
-    data = b.emit(Pad{spatial(conv->pad_before), spatial(conv->pad_after)},
-                  {data, b.cast(b.reshape(zero, {}), data.element())});
+    const auto padded = [&](Value x, const Shape& before, const Shape& after, Value fill) {
+      return b.emit(Pad{joined(joined({0}, before), {0}), joined(joined({0}, after), {missing})},
+                    {x, b.cast(fill, x.element())});
+    };
     const Shape none(conv->strides.size(), 0);
+    data = padded(data, conv->pad_before, conv->pad_after, b.reshape(zero, {}));
+    if (missing > 0) weights = padded(weights, none, none, b.scalar(DataType::i32, 0));
     op = Conv{conv->strides, conv->dilations, none, none, conv->groups};
   }
-  Value sums = b.emit(op, {data, right.data});
+  Value sums = b.emit(op, {data, weights});
   if (!symmetric) {
     const Value totals =
         b.reduce(Fn::add, b.cast(right.data, DataType::i32), shared_axes(product, 1));
@@ -217,9 +237,10 @@ void quantize_products(Module& module, const PassOptions& options) {
     if (!is_matrix_work(value.op()) || !is_matrix_work(b.original().op())) return std::nullopt;
     std::array operands{match_quantized(value.operand(0), b), match_quantized(value.operand(1), b)};
     any_quantized = any_quantized || operands[1].has_value();
-    for (auto& operand : operands) {
-      if (operand) operand = as_signed(*operand, b);
-    }
+    // A device that lists u8 wants it on the left, and i8 on the right.
+    const DataType left = options.device.multiplies(DataType::u8) ? DataType::u8 : DataType::i8;
+    if (operands[0]) operands[0] = with_data_as(left, *operands[0], b);
+    if (operands[1]) operands[1] = with_data_as(DataType::i8, *operands[1], b);
     std::string reason = options.device.narrow_types.empty()
                              ? "the device computes in fp32"
                              : obstacle(value, operands, options.device, b);
@@ -228,7 +249,7 @@ void quantize_products(Module& module, const PassOptions& options) {
       if (is_integer(value.element()) ||
           options.device.multiplies(integers ? DataType::i8 : DataType::f8e4m3)) {
         ++converted;
-        return eight_bit_product(value, *operands[0], *operands[1], b);
+        return eight_bit_product(value, *operands[0], *operands[1], options.device, b);
       }
       lacking = integers ? "INT8" : "FP8";
       reason = text("there are no {} kernels for this GPU", lacking);

@@ -37,10 +37,14 @@ class RandomProduct {
     return Size::symbol(static_cast<int>(symbols.size()) - 1, {0, 4000}, dice_.between(20, 40));
   }
 
-  View view_of(const Shape& shape) {
-    if (dice_.one_in(3)) return scattered_view(region, type_, shape, dice_);
-    return {add_operand(region, type_, element_count(shape)), type_, shape,
-            row_major_offset(shape)};
+  View view_of(const Shape& shape, DataType type) {
+    if (dice_.one_in(3)) return scattered_view(region, type, shape, dice_);
+    return {add_operand(region, type, element_count(shape)), type, shape, row_major_offset(shape)};
+  }
+
+  std::vector<View> views_of(const Shape& left, const Shape& right) {
+    const bool mixed = type_ == DataType::u8 && !dice_.one_in(4);
+    return {view_of(left, type_), view_of(right, mixed ? DataType::i8 : type_)};
   }
 
   Anchor matmul() {
@@ -60,7 +64,7 @@ class RandomProduct {
     region.outer.insert(region.outer.end(), {m, n});
     left.insert(left.end(), {m, k});
     right.insert(right.end(), {k, n});
-    Anchor anchor{MatMul{}, {view_of(left), view_of(right)}};
+    Anchor anchor{MatMul{}, views_of(left, right)};
     std::copy(left.begin(), left.end() - 2, anchor.inputs[1].shape.begin());
     return anchor;
   }
@@ -89,7 +93,7 @@ class RandomProduct {
     x.emplace_back(depth * conv.groups);
     filter.emplace_back(depth);
     region.outer.push_back(filter[0]);
-    return {conv, {view_of(x), view_of(filter)}};
+    return {conv, views_of(x, filter)};
   }
 
   void add_epilogue(DataType type) {
@@ -153,10 +157,48 @@ TEST(CpuMatrix, SumsBytesExactly) {
   for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
-    const RandomProduct random(dice, seed % 2 == 0, DataType::i8);
+    const RandomProduct random(dice, seed % 2 == 0, DataType::u8);
     expect_all_tactics(random.region, dice, {Values::wild, random.symbols});
   }
 }
+
+Region random_attention(Dice& dice) {
+  const int64_t queries = dice.pick<int64_t>({1, 3, 13, 60});
+  const int64_t keys = dice.pick<int64_t>({0, 1, 17, 64, 150});
+  const int64_t depth = dice.pick<int64_t>({1, 8, 35});
+  const int64_t width = dice.pick<int64_t>({5, 32, 70});
+  const Shape batch{dice.between(1, 2), dice.between(1, 3)};
+  Region region{.outer = joined(batch, {queries, width})};
+  Anchor anchor{Attention{dice.pick<double>({0.25, -3}), dice.one_in(2), dice.one_in(2)}};
+  const auto add_input = [&](const Size& heads, const Shape& matrix, bool scattered) {
+    const Shape stored = joined({batch[0], heads}, matrix);
+    View view = scattered ? scattered_view(region, DataType::f32, stored, dice)
+                          : View{add_operand(region, DataType::f32, element_count(stored)),
+                                 DataType::f32, stored, row_major_offset(stored)};
+    view.shape[1] = batch[1];
+    anchor.inputs.push_back(view);
+  };
+  const Size shared = dice.one_in(2) ? batch[1] : 1;
+  add_input(batch[1], {queries, depth}, false);
+  add_input(shared, {keys, depth}, false);
+  add_input(shared, {keys, width}, false);
+  for (int64_t terms = dice.between(0, 2); terms > 0; --terms)
+    add_input(dice.one_in(2) ? batch[1] : 1, {queries, keys}, dice.one_in(2));
+  region.anchor = anchor;
+  add_result(region, RegionBuilder(region).add({.kind = Kind::anchor}), DataType::f32);
+  return region;
+}
+
+void expect_random_attention(int first_seed, int last_seed) {
+  for (int seed = first_seed; seed < last_seed && !testing::Test::HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const Region region = random_attention(dice);
+    expect_all_tactics(region, dice, {.absolute = 2e-6});
+  }
+}
+
+TEST(CpuMatrix, AttendsToRandomOperands) { expect_random_attention(0, 120); }
 
 Region three_by_three(const Shape& x, int64_t outputs, int64_t pad) {
   const Shape filter{outputs, 3, 3, x[3]};
@@ -230,6 +272,7 @@ TEST_F(CpuLoneThread, RunsKernelsThatWereMadeForATeam) {
 TEST_F(CpuLoneThread, TakesOverProducts) {
   expect_random_products(false, 300, 400);
   expect_random_products(true, 300, 400);
+  expect_random_attention(120, 150);
 }
 
 }  // namespace

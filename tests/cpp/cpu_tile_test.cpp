@@ -2,9 +2,11 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "backend/pieces.h"
 #include "cpu/kernels.h"
+#include "cpu/simd/moves.h"
 #include "cpu/tile/kernel.h"
 #include "cpu_regions.h"
 
@@ -135,6 +137,104 @@ TEST(CpuTiles, ReduceEveryTypeAlongEitherAxis) {
           }
         }
       }
+    }
+  }
+}
+
+/// Any of what chains do, with operands that vary in each way.
+class RandomChain {
+ public:
+  explicit RandomChain(Dice& dice) : dice_(dice) {
+    region.outer = {dice.pick<int64_t>({1, 3, 4, 19, 50}),
+                    dice.pick<int64_t>({8, 16, 40, 64, 300})};
+    std::vector<int> values{operand(DataType::f32)};
+    for (int64_t i = dice.pick<int64_t>({2, 6, 30}); i > 0; --i) {
+      values.push_back(
+          step(values.back(), dice.one_in(3) ? dice.pick(values) : operand(DataType::f32)));
+      if (i == 1 || dice.one_in(6)) add_result(region, values.back(), DataType::f32);
+    }
+  }
+
+  Region region;
+
+ private:
+  int number(double value) { return builder_.constant(DataType::f32, {.f = value}); }
+
+  int operand(DataType type) {
+    const Index index = region.index_variables();
+    const Size pitch = region.outer[1] + dice_.between(0, 1);
+    const auto offset = dice_.pick<Size>({0, index[0], index[1], index[0] * pitch + index[1]});
+    return builder_.load(add_operand(region, type, region.outer[0] * pitch), offset);
+  }
+
+  int quantized(int x) {
+    const auto type = dice_.pick<DataType>({DataType::i8, DataType::u8});
+    if (!dice_.one_in(4)) x = builder_.apply(Fn::round, {x});
+    const int zero = dice_.one_in(3) ? builder_.cast(operand(type), DataType::f32)
+                                     : number(dice_.pick<double>({0, 3, -128, 0.5}));
+    x = builder_.apply(Fn::max, {builder_.apply(Fn::add, {x, zero}), number(lowest_of(type))});
+    const int bytes = builder_.cast(builder_.apply(Fn::min, {x, number(highest_of(type))}), type);
+    if (dice_.one_in(2)) add_result(region, bytes, type);
+    const auto fn = dice_.pick<Fn>({Fn::add, Fn::sub, Fn::mul, Fn::bit_xor});
+    const int words = builder_.apply(fn, {builder_.cast(bytes, DataType::i32),
+                                          builder_.cast(operand(DataType::i8), DataType::i32)});
+    if (dice_.one_in(4)) add_result(region, words, DataType::i32);
+    return builder_.cast(words, DataType::f32);
+  }
+
+  int step(int x, int other) {
+    if (dice_.one_in(4)) return quantized(x);
+    if (dice_.one_in(5))
+      return builder_.apply(dice_.pick<Fn>({Fn::neg, Fn::abs, Fn::round, Fn::floor}), {x});
+    if (dice_.one_in(3)) std::swap(x, other);
+    return builder_.apply(dice_.pick<Fn>({Fn::add, Fn::sub, Fn::mul, Fn::div, Fn::min, Fn::max}),
+                          {x, other});
+  }
+
+  Dice& dice_;
+  RegionBuilder builder_{region};
+};
+
+TEST(CpuTiles, ChainOperationsExactly) {
+  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const RandomChain random(dice);
+    expect_as_reference(random.region,
+                        *make_tile_kernel(random.region, dice.pick(instruction_sets())), dice,
+                        {Values::wild});
+  }
+}
+
+template <class T>
+void expect_moves(const Moves& routines, Dice& dice) {
+  const std::vector<int64_t> sizes{1, 2, 3, 4, 7, 16, 37};
+  const int64_t rows = dice.pick(sizes);
+  const int64_t columns = dice.pick(sizes);
+  const int64_t pitch = columns + dice.between(0, 1);
+  std::vector<T> from(rows * pitch);
+  std::iota(from.begin(), from.end(), 1);
+  std::vector<int64_t> offsets(columns);
+  const int64_t spread = dice.pick<int64_t>({0, 2, 30});
+  for (int64_t i = 0; i < columns; ++i) offsets[i] = ((i / 2) + dice.between(0, spread)) % columns;
+  std::vector<T> transposed(rows * columns);
+  std::vector<T> gathered(rows * columns);
+  routines.transpose(from.data(), pitch, rows, columns, transposed.data(), rows);
+  routines.gather(from.data(), pitch, offsets.data(), rows, columns, gathered.data());
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < columns; ++i) {
+      ASSERT_EQ(transposed[(i * rows) + row], from[(row * pitch) + i]) << rows << " by " << columns;
+      ASSERT_EQ(gathered[(row * columns) + i], from[(row * pitch) + offsets[i]]);
+    }
+  }
+}
+
+TEST(CpuTiles, TransposeAndGatherOnEverySet) {
+  Dice dice(1);
+  for (const InstructionSet set : instruction_sets()) {
+    for (int round = 0; round < 300 && !HasFailure(); ++round) {
+      expect_moves<uint8_t>(moves(set, 1), dice);
+      expect_moves<uint32_t>(moves(set, 4), dice);
     }
   }
 }

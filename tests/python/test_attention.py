@@ -7,7 +7,7 @@ import burnish
 from support import model_from_text
 
 LOWEST = np.finfo(np.float32).min
-TOLERANCES = {"fp16": 3e-3, "bf16": 2e-2, "tf32": 2e-3}
+TOLERANCES = {"fp16": 3e-3, "bf16": 2e-2, "tf32": 2e-3, "fp32": 2e-6}
 
 BODY = """
     wide_k = Expand(k, grouped) all_k = Reshape(wide_k, flat)
@@ -56,7 +56,8 @@ def build(feed, group, bias, device, precision, weights=None, **options):
     }
     text = f"g ({inputs}) => (y) {{ {BODY.format(bias=bias)} }}"
     model = model_from_text(text, constants | (weights or {}))
-    return burnish.build(model, device=device, **{precision: True}, **options)
+    flags = {"tf32": False} if precision == "fp32" else {precision: True}
+    return burnish.build(model, device=device, **flags, **options)
 
 
 def assert_close(got, want, precision):
@@ -84,6 +85,15 @@ KINDS = ["causal", "half_lowest", "window", "padded", "left_padded", "holes", "s
 @pytest.mark.parametrize(("depth", "precision"), [(16, "fp16"), (10, "fp16"), (12, "tf32")])
 def test_masks_of_every_kind(rounding_device, rng, depth, precision):
     check_masks(KINDS, (2, 4, 2, 70, 333, depth), rounding_device, precision, rng)
+
+
+@pytest.mark.parametrize(
+    "sizes", [(2, 4, 2, 70, 333, 16), (1, 2, 1, 300, 300, 10), (2, 6, 3, 2, 90, 72)]
+)
+def test_masks_of_every_kind_on_the_cpu(rng, sizes):
+    batch, heads, _, queries, keys, _ = sizes
+    for engine in check_masks(KINDS, sizes, "cpu", "fp32", rng):
+        assert engine.arena_bytes < batch * heads * queries * keys * 4
 
 
 @pytest.mark.parametrize(
@@ -122,15 +132,23 @@ def test_more_tiles_than_the_gpu_holds(gpu, rng, sizes, masked):
     assert_close(engine.run(feed)["y"], expected(feed, sizes[2], 0), "fp16")
 
 
-@pytest.mark.parametrize(("height", "width"), [(16, 16), (7, 9)])
-def test_a_bias_by_row_and_by_column(rounding_device, rng, height, width):
+def check_bias_by_row_and_by_column(height, width, device, precision, rng):
     count = height * width
     feed = heads_of(rng, 1, 3, 1, count, count, 16)
     feed["rows"] = rng.standard_normal((3, count, height, 1), np.float32)
     feed["columns"] = rng.standard_normal((3, count, 1, width), np.float32)
     square = np.array([1, 3, count, count])
     bias = "grid = Add(rows, columns) b = Reshape(grid, square) biased = Add(s, b)"
-    engine = build(feed, 1, bias, rounding_device, "fp16", {"square": square})
+    engine = build(feed, 1, bias, device, precision, {"square": square})
     want = expected(feed, 1, (feed["rows"] + feed["columns"]).reshape(square))
-    assert_close(engine.run(feed)["y"], want, "fp16")
+    assert_close(engine.run(feed)["y"], want, precision)
     assert engine.arena_bytes < 3 * count * count * 4
+
+
+@pytest.mark.parametrize(("height", "width"), [(16, 16), (7, 9)])
+def test_a_bias_by_row_and_by_column(rounding_device, rng, height, width):
+    check_bias_by_row_and_by_column(height, width, rounding_device, "fp16", rng)
+
+
+def test_a_bias_by_row_and_by_column_on_the_cpu(rng):
+    check_bias_by_row_and_by_column(9, 11, "cpu", "fp32", rng)

@@ -105,7 +105,7 @@ def test_a_convolution_is_exact(device, rng, caplog, channels, window, stride, g
     y = g.quantize(y, 0.027, zero, dtype)
 
     engine, count = build_and_count(g.model(feed, y), device, caplog)
-    assert count == all_of(1, device, on_cpu=int(channels // groups % 4 == 0))
+    assert count == all_of(1, device, on_cpu=int(groups == 1))
     sums = convolve(feed["x"].astype(np.float64) - zero, filters, stride, window // 2, groups)
     exact = sums * 0.021 * scales[:, None, None] + bias[:, None, None]
     assert_within_a_step(engine.run(feed)[y], exact / 0.027 + zero, dtype)

@@ -11,19 +11,13 @@
 namespace burnish::cpu {
 namespace {
 
-struct Pixels {
-  float* data;
-  int64_t pitch;
-
-  Pixels operator+(int64_t count) const { return {data + (count * pitch), pitch}; }
-};
-
 /// Pools an axis at a time, the outermost first, so that what lies between stays in the cache.
+template <class T>
 class Pooler {
  public:
   Pooler(const Pooling& op, const CompositeJob& job)
-      : combine_(arithmetic_routine(job.set, op.fn, DataType::f32)),
-        neutral_(static_cast<float>(identity_of(op.fn, DataType::f32).f)),
+      : combine_(arithmetic_routine(job.set, op.fn, job.out.type)),
+        neutral_(static_cast<T>(to_double(job.out.type, identity_of(op.fn, job.out.type)))),
         inner_(op.first + std::ssize(op.window)) {
     const auto product = [](const Strided& x, int64_t first, int64_t last) {
       return count_of(Dims(x.dims.begin() + first, x.dims.begin() + last));
@@ -49,7 +43,7 @@ class Pooler {
     parallel_for(
         out.count() / channels_ / outer.pixels_out, threads, [&](int64_t first, int64_t last) {
           thread_local Workspace workspace;
-          const Pixels spare{workspace.reserve<float>(between * channels_), channels_};
+          const Pixels spare{workspace.reserve<T>(between * channels_), channels_};
           for (int64_t image = first / outer.count; image * outer.count < last; ++image) {
             const int64_t start = image * outer.count;
             pool(0, pixels_of(in) + (image * outer.length * outer.pixels_in),
@@ -60,6 +54,13 @@ class Pooler {
   }
 
  private:
+  struct Pixels {
+    T* data;
+    int64_t pitch;
+
+    Pixels operator+(int64_t count) const { return {data + (count * pitch), pitch}; }
+  };
+
   struct Axis {
     /// Of the input and of the result.
     int64_t length, count;
@@ -72,7 +73,7 @@ class Pooler {
   Pixels pixels_of(const Strided& x) const {
     int64_t axis = inner_ - 1;
     while (axis >= 0 && x.dims[axis] == 1) --axis;
-    return {x.as<float>(), axis < 0 ? channels_ : x.strides[axis]};
+    return {x.as<T>(), axis < 0 ? channels_ : x.strides[axis]};
   }
 
   void pool(size_t level, Pixels x, Pixels y, int64_t first, int64_t last, Pixels spare) const {
@@ -110,7 +111,7 @@ class Pooler {
 
   void combine(Pixels totals, Pixels terms, int64_t count) const {
     const auto rows = [](Pixels x) {
-      return Rows{reinterpret_cast<char*>(x.data), x.pitch * static_cast<int64_t>(sizeof(float))};
+      return Rows{reinterpret_cast<char*>(x.data), x.pitch * static_cast<int64_t>(sizeof(T))};
     };
     const bool joined = totals.pitch == channels_ && terms.pitch == channels_;
     combine_({.out = rows(totals),
@@ -120,7 +121,7 @@ class Pooler {
   }
 
   Routine combine_;
-  float neutral_;
+  T neutral_;
   /// The first axis within a pixel.
   int64_t inner_;
   int64_t channels_ = 1;
@@ -243,7 +244,9 @@ void align_regions(const RoiAlign& op, const CompositeJob& job) {
 }  // namespace
 
 void run_composite(const Pooling& op, const CompositeJob& job) {
-  Pooler(op, job).run(job.in[0], job.out);
+  if (job.out.type == DataType::i8) return Pooler<int8_t>(op, job).run(job.in[0], job.out);
+  if (job.out.type == DataType::u8) return Pooler<uint8_t>(op, job).run(job.in[0], job.out);
+  Pooler<float>(op, job).run(job.in[0], job.out);
 }
 
 void run_composite(const RoiAlign& op, const CompositeJob& job) {

@@ -8,7 +8,6 @@ namespace burnish::cpu {
 namespace {
 
 constexpr int64_t kSliceTerms = 1024;
-constexpr int64_t kEpilogueRows = 5 * kProductRows;
 
 /// One thread's share of a job.
 class Worker {
@@ -17,7 +16,6 @@ class Worker {
       : job_(job), block_rows_(block_rows), memory_(thread_memory()) {
     memory_.left.begin(job.problem, job.left);
     sums_ = memory_.sums.reserve<float>(block_rows * job.panels.width);
-    if (job.routines.quads) excess_ = memory_.excess.reserve<float>(block_rows * job.panels.lanes);
     if (!job.finish) return;
     const auto place = [&](const Finish::Matrix& matrix) {
       return Place{static_cast<float*>(job.launch.operands[matrix.operand]) +
@@ -38,8 +36,8 @@ class Worker {
       if (first_row_ != (batch * rows) + row) {
         first_row_ = (batch * rows) + row;
         rows_ = std::min(block_rows_, rows - row);
+        run_rows_ = rows_in_run();
         memory_.left.gather(batch, row, rows_);
-        excess_start_ = -1;
       }
       run_panel(batch, task % panels);
     }
@@ -50,7 +48,6 @@ class Worker {
     LeftRows left;
     Workspace sums;
     Workspace panel;
-    Workspace excess;
   };
   struct Place {
     float* data = nullptr;
@@ -60,6 +57,12 @@ class Worker {
   static Memory& thread_memory() {
     thread_local Memory memory;
     return memory;
+  }
+
+  /// The epilogue takes a block's rows in runs of about equal length.
+  int64_t rows_in_run() const {
+    const int64_t tiles = job_.epilogue.tile_elements() / (job_.panels.width * kProductRows);
+    return ceil_div(rows_, ceil_div(rows_, tiles * kProductRows) * kProductRows) * kProductRows;
   }
 
   ProductTile::Addend right_panel(int64_t batch, int64_t panel) {
@@ -103,7 +106,6 @@ class Worker {
     const int64_t joined =
         part < depth ? 1 : ceil_div(segments, ceil_div(segments * depth, kSliceTerms));
     const int64_t group_start = panel / job_.panels.per_group * depth;
-    if (excess_ != nullptr && excess_start_ != group_start) find_excess(group_start);
     for (int64_t segment = 0; segment < segments; segment += joined) {
       for (int64_t term = 0; term < depth; term += part) {
         tile.segments = std::min(joined, segments - segment);
@@ -114,25 +116,6 @@ class Worker {
         tile.right += tile.segments * tile.depth * pitch;
       }
     }
-  }
-
-  /// What the 128 in each term of the right operand adds to a row: its product with a panel of
-  /// those.
-  void find_excess(int64_t group_start) {
-    std::array<float, 16> added;
-    added.fill(std::bit_cast<float>(kQuadShift));
-    ProductTile tile{.segments = memory_.left.segments(),
-                     .first = group_start,
-                     .depth = memory_.left.depth(),
-                     .right = added.data(),
-                     .upcoming = reinterpret_cast<const char*>(added.data()),
-                     .out_pitch = job_.panels.lanes};
-    for (int64_t row = 0; row < rows_; row += kProductRows) {
-      tile.left = memory_.left.tile(row, 0);
-      tile.out = excess_ + (row * tile.out_pitch);
-      job_.routines.dense[std::min(kProductRows, rows_ - row) - 1][0](tile);
-    }
-    excess_start_ = group_start;
   }
 
   void run_slice(ProductTile tile, int64_t segment, bool first, bool last) {
@@ -154,16 +137,14 @@ class Worker {
       tile.low = job_.finish->low.value_or(tile.low);
       tile.high = job_.finish->high.value_or(tile.high);
     }
-    for (int64_t run = 0; run < rows_; run += kEpilogueRows) {
-      const int64_t end = std::min(run + kEpilogueRows, rows_);
+    for (int64_t run = 0; run < rows_; run += run_rows_) {
+      const int64_t end = std::min(run + run_rows_, rows_);
       float* const sums = first && last ? sums_ : sums_ + (run * width);
       for (int64_t row = run; row < end; row += kProductRows) {
         tile.left = memory_.left.tile(row, segment);
         tile.out = sums + ((row - run) * width);
         tile.out_pitch = width;
         tile.addends[0] = {first ? nullptr : tile.out, width};
-        if (excess_ != nullptr && first && terms > 0)
-          tile.row_excess = excess_ + (row * job_.panels.lanes);
         if (finishes) aim_at_result(tile, first_row_ + row);
         table[std::min(kProductRows, end - row) - 1][vectors - 1](tile);
         tile.upcoming += terms * tile.upcoming_step;
@@ -187,14 +168,12 @@ class Worker {
   int64_t block_rows_;
   Memory& memory_;
   float* sums_ = nullptr;
-  /// See ProductTile::row_excess. It is of the group whose terms start at `excess_start_`.
-  float* excess_ = nullptr;
-  int64_t excess_start_ = -1;
   Place out_;
   std::array<Place, Finish::kMostAddends> addends_;
   /// The task at hand, in the epilogue's matrix.
   int64_t first_row_ = -1;
   int64_t rows_ = 0;
+  int64_t run_rows_ = 0;
   int64_t first_column_ = 0;
   int64_t columns_ = 0;
 };

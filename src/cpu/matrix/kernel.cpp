@@ -9,8 +9,9 @@ namespace {
 /// The type that the innermost loops multiply.
 DataType type_of_terms(const Anchor& anchor, const SymbolicProblem& problem, InstructionSet set) {
   // A word of four terms cannot straddle two groups.
-  const bool quads = set >= InstructionSet::avx512_vnni && anchor.inputs[0].type == DataType::i8 &&
-                     !problem.depthwise && (problem.groups == 1 || problem.depth.divisible_by(4));
+  const bool quads = set >= InstructionSet::avx512_vnni && anchor.inputs[0].type == DataType::u8 &&
+                     anchor.inputs[1].type == DataType::i8 && !problem.depthwise &&
+                     (problem.groups == 1 || problem.depth.divisible_by(4));
   return quads ? DataType::i8 : anchor.result_type;
 }
 

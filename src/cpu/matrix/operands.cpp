@@ -4,7 +4,7 @@
 #include <map>
 
 #include "cpu/half.h"
-#include "cpu/transpose.h"
+#include "cpu/simd/moves.h"
 #include "support/fork.h"
 
 namespace burnish::cpu {
@@ -19,7 +19,7 @@ int64_t tap_offset(const Problem& problem, int64_t tap) {
   return offset;
 }
 
-/// One tap of a panel, with 128 added to each term.
+/// One tap of a panel.
 void pack_quads(const Problem& problem, const uint8_t* from, int64_t columns, int64_t pitch,
                 float* out) {
   const int64_t down = problem.right_depth_stride;
@@ -33,7 +33,7 @@ void pack_quads(const Problem& problem, const uint8_t* from, int64_t columns, in
     for (int64_t column = 0; column < columns; ++column) {
       uint32_t word = 0;
       for (int i = 0; i < 4; ++i) word |= uint32_t{rows[i][column * across]} << (8 * i);
-      out[column] = std::bit_cast<float>(word ^ kQuadShift);
+      out[column] = std::bit_cast<float>(word);
     }
   }
 }
@@ -91,32 +91,59 @@ void LeftRows::begin(const Problem& problem, Elements array) {
   corner_.resize(rank);
 }
 
-// For a segment that may be partly or wholly padding, or that needs converting.
-const float* LeftRows::locate(int64_t start, int64_t segment) {
-  const std::vector<Problem::Axis>& axes = problem_->axes;
-  int64_t first = 0;
-  int64_t last = span_;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t position = corner_[i] + reaches_[(segment * axes.size()) + i];
-    if (i + 1 == axes.size()) {
-      first = std::max(first, -position);
-      last = std::min(last, axes[i].input_extent - position);
-    } else if (position < 0 || position >= axes[i].input_extent) {
-      last = 0;
-    }
-  }
-  if (first >= last) return zeros_.data();
-  const int64_t offset = start + offsets_[segment];
-  if (in_place_ && last - first == span_) return array_.at(offset);
+// For a segment that is partly padding, or that needs converting. `position` is its first tap's.
+const float* LeftRows::copy_of(int64_t offset, int64_t position) {
+  const Problem::Axis& axis = problem_->axes.back();
+  const int64_t first = std::max<int64_t>(-position, 0);
+  const int64_t last = std::min(span_, axis.input_extent - position);
   float* const copy = copies_;
   copies_ += length_;
   const int64_t channels = problem_->channels();
   if (last - first < span_) std::fill_n(copy, length_, 0.0F);
   for (int64_t tap = first; tap < last; ++tap) {
-    array_.read(offset + (tap * axes.back().stride), problem_->left_depth_stride, channels,
+    array_.read(offset + (tap * axis.stride), problem_->left_depth_stride, channels,
                 copy + (tap * array_.words_for(channels)));
   }
   return copy;
+}
+
+// These rows differ only along the last axis, and the first of them is at `index_`.
+void LeftRows::gather_line(int64_t start, int64_t first_row, int64_t rows) {
+  const std::vector<Problem::Axis>& axes = problem_->axes;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    corner_[i] = (index_[i] * axes[i].step) - axes[i].pad;
+    start += corner_[i] * axes[i].stride;
+  }
+  const Problem::Axis axis = axes.back();
+  const int64_t count = segments();
+  // The segments that start below this lie wholly inside, unless they start below 0.
+  const auto plain_starts =
+      static_cast<uint64_t>(in_place_ ? std::max<int64_t>(axis.input_extent - span_ + 1, 0) : 0);
+  const Elements array = array_;
+  for (int64_t segment = 0; segment < count; ++segment) {
+    const int64_t* const reaches = &reaches_[segment * axes.size()];
+    int64_t position = corner_.back() + reaches[axes.size() - 1];
+    for (size_t i = 0; i + 1 < axes.size(); ++i) {
+      const int64_t at = corner_[i] + reaches[i];
+      if (at < 0 || at >= axes[i].input_extent) position = axis.input_extent;
+    }
+    int64_t offset = start + offsets_[segment];
+    int64_t place = first_row % kProductRows;
+    const float** tile = table_ + ((first_row - place) * count) + (segment * kProductRows);
+    for (int64_t row = 0; row < rows; ++row) {
+      if (static_cast<uint64_t>(position) < plain_starts) {
+        tile[place] = array.at(offset);
+      } else {
+        const bool outside = position <= -span_ || position >= axis.input_extent;
+        tile[place] = outside ? zeros_.data() : copy_of(offset, position);
+      }
+      position += axis.step;
+      offset += axis.step * axis.stride;
+      if (++place < kProductRows) continue;
+      place = 0;
+      tile += kProductRows * count;
+    }
+  }
 }
 
 void LeftRows::gather(int64_t batch, int64_t first_row, int64_t rows) {
@@ -125,29 +152,16 @@ void LeftRows::gather(int64_t batch, int64_t first_row, int64_t rows) {
   table_ = table_memory_.reserve<const float*>((rows + kProductRows) * count);
   if (!in_place_ || span_ > 1) copies_ = copy_memory_.reserve<float>(rows * count * length_);
   if (axes.size() > 1 && std::ssize(zeros_) < length_) zeros_.resize(length_);
-  int64_t batch_start = problem_->left_start;
-  for (auto outer = problem_->batches.rbegin(); batch > 0; ++outer) {
-    batch_start += batch % outer->extent * outer->left_stride;
-    batch /= outer->extent;
-  }
+  const int64_t batch_start = left_start(*problem_, batch);
   for (size_t i = axes.size(); i-- > 0;) {
     index_[i] = first_row % axes[i].extent;
     first_row /= axes[i].extent;
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    int64_t start = batch_start;
-    bool plain = in_place_;
-    for (size_t i = 0; i < axes.size(); ++i) {
-      const Problem::Axis& axis = axes[i];
-      const int64_t corner = corner_[i] = (index_[i] * axis.step) - axis.pad;
-      start += corner * axis.stride;
-      plain &= corner >= 0 && corner + ((axis.window - 1) * axis.dilation) < axis.input_extent;
-    }
-    const float** entry = table_ + ((row - (row % kProductRows)) * count) + (row % kProductRows);
-    for (int64_t segment = 0; segment < count; ++segment, entry += kProductRows) {
-      *entry = plain ? array_.at(start + offsets_[segment]) : locate(start, segment);
-    }
-    for (size_t i = axes.size(); i-- > 0 && ++index_[i] == axes[i].extent;) index_[i] = 0;
+  for (int64_t row = 0, line = 0; row < rows; row += line) {
+    line = std::min(rows - row, axes.back().extent - index_.back());
+    gather_line(batch_start, row, line);
+    index_.back() = 0;
+    for (size_t i = axes.size() - 1; i-- > 0 && ++index_[i] == axes[i].extent;) index_[i] = 0;
   }
 }
 
@@ -173,7 +187,8 @@ void pack_panel(const Problem& problem, const Panels& panels, Elements array, in
       continue;
     }
     if (array.words() != nullptr && problem.right_depth_stride == 1) {
-      transpose(array.words() + offset, problem.column_stride, columns, problem.depth, out, pitch);
+      moves_of<float>().transpose(array.words() + offset, problem.column_stride, columns,
+                                  problem.depth, out, pitch);
       continue;
     }
     for (int64_t term = 0; term < problem.depth; ++term) {

@@ -13,7 +13,7 @@ namespace burnish::cpu {
 struct Elements {
   const void* data = nullptr;
   DataType type = DataType::f32;
-  /// Whether they stay i8, four to a word.
+  /// Whether they stay bytes, four to a word.
   bool quads = false;
 
   int64_t words_for(int64_t count) const { return quads ? ceil_div(count, 4) : count; }
@@ -48,7 +48,8 @@ class LeftRows {
   }
 
  private:
-  const float* locate(int64_t start, int64_t segment);
+  void gather_line(int64_t start, int64_t first_row, int64_t rows);
+  const float* copy_of(int64_t offset, int64_t position);
 
   const Problem* problem_ = nullptr;
   Elements array_;

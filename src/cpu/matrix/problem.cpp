@@ -68,6 +68,15 @@ void translate(const SymbolicProblem& from, Problem& to, const Evaluate& value) 
   to.depthwise = from.depthwise;
 }
 
+int64_t batch_offset(const Problem& problem, int64_t batch, int64_t Problem::Batch::* stride) {
+  int64_t offset = 0;
+  for (auto outer = problem.batches.rbegin(); batch > 0; ++outer) {
+    offset += batch % outer->extent * ((*outer).*stride);
+    batch /= outer->extent;
+  }
+  return offset;
+}
+
 }  // namespace
 
 SymbolicProblem describe_problem(const Region& region) {
@@ -95,13 +104,12 @@ void evaluate(const SymbolicProblem& problem, std::span<const int64_t> symbols, 
   });
 }
 
+int64_t left_start(const Problem& problem, int64_t batch) {
+  return problem.left_start + batch_offset(problem, batch, &Problem::Batch::left_stride);
+}
+
 int64_t right_start(const Problem& problem, int64_t batch) {
-  int64_t start = problem.right_start;
-  for (auto outer = problem.batches.rbegin(); batch > 0; ++outer) {
-    start += batch % outer->extent * outer->right_stride;
-    batch /= outer->extent;
-  }
-  return start;
+  return problem.right_start + batch_offset(problem, batch, &Problem::Batch::right_stride);
 }
 
 Problem at_opt_sizes(const SymbolicProblem& problem) {

@@ -66,6 +66,7 @@ using Problem = BasicProblem<int64_t>;
 SymbolicProblem describe_problem(const Region& region);
 /// Allocates nothing if `result` has held as large a problem before.
 void evaluate(const SymbolicProblem& problem, std::span<const int64_t> symbols, Problem& result);
+int64_t left_start(const Problem& problem, int64_t batch);
 int64_t right_start(const Problem& problem, int64_t batch);
 Problem at_opt_sizes(const SymbolicProblem& problem);
 

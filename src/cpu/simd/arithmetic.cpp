@@ -83,6 +83,8 @@ HWY_INLINE V binary(V a, V b) {
     return a * b;
   } else if constexpr (kFn == Fn::div) {
     return a / b;
+  } else if constexpr (std::is_integral_v<hn::TFromV<V>>) {
+    return kFn == Fn::min ? hn::Min(a, b) : hn::Max(a, b);
   } else {
     return kFn == Fn::min ? lesser(a, b) : greater(a, b);
   }
@@ -119,7 +121,7 @@ HWY_INLINE int64_t integer_unary(int64_t x) {
 }
 
 template <Fn kFn, class T>
-HWY_INLINE int64_t comparison(T a, T b) {
+HWY_INLINE uint8_t comparison(T a, T b) {
   if (kFn == Fn::equal) return a == b;
   return kFn == Fn::less ? a < b : a <= b;
 }
@@ -202,7 +204,7 @@ void select_elements(const Call& call) {
   const int64_t columns = call.columns;
   for (int64_t row = 0; row < call.rows; ++row) {
     auto* const out = call.out.row<T>(row);
-    const auto* const condition = call.in[0].row<int64_t>(row);
+    const auto* const condition = call.in[0].row<uint8_t>(row);
     const auto* const a = call.in[1].row<T>(row);
     const auto* const b = call.in[2].row<T>(row);
     if (call.in[0].broadcast) {
@@ -218,17 +220,6 @@ void select_elements(const Call& call) {
   }
 }
 
-template <Fn kFn, class T>
-HWY_INLINE T fold_lanes(Vector<T> values) {
-  const Tag<T> tag;
-  if constexpr (kFn == Fn::add) {
-    return hn::GetLane(hn::SumOfLanes(tag, values));
-  } else {
-    if (!hn::AllFalse(tag, hn::IsNaN(values))) return std::numeric_limits<T>::quiet_NaN();
-    return hn::GetLane(kFn == Fn::min ? hn::MinOfLanes(tag, values) : hn::MaxOfLanes(tag, values));
-  }
-}
-
 /// Each lane of a sum takes few enough terms to stay accurate in f32.
 template <Fn kFn, class T>
 HWY_INLINE T fold_row(const T* x, int64_t count) {
@@ -236,23 +227,53 @@ HWY_INLINE T fold_row(const T* x, int64_t count) {
   constexpr T kExtreme = kFn == Fn::min ? kInfinity : -kInfinity;
   constexpr T kIdentity = kFn == Fn::add ? 0 : kExtreme;
   constexpr int64_t kStep = kLanesOf<T>;
+  const Tag<T> tag;
+  // The processor's own extremes lose a NaN, so that is looked for apart.
+  auto has_nan = hn::FirstN(tag, 0);
+  const auto term = [&](Vector<T> values) HWY_ATTR {
+    if (kFn != Fn::add) has_nan = hn::Or(has_nan, hn::IsNaN(values));
+    return values;
+  };
+  const auto both = [](Vector<T> a, Vector<T> b) HWY_ATTR {
+    if (kFn == Fn::add) return a + b;
+    return kFn == Fn::min ? hn::Min(a, b) : hn::Max(a, b);
+  };
+  const auto pair = [&](const T* at)
+                        HWY_ATTR { return both(term(load(at)), term(load(at + kStep))); };
   Vector<T> first = splat(kIdentity);
   Vector<T> second = first;
   int64_t i = 0;
   for (; i + (4 * kStep) <= count; i += 4 * kStep) {
-    first = binary<kFn>(first, binary<kFn>(load(x + i), load(x + i + kStep)));
-    second = binary<kFn>(second, binary<kFn>(load(x + i + (2 * kStep)), load(x + i + (3 * kStep))));
+    first = both(first, pair(x + i));
+    second = both(second, pair(x + i + (2 * kStep)));
   }
-  for (; i + kStep <= count; i += kStep) first = binary<kFn>(first, load(x + i));
-  if (i < count) second = binary<kFn>(second, load_first(x + i, count - i, kIdentity));
-  return fold_lanes<kFn, T>(binary<kFn>(first, second));
+  for (; i + kStep <= count; i += kStep) first = both(first, term(load(x + i)));
+  if (i < count) second = both(second, term(load_first(x + i, count - i, kIdentity)));
+  const Vector<T> lanes = both(first, second);
+  if (kFn == Fn::add) return hn::GetLane(hn::SumOfLanes(tag, lanes));
+  if (!hn::AllFalse(tag, has_nan)) return std::numeric_limits<T>::quiet_NaN();
+  return hn::GetLane(kFn == Fn::min ? hn::MinOfLanes(tag, lanes) : hn::MaxOfLanes(tag, lanes));
 }
 
 template <Fn kFn, class T, class Total>
 void fold(const Call& call) {
   constexpr int64_t kRun = 64 * kLanesOf<T>;
   const int64_t columns = call.columns;
-  for (int64_t row = 0; row < call.rows; ++row) {
+  int64_t row = 0;
+  for (; !call.out.broadcast && call.out.pitch == 0 && row + kRowsFoldedTogether <= call.rows;
+       row += kRowsFoldedTogether) {
+    auto* const totals = call.out.row<Total>(0);
+    const Rows terms{call.in[0].row<char>(row), call.in[0].pitch};
+#pragma omp simd
+    for (int64_t i = 0; i < columns; ++i) {
+      Total total = totals[i];
+      BURNISH_UNROLL
+      for (int64_t down = 0; down < kRowsFoldedTogether; ++down)
+        total = scalar_binary<kFn, Total>(total, terms.row<T>(down)[i]);
+      totals[i] = total;
+    }
+  }
+  for (; row < call.rows; ++row) {
     auto* const totals = call.out.row<Total>(row);
     const auto* const x = call.in[0].row<T>(row);
     if (!call.out.broadcast) {
@@ -275,9 +296,9 @@ void fold(const Call& call) {
 template <class T>
 Routine common_routine(Fn fn) {
   switch (fn) {
-    case Fn::equal: return combine_elements<int64_t, T, comparison<Fn::equal, T>>;
-    case Fn::less: return combine_elements<int64_t, T, comparison<Fn::less, T>>;
-    case Fn::less_equal: return combine_elements<int64_t, T, comparison<Fn::less_equal, T>>;
+    case Fn::equal: return combine_elements<uint8_t, T, comparison<Fn::equal, T>>;
+    case Fn::less: return combine_elements<uint8_t, T, comparison<Fn::less, T>>;
+    case Fn::less_equal: return combine_elements<uint8_t, T, comparison<Fn::less_equal, T>>;
     case Fn::select: return select_elements<T>;
     default: return nullptr;
   }
@@ -304,8 +325,25 @@ Routine float_routine(Fn fn) {
   }
 }
 
+template <double (*kFunction)(double)>
+HWY_INLINE float through_double(float x) {
+  return static_cast<float>(kFunction(x));
+}
+
+template <double (*kFunction)(double)>
+constexpr Routine kFromLibrary = map_elements<float, float, through_double<kFunction>>;
+
+HWY_INLINE float float_remainder(float a, float b) { return std::fmod(a, b); }
+
 Routine f32_routine(Fn fn) {
   switch (fn) {
+    case Fn::tan: return kFromLibrary<std::tan>;
+    case Fn::sinh: return kFromLibrary<std::sinh>;
+    case Fn::cosh: return kFromLibrary<std::cosh>;
+    case Fn::asinh: return kFromLibrary<std::asinh>;
+    case Fn::acosh: return kFromLibrary<std::acosh>;
+    case Fn::atanh: return kFromLibrary<std::atanh>;
+    case Fn::rem: return combine_elements<float, float, float_remainder>;
     case Fn::exp: return map_vectors<Fn::exp, float>;
     case Fn::tanh: return map_vectors<Fn::tanh, float>;
     case Fn::erf: return map_vectors<Fn::erf, float>;
@@ -399,6 +437,20 @@ Routine integer_routine(Fn fn) {
   }
 }
 
+template <Fn kFn>
+constexpr Routine kOfBooleans = combine_elements<uint8_t, uint8_t, scalar_binary<kFn, uint8_t>>;
+
+Routine boolean_routine(Fn fn) {
+  switch (fn) {
+    case Fn::min:
+    case Fn::bit_and: return kOfBooleans<Fn::bit_and>;
+    case Fn::max:
+    case Fn::bit_or: return kOfBooleans<Fn::bit_or>;
+    case Fn::bit_xor: return kOfBooleans<Fn::bit_xor>;
+    default: return common_routine<uint8_t>(fn);
+  }
+}
+
 template <class T, class Wide>
 Routine fold_of(Fn fn) {
   if (fn == Fn::add) return fold<Fn::add, T, Wide>;
@@ -408,11 +460,16 @@ Routine fold_of(Fn fn) {
 
 Routine find_arithmetic(Fn fn, DataType held) {
   if (held == DataType::f32) return f32_routine(fn);
+  if (held == DataType::boolean) return boolean_routine(fn);
+  if (held == DataType::i8) return fn == Fn::max ? combine_vectors<Fn::max, int8_t> : nullptr;
+  if (held == DataType::u8) return fn == Fn::max ? combine_vectors<Fn::max, uint8_t> : nullptr;
   return held == DataType::f64 ? float_routine<double>(fn) : integer_routine(fn);
 }
 
 Routine find_fold(Fn fn, DataType held) {
   if (held == DataType::f32) return fold_of<float, double>(fn);
+  if (held == DataType::boolean)
+    return fn == Fn::min ? fold<Fn::min, uint8_t, uint8_t> : fold<Fn::max, uint8_t, uint8_t>;
   return held == DataType::f64 ? fold_of<double, double>(fn) : fold_of<int64_t, int64_t>(fn);
 }
 

@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/simd/loops-inl.h"
+#include "cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
@@ -34,11 +35,39 @@ HWY_INLINE Out cast(In value) {
 template <class Out, class In>
 constexpr Routine kCast = map_elements<Out, In, cast<Out, In>>;
 
-HWY_INLINE int64_t is_set(uint8_t byte) { return byte != 0 ? 1 : 0; }
+HWY_INLINE uint8_t is_set(uint8_t byte) { return byte != 0 ? 1 : 0; }
+
+Routine from_boolean(DataType to) {
+  if (to == DataType::boolean) return map_elements<uint8_t, uint8_t, is_set>;
+  if (to == DataType::f32) return map_elements<float, uint8_t, cast<int32_t, uint8_t>>;
+  return to == DataType::f64 ? kCast<double, uint8_t> : kCast<int64_t, uint8_t>;
+}
+
+/// The processor's own conversions for whole vectors, where it has them.
+template <bool kEncodes>
+void recode_f16(const Call& call) {
+  for (int64_t row = 0; row < call.rows; ++row) {
+    auto* const floats = (kEncodes ? call.in[0] : call.out).row<float>(row);
+    auto* const codes = (kEncodes ? call.out : call.in[0]).row<uint16_t>(row);
+    const int64_t columns = call.columns;
+    int64_t i = 0;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    const hn::Rebind<hwy::float16_t, Tag<float>> tag;
+    for (; i + kLanes <= columns; i += kLanes) {
+      auto* const halves = reinterpret_cast<hwy::float16_t*>(codes + i);
+      if (kEncodes) hn::StoreU(hn::DemoteTo(tag, load(floats + i)), tag, halves);
+      if (!kEncodes) store(hn::PromoteTo(Tag<float>(), hn::LoadU(tag, halves)), floats + i);
+    }
+#endif
+    for (; i < columns; ++i) {
+      if (kEncodes) codes[i] = encode_f16(floats[i]);
+      if (!kEncodes) floats[i] = decode_f16(codes[i]);
+    }
+  }
+}
 
 Routine to_i64(DataType from) {
   switch (from) {
-    case DataType::boolean: return map_elements<int64_t, uint8_t, is_set>;
     case DataType::i8: return kCast<int64_t, int8_t>;
     case DataType::u8: return kCast<int64_t, uint8_t>;
     case DataType::i16: return kCast<int64_t, int16_t>;
@@ -61,13 +90,14 @@ Routine from_i64(DataType to) {
 
 Routine find_conversion(DataType from, DataType to) {
   using enum DataType;
+  if (from == boolean) return from_boolean(to);
   if (to == i64) return to_i64(from);
   if (from == i64) return from_i64(to);
   if (from == f32 && to == f64) return kCast<double, float>;
   if (from == f64 && to == f32) return kCast<float, double>;
-  if (from == f32 && to == f16) return map_elements<uint16_t, float, encode_f16>;
+  if (from == f32 && to == f16) return recode_f16<true>;
   if (from == f32 && to == bf16) return map_elements<uint16_t, float, encode_bf16>;
-  if (from == f16 && to == f32) return map_elements<float, uint16_t, decode_f16>;
+  if (from == f16 && to == f32) return recode_f16<false>;
   if (from == bf16 && to == f32) return map_elements<float, uint16_t, decode_bf16>;
   return nullptr;
 }
@@ -83,16 +113,42 @@ Routine find_word_conversion(DataType from, DataType to) {
   return kCast<uint8_t, int32_t>;
 }
 
+void quantize(const Call& call) {
+  const Quantization how = call.operation.quantization;
+  const int64_t columns = call.columns;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    auto* const out = call.out.row<int32_t>(row);
+    const auto* const x = call.in[0].row<float>(row);
+#pragma omp simd
+    for (int64_t i = 0; i < columns; ++i) {
+      const float raised = x[i] > how.low ? x[i] : how.low;
+      const float sum = (raised < how.high ? raised : how.high) + Quantization::kRounder;
+      out[i] = std::isnan(x[i]) ? 0 : std::bit_cast<int32_t>(sum) + how.shift();
+    }
+  }
+}
+
 template <Fn kFn>
 HWY_INLINE uint32_t combine_words(uint32_t a, uint32_t b) {
   if (kFn == Fn::mul) return a * b;
+  if (kFn == Fn::bit_and) return a & b;
+  if (kFn == Fn::bit_or) return a | b;
+  if (kFn == Fn::bit_xor) return a ^ b;
   return kFn == Fn::add ? a + b : a - b;
 }
 
+template <Fn kFn>
+constexpr Routine kOfWords = combine_elements<uint32_t, uint32_t, combine_words<kFn>>;
+
 Routine find_word_arithmetic(Fn fn) {
-  if (fn == Fn::add) return combine_elements<uint32_t, uint32_t, combine_words<Fn::add>>;
-  if (fn == Fn::sub) return combine_elements<uint32_t, uint32_t, combine_words<Fn::sub>>;
-  return combine_elements<uint32_t, uint32_t, combine_words<Fn::mul>>;
+  switch (fn) {
+    case Fn::add: return kOfWords<Fn::add>;
+    case Fn::sub: return kOfWords<Fn::sub>;
+    case Fn::mul: return kOfWords<Fn::mul>;
+    case Fn::bit_and: return kOfWords<Fn::bit_and>;
+    case Fn::bit_or: return kOfWords<Fn::bit_or>;
+    default: return kOfWords<Fn::bit_xor>;
+  }
 }
 
 void wrap(const Call& call) {
@@ -130,6 +186,8 @@ Routine word_conversion_routine(InstructionSet set, DataType from, DataType to) 
   return BURNISH_DISPATCH(set, find_word_conversion)(from, to);
 }
 
+Routine quantization_routine(InstructionSet set) { return BURNISH_DISPATCH(set, quantize); }
+
 Routine word_arithmetic_routine(InstructionSet set, Fn fn) {
   return BURNISH_DISPATCH(set, find_word_arithmetic)(fn);
 }
@@ -137,6 +195,7 @@ Routine word_arithmetic_routine(InstructionSet set, Fn fn) {
 Routine wrap_routine(InstructionSet set) { return BURNISH_DISPATCH(set, wrap); }
 
 Routine spread_routine(InstructionSet set, size_t element_bytes) {
+  if (element_bytes == 1) return BURNISH_DISPATCH(set, spread<uint8_t>);
   return element_bytes == 4 ? BURNISH_DISPATCH(set, spread<uint32_t>)
                             : BURNISH_DISPATCH(set, spread<uint64_t>);
 }

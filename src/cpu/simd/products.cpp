@@ -34,7 +34,7 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   if constexpr (kQuads<T>) {
 #if HWY_TARGET == HWY_AVX3
     // Highway has this only in a target that asks for much more than VNNI.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "v"(a.raw));
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #endif
     return sum;
   } else if constexpr (std::is_integral_v<T>) {
@@ -51,14 +51,9 @@ class Sums {
   HWY_INLINE explicit Sums(const ProductTile& tile) {
     BURNISH_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      Floats start = splat(0.0F);
-      if (kQuads<T> && tile.row_excess != nullptr) {
-        const auto excess = hn::BitCast(Tag<int32_t>(), load(tile.row_excess + (row * kLanes)));
-        start = hn::BitCast(Tag<float>(), hn::Neg(excess));
-      }
       BURNISH_UNROLL
       for (int i = 0; i < kWidth; ++i) {
-        sums_[row][i] = start;
+        sums_[row][i] = splat(0.0F);
         __builtin_prefetch(tile.out + (row * tile.out_pitch) + (i * kLanes), 1);
       }
     }
@@ -185,6 +180,29 @@ template <class T, int kWidest>
 constexpr ProductRoutines kRoutines =
     tabulate<T, kWidest>(std::make_integer_sequence<int, kProductRows * kWidest>());
 
+void add_double_products(const double* const* left, int64_t first, int64_t step, int64_t terms,
+                         const double* right, double* out) {
+  constexpr int64_t kStep = kLanesOf<double>;
+  std::array<std::array<Vector<double>, kVectors>, kProductRows> sums;
+  const auto each = [&](const auto& work) HWY_ATTR {
+    BURNISH_UNROLL
+    for (int64_t row = 0; row < kProductRows; ++row) {
+      BURNISH_UNROLL
+      for (int64_t i = 0; i < kVectors; ++i) work(sums[row][i], row, i * kStep);
+    }
+  };
+  each([&](auto& sum, int64_t row, int64_t column)
+           HWY_ATTR { sum = load(out + (row * kVectors * kStep) + column); });
+  for (int64_t term = 0; term < terms; ++term, first += step, right += kVectors * kStep) {
+    each([&](auto& sum, int64_t row, int64_t column)
+             HWY_ATTR { sum = hn::MulAdd(splat(left[row][first]), load(right + column), sum); });
+  }
+  each([&](auto& sum, int64_t row, int64_t column)
+           HWY_ATTR { store(sum, out + (row * kVectors * kStep) + column); });
+}
+
+constexpr DoubleRoutine kDoubleRoutine{kVectors * kLanesOf<double>, add_double_products};
+
 const ProductRoutines& routines(DataType terms) {
 #if HWY_TARGET == HWY_AVX3
   if (terms == DataType::i8) return kRoutines<int8_t, kVectors>;
@@ -203,6 +221,8 @@ namespace burnish::cpu {
 const ProductRoutines& product_routines(InstructionSet set, DataType terms) {
   return BURNISH_DISPATCH(set, routines)(terms);
 }
+
+DoubleRoutine double_routine(InstructionSet set) { return *BURNISH_DISPATCH(set, kDoubleRoutine); }
 
 }  // namespace burnish::cpu
 #endif

@@ -10,8 +10,6 @@
 namespace burnish::cpu {
 
 constexpr int64_t kProductRows = 6;
-/// The 128 that each of a quad's terms has added, in the right operand: see ProductRoutines::quads.
-constexpr uint32_t kQuadShift = 0x80808080;
 
 /// Pitches are in elements. Only whole vectors of `right`, `out` and the addends are touched.
 struct ProductTile {
@@ -26,8 +24,6 @@ struct ProductTile {
   /// Memory that later tiles will want, fetched at so many bytes for each term.
   const char* upcoming = nullptr;
   int64_t upcoming_step = 0;
-  /// For quads only: a vector for each row, which is taken off all its sums. May be null.
-  const float* row_excess = nullptr;
 
   struct Addend {
     const float* data = nullptr;
@@ -51,8 +47,8 @@ struct ProductRoutines {
   int64_t lanes = 1;
   /// How many columns the widest tile has.
   int64_t panel = 1;
-  /// Whether each word holds four i8 terms. The instruction wants one side unsigned, so the right
-  /// operand's must have 128 added. There are then no depthwise routines.
+  /// Whether each word holds four terms: u8 in the left operand, and i8 in the right. There are
+  /// then no depthwise routines.
   bool quads = false;
   Table dense{};
   Table depthwise{};
@@ -61,5 +57,14 @@ struct ProductRoutines {
 /// `terms` is f32, i32, or with VNNI i8. With integers the floats of a tile hold their bits, and
 /// have no bounds.
 const ProductRoutines& product_routines(InstructionSet set, DataType terms);
+
+struct DoubleRoutine {
+  /// How many columns `right` and `sums` have.
+  int64_t panel = 1;
+  /// Adds to kProductRows rows of sums. Row r's terms are left[r][first + i * step].
+  void (*add_products)(const double* const* left, int64_t first, int64_t step, int64_t terms,
+                       const double* right, double* sums) = nullptr;
+};
+DoubleRoutine double_routine(InstructionSet set);
 
 }  // namespace burnish::cpu

@@ -16,6 +16,7 @@ class TileCompiler {
       : region_(region),
         axes_(axes),
         resident_(resident),
+        set_(set),
         emitter_(set, static_cast<int>(region.outer.size() + region.reduced.size())),
         visited_(region.nodes.size()) {
     known_.nodes.resize(region.nodes.size());
@@ -41,6 +42,7 @@ class TileCompiler {
       const auto check = [&] { value_of(id); };
       region_.nodes[id].per_element ? in_reduced_loops({id}, check) : check();
     }
+    link_chains(emitter_.program(), axes_, set_);
     assign_registers(emitter_.program());
     return std::move(emitter_.program());
   }
@@ -204,6 +206,12 @@ class TileCompiler {
     return access;
   }
 
+  bool is_plain(const Access& access, Varies extent) {
+    return extent != Varies::never && access.start.varies == Varies::never &&
+           !access.offsets.exists() && !access.row_guard.exists() && !access.guard.exists() &&
+           access.column_step.id == emitter_.integer(1).id;
+  }
+
   int add(const Access& access) {
     emitter_.program().accesses.push_back(access);
     return static_cast<int>(emitter_.program().accesses.size()) - 1;
@@ -212,10 +220,15 @@ class TileCompiler {
   Local load_bits(const Node& node) {
     Varies extent = varies_with(node.expression);
     for (const Size& guard : node.guards) extent = extent | varies_with(guard);
-    const int access = add(access_to(node.operand, node.expression, node.guards, extent));
-    return emitter_.define({.code = Code::load,
+    const Access access = access_to(node.operand, node.expression, node.guards, extent);
+    return emitter_.define({.code = is_plain(access, extent) ? Code::place : Code::load,
                             .result = {kNone, extent, static_cast<uint8_t>(size_of(node.type))},
-                            .first = access});
+                            .first = add(access)});
+  }
+
+  Local anchor_bits(const Node& node) {
+    return emitter_.define(
+        {Code::anchor, {kNone, Varies::by_both, static_cast<uint8_t>(size_of(node.type))}});
   }
 
   Local least_guard(const Node& node) {
@@ -249,9 +262,7 @@ class TileCompiler {
         return emitter_.decode(node.type, emitter_.encode(from, value_of(node.args[0])));
       case Kind::apply: return apply(node, compute_type(from));
       case Kind::reduce: return reduce(node);
-      case Kind::anchor:
-        return emitter_.decode(
-            node.type, emitter_.define({Code::anchor, {kNone, Varies::by_both, sizeof(float)}}));
+      case Kind::anchor: return emitter_.decode(node.type, anchor_bits(node));
       case Kind::subscript: {
         const std::array args{value_of(node.args[0]), evaluate(node.expression), least_guard(node)};
         const Varies varies = args[0].varies | args[1].varies | args[2].varies;
@@ -269,13 +280,15 @@ class TileCompiler {
         return Local{emitter_.integer(node.literal.i).id, Varies::never, sizeof(int32_t)};
       if (node.kind == Kind::load)
         return emitter_.convert_words(node.type, DataType::i32, load_bits(node));
-      if (node.kind == Kind::anchor)
-        return emitter_.define({Code::anchor, {kNone, Varies::by_both, sizeof(int32_t)}});
+      if (node.kind == Kind::anchor) return anchor_bits(node);
+      if (node.kind == Kind::bitcast) return value_of(node.args[0]);
+      if (const auto quantized = as_quantized(region_, id))
+        return emitter_.quantize(value_of(quantized->source), quantized->how);
       if (region_.nodes[node.args[0]].type == DataType::f32)
         return emitter_.convert_words(DataType::f32, DataType::i32, value_of(node.args[0]));
       const Local first = word_of(node.args[0]);
       if (node.kind == Kind::cast) return first;
-      return emitter_.apply_to_words(node.fn, first, word_of(node.args[1]));
+      return emitter_.apply_to_words(node.fn, first, word_of(node.args.back()));
     });
   }
 
@@ -334,6 +347,8 @@ class TileCompiler {
       return emitter_.convert_words(DataType::i32, DataType::u8,
                                     emitter_.spread(word_of(*source), extent));
     }
+    if (type == DataType::i32 && has_word_form(region_, id))
+      return emitter_.spread(word_of(id), extent);
     Local value = value_of(id);
     if (!is_float(type) || held_type(node.type) != held_type(type)) {
       value = emitter_.convert(node.type, type, value);
@@ -347,9 +362,7 @@ class TileCompiler {
     const auto first_new = static_cast<int>(emitter_.program().initial.size());
     const Operand& operand = region_.operands[store.operand];
     const Local bits = bits_to_store(store.node, operand.type, extent);
-    const bool plain = extent != Varies::never && access.start.varies == Varies::never &&
-                       !access.offsets.exists() && access.column_step.id == emitter_.integer(1).id;
-    if (plain && bits.id >= first_new && bits.varies == extent) {
+    if (is_plain(access, extent) && bits.id >= first_new && bits.varies == extent) {
       Instruction& last = instructions().back();
       if (last.code == Code::compute && last.result.id == bits.id) {
         last.first = add(access);
@@ -365,6 +378,7 @@ class TileCompiler {
   const Region& region_;
   TileAxes axes_;
   bool resident_;
+  InstructionSet set_;
   Emitter emitter_;
   /// What has been computed where the next instruction will run.
   Known known_;

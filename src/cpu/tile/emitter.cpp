@@ -61,6 +61,34 @@ bool orders_unsigned(Fn fn, DataType type) {
   return type == DataType::u64 && (fn == Fn::min || fn == Fn::max);
 }
 
+Link::Op link_for_floats(Fn fn) {
+  switch (fn) {
+    case Fn::add: return Link::Op::add;
+    case Fn::sub: return Link::Op::sub;
+    case Fn::mul: return Link::Op::mul;
+    case Fn::div: return Link::Op::div;
+    case Fn::min: return Link::Op::min;
+    case Fn::max: return Link::Op::max;
+    case Fn::neg: return Link::Op::neg;
+    case Fn::abs: return Link::Op::abs;
+    case Fn::round: return Link::Op::round;
+    default: return Link::Op::none;
+  }
+}
+
+Link::Op link_for_words(Fn fn) {
+  if (fn == Fn::add) return Link::Op::add_words;
+  if (fn == Fn::sub) return Link::Op::sub_words;
+  return fn == Fn::mul ? Link::Op::mul_words : Link::Op::none;
+}
+
+Link::Op link_for_conversion(DataType from, DataType to) {
+  if (from == DataType::i8) return Link::Op::load_i8;
+  if (from == DataType::u8) return Link::Op::load_u8;
+  if (from == DataType::f32) return Link::Op::word_from_float;
+  return to == DataType::f32 ? Link::Op::float_from_word : Link::Op::store_u8;
+}
+
 }  // namespace
 
 Emitter::Emitter(InstructionSet set, int loops) : set_(set) { program_.initial.resize(loops); }
@@ -93,12 +121,13 @@ Local Emitter::symbol(int id) {
 }
 
 Local Emitter::compute(Routine routine, Operation operation, size_t width,
-                       std::array<Local, 3> args) {
+                       std::array<Local, 3> args, Link::Op link) {
   const Varies varies = args[0].varies | args[1].varies | args[2].varies;
   return define({.result = {kNone, varies, static_cast<uint8_t>(width)},
                  .args = args,
                  .routine = routine,
-                 .operation = operation});
+                 .operation = operation,
+                 .link = link});
 }
 
 Local Emitter::fill(Local value, Varies extent) {
@@ -135,7 +164,8 @@ Local Emitter::apply(Fn fn, DataType type, std::array<Local, 3> args) {
   }
   const Routine routine = routine_serves(fn, type) ? arithmetic_routine(set_, fn, held) : nullptr;
   const Local value = compute(routine != nullptr ? routine : apply_slowly, {fn, type, result},
-                              size_of(held_type(result)), args);
+                              size_of(held_type(result)), args,
+                              held == DataType::f32 ? link_for_floats(fn) : Link::Op::none);
   const bool overflows = fn == Fn::shift_left || has_property(fn, kMayOverflow);
   return routine != nullptr && overflows ? wrap(type, value) : value;
 }
@@ -153,6 +183,9 @@ Local Emitter::convert(DataType from, DataType to, Local value) {
     return apply(Fn::bit_not, to, {apply(Fn::equal, source, {value, zero})});
   }
   if (source == DataType::i64 && target == DataType::i64) return wrap(to, value);
+  // Every type but f8e8m0 holds 0 and 1.
+  if (from == DataType::boolean && to != DataType::f8e8m0)
+    return compute(conversion_routine(set_, from, target), {}, size_of(target), {value});
   const bool narrows = is_float(to) && to != target;
   if (narrows && source == DataType::f32) return decode(to, encode(to, value));
   if (narrows || from == DataType::u64 || to == DataType::u64) {
@@ -162,7 +195,7 @@ Local Emitter::convert(DataType from, DataType to, Local value) {
 }
 
 Local Emitter::decode(DataType type, Local bits) {
-  if (is_held_as_stored(type)) return bits;
+  if (is_held_as_stored(type) && type != DataType::boolean) return bits;
   if (is_integer(type) && bit_width(type) < 8) return wrap(type, decode(DataType::u8, bits));
   const DataType held = held_type(type);
   const Routine routine = conversion_routine(set_, type, held);
@@ -180,11 +213,19 @@ Local Emitter::encode(DataType type, Local value) {
 
 Local Emitter::convert_words(DataType from, DataType to, Local value) {
   if (from == to) return value;
-  return compute(word_conversion_routine(set_, from, to), {}, size_of(to), {value});
+  return compute(word_conversion_routine(set_, from, to), {}, size_of(to), {value},
+                 link_for_conversion(from, to));
+}
+
+Local Emitter::quantize(Local value, const Quantization& how) {
+  return compute(quantization_routine(set_), {.quantization = how}, sizeof(int32_t), {value},
+                 Link::Op::quantize);
 }
 
 Local Emitter::apply_to_words(Fn fn, Local a, Local b) {
-  return compute(word_arithmetic_routine(set_, fn), {}, sizeof(int32_t), {a, b});
+  if (fn == Fn::bit_not) return apply_to_words(Fn::bit_xor, a, integer(-1));
+  return compute(word_arithmetic_routine(set_, fn), {}, sizeof(int32_t), {a, b},
+                 link_for_words(fn));
 }
 
 Local Emitter::begin_fold(Fn fn, DataType type, Varies kept) {

@@ -28,6 +28,7 @@ class Emitter {
   Local encode(DataType type, Local value);
   /// See word_conversion_routine. One of the two types is i32.
   Local convert_words(DataType from, DataType to, Local value);
+  Local quantize(Local value, const Quantization& how);
   Local apply_to_words(Fn fn, Local a, Local b);
   /// The same values, in a form that work of this extent reads without broadcasting along rows.
   Local spread(Local value, Varies extent);
@@ -38,7 +39,8 @@ class Emitter {
   Local end_fold(Fn fn, DataType type, Local totals);
 
  private:
-  Local compute(Routine routine, Operation operation, size_t width, std::array<Local, 3> args);
+  Local compute(Routine routine, Operation operation, size_t width, std::array<Local, 3> args,
+                Link::Op link = Link::Op::none);
   Local fill(Local value, Varies extent);
   Local wrap(DataType type, Local value);
   Local flip_top_bit(Local value);

@@ -30,6 +30,12 @@ void blame_original(TileProgram& program, const Region& region, const Region& or
   }
 }
 
+// A tile may have more elements if they are narrow, or if no second pass needs them in the cache.
+int64_t tile_stretch(const TileProgram& program) {
+  if (program.widest == 1) return 4;
+  return program.passes == 1 && !program.chains.empty() ? 3 : 1;
+}
+
 /// Each run takes the tiling that suits its own sizes, and compiles it if no run has before.
 class LoopNest {
  public:
@@ -69,13 +75,15 @@ class LoopNest {
     thread_local Workspace workspace;
     const std::span loops(workspace.reserve<Loop>(extents.size()), extents.size());
     for (size_t i = 0; i < loops.size(); ++i) loops[i] = {extents[i]};
-    size_tiles(loops, tiling, resident, depth);
+    const int threads = threads_for(work * tiling.cycles_per_element);
+    size_tiles(loops, tiling, resident, depth, elements / threads);
+    if (outer_ == std::ssize(loops)) stretch_tiles(loops, tiling.axes, tile_stretch(program));
     int64_t tiles = 1;
     for (const Loop& loop : loops.first(outer_)) {
       if (loop.step < loop.extent) tiles *= ceil_div(loop.extent, loop.step);
     }
-    const TileJob job{launch.operands, launch.symbols, loops, outer_, tiling.axes};
-    const int threads = threads_for(work * tiling.cycles_per_element);
+    const TileJob job{launch.operands, launch.symbols, loops,
+                      outer_,          tiling.axes,    work >= kLeastStreamed};
     parallel_for(tiles, threads, [&](int64_t first, int64_t last) {
       TileMachine machine(program, job);
       machine.run_tiles(first, last);
@@ -86,6 +94,7 @@ class LoopNest {
  private:
   static constexpr int64_t kLeastColumns = 16;
   static constexpr double kLeastWorthChoosing = 32;
+  static constexpr double kLeastStreamed = 1 << 18;
 
   bool is_reduced(int loop) const { return loop >= outer_; }
 
@@ -104,7 +113,8 @@ class LoopNest {
     });
   }
 
-  void size_tiles(std::span<Loop> loops, const Tiling& tiling, bool resident, int64_t depth) const {
+  void size_tiles(std::span<Loop> loops, const Tiling& tiling, bool resident, int64_t depth,
+                  int64_t results_per_thread) const {
     const auto [row, column] = tiling.axes;
     if (column == kNone) return;
     int64_t columns = tiling.most_columns;
@@ -112,13 +122,27 @@ class LoopNest {
       columns = kResidentElements;
     } else if (is_reduced(row)) {
       // Narrow tiles keep a reduction down the columns within the cache, and leave some to share.
-      const int64_t room = kTileElements / std::clamp<int64_t>(depth, 1, resident ? depth : 16);
+      // One that is not resident reads memory best in long rows.
+      const int64_t room = resident ? kTileElements / depth
+                                    : std::max(kTileElements / std::clamp<int64_t>(depth, 1, 16),
+                                               std::min(results_per_thread, kTileElements / 2));
       columns = std::max(room / kLeastColumns, int64_t{1}) * kLeastColumns;
     }
     loops[column].step = std::clamp<int64_t>(loops[column].extent, 1, columns);
     if (row == kNone) return;
-    const int64_t rows = resident && is_reduced(row) ? depth : kTileElements / loops[column].step;
+    const int64_t rows =
+        resident && is_reduced(row)
+            ? depth
+            : std::max(kTileElements / loops[column].step,
+                       is_reduced(row) && !is_reduced(column) ? kRowsFoldedTogether : 1);
     loops[row].step = std::max<int64_t>(std::min(loops[row].extent, rows), 1);
+  }
+
+  static void stretch_tiles(std::span<Loop> loops, TileAxes axes, int64_t factor) {
+    if (axes.column == kNone) return;
+    const bool is_whole = loops[axes.column].step == loops[axes.column].extent;
+    Loop& loop = loops[axes.row != kNone && is_whole ? axes.row : axes.column];
+    loop.step = std::min(loop.step * factor, loop.extent);
   }
 
   const Region& original_;
@@ -183,7 +207,8 @@ std::unique_ptr<Kernel> make_tile_kernel(const Region& region, InstructionSet se
   return std::make_unique<TileKernel>(region, set, choice);
 }
 
-Epilogue::Epilogue(const Region& region, InstructionSet set) {
+Epilogue::Epilogue(const Region& region, InstructionSet set)
+    : width_(static_cast<int64_t>(size_of(anchor_of(region).result_type))) {
   const std::span<const Size> leading(region.outer.begin(), region.outer.end() - 1);
   region_ = {.operands = region.operands, .outer = {element_count(leading), region.outer.back()}};
   const Index matrix = region_.index_variables();
@@ -192,20 +217,20 @@ Epilogue::Epilogue(const Region& region, InstructionSet set) {
   RegionBuilder(region_).inline_program(region, index);
   program_ = compile_tiles(region_, kMatrixAxes, true, set);
   blame_original(program_, region_, region);
+  tile_elements_ = kTileElements * tile_stretch(program_);
 }
 
 void Epilogue::run(const Launch& launch, int64_t row, int64_t rows, int64_t column, int64_t columns,
                    const Rows& products) const {
   const int64_t width = std::min(columns, kTileElements);
-  const int64_t height = std::min(rows, kTileElements / width);
+  const int64_t height = std::min(rows, tile_elements_ / width);
   const std::array<Loop, 2> loops{{{row + rows, height}, {column + columns, width}}};
   const TileJob job{launch.operands, launch.symbols, loops, 2, kMatrixAxes};
   TileMachine machine(program_, job);
   for (int64_t down = 0; down < rows; down += height) {
     for (int64_t across = 0; across < columns; across += width) {
-      machine.run_epilogue(
-          row + down, column + across,
-          {reinterpret_cast<char*>(products.row<float>(down) + across), products.pitch});
+      machine.run_epilogue(row + down, column + across,
+                           {products.row<char>(down) + (across * width_), products.pitch});
     }
   }
   report(machine, launch);

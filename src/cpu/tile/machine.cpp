@@ -22,21 +22,36 @@ void join_rows(Call& call, const Instruction& instruction) {
   call.rows = 1;
 }
 
+// By sign bits, which every processor has vectors for.
+bool copy_if_below(const uint64_t* indices, int64_t count, uint64_t extent, uint64_t* out) {
+  uint64_t signs = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = indices[i];
+    signs |= indices[i] | (extent - 1 - indices[i]);
+  }
+  return signs >> 63U == 0;
+}
+
 }  // namespace
 
 TileMachine::TileMachine(const TileProgram& program, const TileJob& job)
-    : program_(program), job_(job) {
+    : program_(program),
+      job_(job),
+      whole_(job.axes.whole()),
+      prefetcher_(job.streams ? program.passes : 0) {
   constexpr size_t kLine = 64;
   int64_t capacity = 1;
   for (const Loop& loop : job.loops) capacity *= loop.step;
   // The odd lines keep registers out of each other's cache sets.
   register_bytes_ = static_cast<int64_t>(align_up(capacity * sizeof(int64_t), kLine) + (5 * kLine));
   const size_t locals = program.initial.size();
-  const size_t tables = align_up(locals * (sizeof(int64_t) + sizeof(Rows)), kLine);
+  const size_t tables =
+      align_up((locals * (sizeof(int64_t) + sizeof(Rows))) + (kMostLinks * sizeof(Link)), kLine);
   thread_local Workspace workspace;
   char* const memory = workspace.reserve<char>(tables + (program.registers * register_bytes_));
   scalars_ = reinterpret_cast<int64_t*>(memory);
   places_ = reinterpret_cast<Rows*>(scalars_ + locals);
+  links_ = reinterpret_cast<Link*>(places_ + locals);
   registers_ = memory + tables;
   std::ranges::copy(program.initial, scalars_);
   for (const auto& [local, symbol] : program.symbols) scalars_[local] = job.symbols[symbol];
@@ -113,19 +128,45 @@ inline Rows TileMachine::hold(const Instruction& instruction, int64_t columns) {
                                columns * result.width};
 }
 
+inline Rows TileMachine::destination(const Instruction& instruction, int64_t columns) {
+  if (instruction.first == kNone) return hold(instruction, columns);
+  const Access& access = program_.accesses[instruction.first];
+  const int64_t width = instruction.result.width;
+  const Rows place{
+      static_cast<char*>(job_.operands[access.operand]) + (scalars_[access.start.id] * width),
+      scalars_[access.row_step.id] * width};
+  if (instruction.result.varies == whole_) prefetcher_.note(place, rows_, columns_ * width);
+  return places_[instruction.result.id] = place;
+}
+
 inline void TileMachine::compute(const Instruction& instruction) {
   Call call = call_for(instruction);
-  if (instruction.first == kNone) {
-    call.out = hold(instruction, call.columns);
-  } else {
-    const Access& access = program_.accesses[instruction.first];
-    const int64_t width = instruction.result.width;
-    call.out = places_[instruction.result.id] = {
-        static_cast<char*>(job_.operands[access.operand]) + (scalars_[access.start.id] * width),
-        scalars_[access.row_step.id] * width};
-  }
+  call.out = destination(instruction, call.columns);
   if (call.rows > 1) join_rows(call, instruction);
+  if (instruction.result.varies == whole_) prefetcher_.fetch_share();
   instruction.routine(call);
+}
+
+// Returns how many instructions that has done.
+size_t TileMachine::run_chain(const Instruction& head) {
+  constexpr int64_t kLeastElements = 64;
+  if (rows_ * columns_ < kLeastElements) return 0;
+  const Chain& chain = program_.chains[head.first];
+  bool dense = true;
+  Link* link = links_;
+  for (const Chain::Step& step : chain.steps) {
+    const Instruction& member = (&head)[1 + step.member];
+    const Rows operand = step.operand.id == member.result.id
+                             ? destination(member, columns_)
+                             : read(step.operand, head.result.varies);
+    const int64_t width = operand.broadcast || !step.operand.exists() ? 0 : step.operand.width;
+    dense = dense && operand.pitch == columns_ * width;
+    *link++ = {step.op, width, operand.data, operand.pitch, &member.operation.quantization};
+  }
+  prefetcher_.fetch_share();
+  const bool done =
+      program_.run_chain({links_, link}, dense ? 1 : rows_, dense ? rows_ * columns_ : columns_);
+  return done ? chain.members : 0;
 }
 
 void TileMachine::move(const Instruction& instruction) {
@@ -156,6 +197,11 @@ void TileMachine::clamp(const Instruction& instruction) {
   const Call call = call_for(instruction);
   const Rows out = hold(instruction, call.columns);
   for (int64_t row = 0; row < call.rows; ++row) {
+    if (!call.in[0].broadcast && call.in[1].broadcast &&
+        copy_if_below(call.in[0].row<uint64_t>(row), call.columns, *call.in[1].row<uint64_t>(row),
+                      out.row<uint64_t>(row))) {
+      continue;
+    }
     for (int64_t column = 0; column < call.columns; ++column) {
       auto index = call.in[0].at<int64_t>(row, column);
       const auto extent = call.in[1].at<int64_t>(row, column);
@@ -170,6 +216,7 @@ void TileMachine::clamp(const Instruction& instruction) {
 
 void TileMachine::run_tile() {
   const std::span<const Instruction> instructions = program_.instructions;
+  prefetcher_.begin_tile();
   for (size_t at = 0; at < instructions.size(); ++at) {
     const Instruction& instruction = instructions[at];
     switch (instruction.code) {
@@ -193,10 +240,13 @@ void TileMachine::run_tile() {
       case Code::fold: {
         Call call = call_for(instruction);
         call.out = call.in[1];
+        prefetcher_.fetch_share();
         instruction.routine(call);
         break;
       }
+      case Code::chain: at += run_chain(instruction); break;
       case Code::compute: compute(instruction); break;
+      case Code::place: destination(instruction, columns_); break;
       case Code::load:
       case Code::store: move(instruction); break;
       case Code::anchor: places_[instruction.result.id] = anchor_; break;
@@ -205,6 +255,7 @@ void TileMachine::run_tile() {
         if (std::ranges::count(job_.loops, 0, &Loop::extent) > 0) at = instruction.last;
         break;
       case Code::end_loop:
+        prefetcher_.begin_tile();
         if (advance(job_.outer_loops, static_cast<int>(job_.loops.size()))) at = instruction.first;
         break;
     }

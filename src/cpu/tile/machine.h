@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/threads.h"
+#include "cpu/tile/prefetcher.h"
 #include "cpu/tile/program.h"
 
 namespace burnish::cpu {
@@ -19,6 +20,8 @@ struct TileJob {
   std::span<const Loop> loops;
   int outer_loops = 0;
   TileAxes axes;
+  /// Whether the operands are too large to be in the nearer caches.
+  bool streams = false;
 };
 
 /// Runs a program, a tile at a time. Its memory is the thread's, so a thread has one at a time.
@@ -40,19 +43,24 @@ class TileMachine {
   Call call_for(const Instruction& instruction) const;
   Rows read(Local local, Varies context) const;
   Rows hold(const Instruction& instruction, int64_t columns);
+  Rows destination(const Instruction& instruction, int64_t columns);
+  size_t run_chain(const Instruction& head);
   void compute(const Instruction& instruction);
   void move(const Instruction& instruction);
   void clamp(const Instruction& instruction);
 
   const TileProgram& program_;
   const TileJob& job_;
+  Varies whole_;
   int64_t* scalars_;
   Rows* places_;
+  Link* links_;
   char* registers_;
   int64_t register_bytes_;
   int64_t rows_ = 1;
   int64_t columns_ = 1;
   Rows anchor_;
+  Prefetcher prefetcher_;
   int faulty_node_ = kNone;
 };
 

@@ -3,11 +3,9 @@
 #include "cpu/tile/program.h"
 
 namespace burnish::cpu {
-namespace {
-
-using Code = Instruction::Code;
 
 std::vector<Local> locals_read(const TileProgram& program, const Instruction& instruction) {
+  using Code = Instruction::Code;
   std::vector<Local> locals(instruction.args.begin(), instruction.args.end());
   if (instruction.code == Code::load || instruction.code == Code::store) {
     const Access& access = program.accesses[instruction.first];
@@ -17,9 +15,8 @@ std::vector<Local> locals_read(const TileProgram& program, const Instruction& in
   return locals;
 }
 
-}  // namespace
-
 void assign_registers(TileProgram& program) {
+  using Code = Instruction::Code;
   std::vector<Instruction>& instructions = program.instructions;
   const auto count = static_cast<int>(instructions.size());
   std::vector<int> defined_at(program.initial.size());
@@ -35,6 +32,17 @@ void assign_registers(TileProgram& program) {
       // What comes from before a loop is needed again on each turn.
       const int definition = defined_at[local.id];
       last_use[definition] = definition < loop ? instructions[loop].last : at;
+    }
+  }
+
+  // A chain goes through all its members for each block, so what one touches lasts throughout.
+  for (int at = 0; at < count; ++at) {
+    if (instructions[at].code != Code::chain) continue;
+    const Chain& chain = program.chains[instructions[at].first];
+    for (const Chain::Step& step : chain.steps) {
+      if (step.operand.varies == Varies::never) continue;
+      int& until = last_use[defined_at[step.operand.id]];
+      until = std::max(until, at + static_cast<int>(chain.members));
     }
   }
 

@@ -19,20 +19,35 @@ std::vector<Size> offsets_of(const Region& region) {
   return offsets;
 }
 
-std::optional<Split> find_split(const Size& size) {
+template <class Wanted>
+std::optional<Split> find_split(const Size& size, const Wanted& is_wanted) {
   for (const Term& term : size.terms()) {
     for (const AtomPtr& atom : term.factors) {
       if (atom->is_leaf()) continue;
       const Atom* variable = atom->lhs.as_atom();
       const int64_t divisor = atom->rhs.constant().value_or(0);
       if (atom->kind == AtomKind::div && divisor > 1 && variable != nullptr &&
-          variable->kind == AtomKind::index && variable->lhs.divisible_by(divisor)) {
+          variable->kind == AtomKind::index && variable->lhs.divisible_by(divisor) &&
+          is_wanted(Split{variable->id, divisor})) {
         return Split{variable->id, divisor};
       }
-      if (const auto inner = find_split(atom->lhs)) return inner;
+      if (const auto inner = find_split(atom->lhs, is_wanted)) return inner;
     }
   }
   return std::nullopt;
+}
+
+/// Whether the loop only repeats each of a row's elements, as a nearest-neighbour resize does. A
+/// shuffle does that faster than the stores of a split loop would.
+bool only_repeats(const Region& region, Split split) {
+  constexpr int64_t kMostRepeats = 8;
+  if (split.inner > kMostRepeats || !region.reduced.empty()) return false;
+  const Size variable = region.index_variables()[split.loop];
+  const auto is_free = [&](const Size& size) { return !size.uses(AtomKind::index, split.loop); };
+  return std::ranges::all_of(offsets_of(region), [&](const Size& offset) {
+    return is_free(offset) || is_free(offset - variable) ||
+           is_free(offset - floor_div(variable, split.inner));
+  });
 }
 
 Region split_loop(const Region& region, Split split) {
@@ -106,7 +121,9 @@ Region prepare_loops(const Region& region) {
   Region result = coalesce_loops(region);
   for (int splits = 0; splits < kMostSplits; ++splits) {
     std::optional<Split> split;
-    for (const Size& offset : offsets_of(result)) split = split ? split : find_split(offset);
+    const auto is_wanted = [&](Split each) { return !only_repeats(result, each); };
+    for (const Size& offset : offsets_of(result))
+      split = split ? split : find_split(offset, is_wanted);
     if (!split) break;
     result = coalesce_loops(split_loop(result, *split));
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "cpu/transpose.h"
+#include "cpu/simd/moves.h"
 
 namespace burnish::cpu {
 namespace {
@@ -50,9 +50,8 @@ bool row_passes(const Transfer& transfer, int64_t row) {
   return transfer.row_guard.data == nullptr || *transfer.row_guard.row<int64_t>(row) >= 0;
 }
 
-/// How far apart the rows start, if that is always the same and no guard fails.
-std::optional<int64_t> even_pitch(const Transfer& transfer, const std::optional<Run>& run) {
-  if (!run || run->last - run->first != transfer.columns) return std::nullopt;
+/// How far apart the rows start, if that is always the same and no row's guard fails.
+std::optional<int64_t> even_pitch(const Transfer& transfer) {
   const int64_t start = row_start(transfer, 0);
   const int64_t pitch = transfer.rows > 1 ? row_start(transfer, 1) - start : 0;
   const bool even = transfer.start.pitch == 0 && transfer.row_guard.pitch == 0;
@@ -62,15 +61,8 @@ std::optional<int64_t> even_pitch(const Transfer& transfer, const std::optional<
   return pitch;
 }
 
-template <class T>
-void copy_strided(const T* from, int64_t step, int64_t count, T* to) {
-  // The usual steps get loops of their own, which are vectorised.
-  const auto copy = [&](auto fixed_step) {
-    for (int64_t i = 0; i < count; ++i) to[i] = from[i * fixed_step];
-  };
-  if (step == 1) return static_cast<void>(std::copy_n(from, count, to));
-  if (step == 2) return copy(std::integral_constant<int64_t, 2>());
-  copy(step);
+std::optional<int64_t> even_pitch(const Transfer& transfer, const std::optional<Run>& run) {
+  return run && run->last - run->first == transfer.columns ? even_pitch(transfer) : std::nullopt;
 }
 
 template <class T>
@@ -80,12 +72,8 @@ void gather_row(const Transfer& transfer, int64_t row, T* out) {
   const int64_t step = transfer.column_step;
   const auto* const offsets = transfer.offsets.row<int64_t>(row);
   const auto* const guard = transfer.guard.row<int64_t>(row);
-  if (guard == nullptr && offsets != nullptr) {
-    const T* const from = memory + start;
-#pragma GCC unroll 4
-    for (int64_t i = 0, count = transfer.columns; i < count; ++i) out[i] = from[offsets[i]];
-    return;
-  }
+  if (guard == nullptr && offsets != nullptr)
+    return moves_of<T>().gather(memory + start, 0, offsets, 1, transfer.columns, out);
   for (int64_t i = 0, count = transfer.columns; i < count; ++i) {
     const bool inside = guard == nullptr || guard[i] >= 0;
     out[i] = inside ? memory[start + (offsets != nullptr ? offsets[i] : i * step)] : 0;
@@ -99,7 +87,15 @@ Rows load_as(const Transfer& transfer, const Rows& tile) {
     T* const corner =
         reinterpret_cast<T*>(transfer.memory) + (row_start(transfer, 0) + run->offset);
     if (run->step == 1) return {reinterpret_cast<char*>(corner), *pitch * transfer.width};
-    transpose(corner, run->step, transfer.columns, transfer.rows, tile.row<T>(0), transfer.columns);
+    moves_of<T>().transpose(corner, run->step, transfer.columns, transfer.rows, tile.row<T>(0),
+                            transfer.columns);
+    return tile;
+  }
+  const bool gathers_alike = !run && transfer.guard.data == nullptr && !rows_differ(transfer);
+  if (const auto pitch = gathers_alike ? even_pitch(transfer) : std::nullopt) {
+    moves_of<T>().gather(reinterpret_cast<T*>(transfer.memory) + row_start(transfer, 0), *pitch,
+                         transfer.offsets.row<int64_t>(0), transfer.rows, transfer.columns,
+                         tile.data);
     return tile;
   }
   for (int64_t row = 0; row < transfer.rows; ++row) {
@@ -114,7 +110,8 @@ Rows load_as(const Transfer& transfer, const Rows& tile) {
       const T* const from =
           reinterpret_cast<const T*>(transfer.memory) + (row_start(transfer, row) + offset);
       std::fill(out, out + first, 0);
-      copy_strided(from, step, last - first, out + first);
+      if (step == 1) std::copy_n(from, last - first, out + first);
+      if (step != 1) moves_of<T>().copy_strided(from, step, last - first, out + first);
       std::fill(out + last, out + transfer.columns, 0);
     }
   }
@@ -127,8 +124,9 @@ void store_as(const Transfer& transfer, const Rows& tile) {
   const int64_t columns = transfer.columns;
   std::optional<Run> run = rows_differ(transfer) ? std::nullopt : run_of(transfer, 0);
   if (even_pitch(transfer, run) == 1 && run->step != 1) {
-    return transpose(tile.row<T>(0), tile.pitch / transfer.width, transfer.rows, columns,
-                     memory + (row_start(transfer, 0) + run->offset), run->step);
+    return moves_of<T>().transpose(tile.row<T>(0), tile.pitch / transfer.width, transfer.rows,
+                                   columns, memory + (row_start(transfer, 0) + run->offset),
+                                   run->step);
   }
   for (int64_t row = 0; row < transfer.rows; ++row) {
     const auto* const from = tile.row<T>(row);

@@ -69,8 +69,9 @@ Expr formula(const Pooling& op, Operands in) {
   Expr x = in[0];
   Builder& b = x.builder();
   const Axes axes = axes_between(op.first, op.first + std::ssize(op.window));
+  const double neutral = to_double(x.element(), identity_of(op.fn, x.element()));
   for (size_t i = 0; i < axes.size(); ++i)
-    x = x.padded(axes[i], op.pad_before[i], op.pad_after[i], identity_of(op.fn, x.element()).f);
+    x = x.padded(axes[i], op.pad_before[i], op.pad_after[i], neutral);
   const Expr windows(b, b.emit(Window{axes, to_shape(op.window), op.strides, op.dilations}, {x}));
   const Axes taps = axes_between(x.rank(), windows.rank());
   return windows.reduced(op.fn, taps).squeezed(taps);

@@ -115,8 +115,8 @@ Outputs dynamic_quantize(Node& node, Builder& b) {
   const Expr low = x.flattened().reduced(Fn::min, {0}).at_most(0).reshaped({});
   const Expr high = x.flattened().reduced(Fn::max, {0}).at_least(0).reshaped({});
   const Expr scale = where(high.equals(low), 1, (high - low) / 255);
-  const Expr zero_point = (-low / scale).clamped(0, 255).apply(Fn::round);
-  return {round_to(x / scale, zero_point, DataType::u8), scale, zero_point.to(DataType::u8)};
+  const Expr zero_point = (-low / scale).clamped(0, 255).apply(Fn::round).to(DataType::u8);
+  return {round_to(x / scale, zero_point, DataType::u8), scale, zero_point};
 }
 
 // A vector is laid along the axis that is `from_end` before the last.

@@ -74,8 +74,9 @@ Expr cosine_window(Node& node, Builder& b, double constant, double first, double
   const Size n = size_input(node, b, 0, kNatural);
   const Size period = node.take("periodic", true) ? n : n - 1;
   const Expr angle = positions(b, n).to(DataType::f64) * kTurn / period;
-  return (constant - angle.apply(Fn::cos) * first + (angle * 2).apply(Fn::cos) * second)
-      .to(take_type(node, "output_datatype", DataType::f32));
+  Expr window = constant - angle.apply(Fn::cos) * first;
+  if (second != 0) window = window + (angle * 2).apply(Fn::cos) * second;
+  return window.to(take_type(node, "output_datatype", DataType::f32));
 }
 
 Outputs hann(Node& node, Builder& b) { return cosine_window(node, b, 0.5, 0.5, 0); }
