@@ -1,7 +1,8 @@
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from burnish._tensors import SupportsDLPack
 Device = int | Literal["cpu", "reference"]
 Inputs = Mapping[str, ArrayLike | SupportsDLPack]
 Path = str | os.PathLike[str]
+_NOTHING: Mapping[str, str] = MappingProxyType({})
 _Result = TypeVar("_Result")
 _exchanged = _native.InputTensor.exchanged
 
@@ -131,6 +133,8 @@ class Engine:
         self._inputs = self._profiles[0]
         self._outputs = describe(native.outputs())
         self._input_names = {info.name for info in self._inputs}
+        self._input_types = {info.name: info.type for info in self._inputs}
+        self._output_types = {info.name: info.type for info in self._outputs}
         self._idle_contexts: list[_native.Context] = []
 
     @property
@@ -226,23 +230,34 @@ class Engine:
         return self._native.serialize()
 
     def run(
-        self, inputs: Inputs, *, stop: threading.Event | None = None
+        self,
+        inputs: Inputs,
+        *,
+        stop: threading.Event | None = None,
+        in_place: Mapping[str, str] = _NOTHING,
     ) -> dict[str, NDArray[Any]]:
         """Runs once, and returns the outputs as NumPy arrays, in the graph's order.
 
         Another thread may set `stop`, and the run then ends with an Error.
+
+        `in_place` maps outputs to the inputs that they replace, such as a decoder's caches. They
+        are written into those inputs' memory, and are not returned.
         """
-        return self._with_bound(inputs, self._run_to_host, _check_of(stop))
+        return self._with_bound(inputs, in_place, self._run_to_host, _check_of(stop), in_place)
 
     def run_dlpack(
-        self, inputs: Inputs, *, stop: threading.Event | None = None
+        self,
+        inputs: Inputs,
+        *,
+        stop: threading.Event | None = None,
+        in_place: Mapping[str, str] = _NOTHING,
     ) -> dict[str, SupportsDLPack]:
         """Like `run`, but the finished outputs stay on the engine's device, for `from_dlpack`."""
-        return self._with_bound(inputs, self._run_in_place, _check_of(stop))
+        return self._with_bound(inputs, in_place, self._run_on_device, _check_of(stop), in_place)
 
     def profile(self, inputs: Inputs) -> list[float]:
         """Runs once with each layer timed. Returns milliseconds, in the order of `layers`."""
-        return self._with_bound(inputs, _native.Context.profile)
+        return self._with_bound(inputs, _NOTHING, _native.Context.profile)
 
     def __repr__(self) -> str:
         def show(tensors: tuple[TensorInfo, ...]) -> str:
@@ -264,7 +279,13 @@ class Engine:
         causes += [f"input {name!r} was not given" for name in missing]
         raise Error("; ".join(causes), remedy)
 
-    def _with_bound(self, inputs: Inputs, work: Callable[..., _Result], *arguments: Any) -> _Result:
+    def _with_bound(
+        self,
+        inputs: Inputs,
+        in_place: Mapping[str, str],
+        work: Callable[..., _Result],
+        *arguments: Any,
+    ) -> _Result:
         """Gives `work` a context that no other thread is using, with `inputs` bound and alive."""
         self._check_names(inputs)
         try:
@@ -281,12 +302,39 @@ class Engine:
                 context.use_profile(self._profile_for([each.shape() for each in tensors.values()]))
             for name, tensor in tensors.items():
                 context.set_input(name, tensor)
+            for output, name in in_place.items():
+                self._replace(context, output, name, inputs.get(name), tensors.get(name))
             return work(context, *arguments)
         finally:
+            for output in in_place:
+                if output in self._output_types:
+                    context.set_output(output, 0, 0)
             self._idle_contexts.append(context)
 
+    def _replace(
+        self,
+        context: _native.Context,
+        output: str,
+        name: str,
+        value: Any,
+        tensor: _native.InputTensor | None,
+    ) -> None:
+        subject, shape = (
+            f"output {output!r} cannot replace input {name!r}",
+            context.expected_shape(output),
+        )
+        if tensor is None:
+            raise Error("the engine has no such input", "name one of `inputs`", subject)
+        if tensor.is_copy() or not _tensors.can_be_written(value):
+            remedy = "give a writable, row-major array or tensor"
+            raise Error("its memory cannot be written", remedy, subject)
+        if (self._output_types[output], shape) != (self._input_types[name], tensor.shape()):
+            remedy = "let the run return that output"
+            raise Error("they may differ in shape or type", remedy, subject)
+        context.set_output_over(output, tensor)
+
     def _run_to_host(
-        self, context: _native.Context, check: Callable[[], None] | None
+        self, context: _native.Context, check: Callable[[], None] | None, left_out: Container[str]
     ) -> dict[str, NDArray[Any]]:
         context.run(check, True)
         return {
@@ -294,13 +342,18 @@ class Engine:
                 context.keep_bytes(info.name), info.type, context.output_shape(info.name)
             )
             for info in self._outputs
+            if info.name not in left_out
         }
 
-    def _run_in_place(
-        self, context: _native.Context, check: Callable[[], None] | None
+    def _run_on_device(
+        self, context: _native.Context, check: Callable[[], None] | None, left_out: Container[str]
     ) -> dict[str, SupportsDLPack]:
         context.run(check, False)
-        return {info.name: context.keep_tensor(info.name, self._native) for info in self._outputs}
+        return {
+            info.name: context.keep_tensor(info.name, self._native)
+            for info in self._outputs
+            if info.name not in left_out
+        }
 
     def _batch(self, inputs: Inputs, stream: int) -> dict[str, _native.InputTensor]:
         self._check_names(inputs)

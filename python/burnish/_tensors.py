@@ -141,6 +141,14 @@ def to_input(value: Any, name: str, device: int | str, stream: int) -> _native.I
         raise Error(str(error), "give a NumPy array, or a tensor that DLPack can export") from error
 
 
+def can_be_written(value: Any) -> bool:
+    """Whether `to_input` gives the value's own memory, and that may change."""
+    if isinstance(value, np.ndarray):
+        plain = value.dtype.isnative and _name_of(value.dtype) not in _SIGNED_UNDER_ONE_BYTE
+        return plain and value.flags.writeable and value.flags.c_contiguous
+    return hasattr(value, "__dlpack__") and hasattr(value, "__setitem__")
+
+
 def from_bytes(raw: NDArray[np.uint8], name: str, shape: list[int]) -> NDArray[Any]:
     if name in _SIGNED_UNDER_ONE_BYTE:
         return raw.view(np.int8).astype(numpy_type(name)).reshape(shape)

@@ -145,6 +145,11 @@ void define_context(nb::module_& module) {
       .def("use_profile", &Context::use_profile)
       .def("set_output", [](Context& context, std::string_view name, uintptr_t address,
                             size_t bytes) { context.set_output(name, to_pointer(address), bytes); })
+      .def("set_output_over",
+           [](Context& context, std::string_view name, const InputTensor& tensor) {
+             context.set_output(name, const_cast<void*>(tensor.view().data),
+                                byte_count(tensor.view()), tensor.location());
+           })
       .def("set_arena", [](Context& context, uintptr_t address,
                            size_t bytes) { context.set_arena(to_pointer(address), bytes); })
       .def("enqueue", start_on<enqueue_in_current_context>)
@@ -156,6 +161,7 @@ void define_context(nb::module_& module) {
            })
       .def("run", run, nb::arg().none(), nb::arg() = false)
       .def("profile", profile)
+      .def("expected_shape", &Context::output_shape)
       .def("output_shape",
            [](const Context& context, std::string_view name) { return context.output(name).shape; })
       .def("read_output",
@@ -193,6 +199,7 @@ void define_module(nb::module_& module) {
            "type"_a.none())
       .def(nb::init<uintptr_t, std::string_view, Dims, bool>())
       .def_static("exchanged", &InputTensor::exchanged, nb::arg().none(), nb::arg().none())
+      .def("is_copy", &InputTensor::is_copy)
       .def("shape", [](const InputTensor& tensor) { return tensor.view().shape; });
   define_context(module);
   define_engine(module);

@@ -179,6 +179,12 @@ std::optional<InputTensor> InputTensor::exchanged(nb::handle tensor, std::option
   return InputTensor(tensor, {*type, std::move(shape), data}, stream);
 }
 
+size_t byte_count(const TensorView& view) {
+  size_t bytes = size_of(view.type);
+  for (const int64_t size : view.shape) bytes *= size;
+  return bytes;
+}
+
 nb::ndarray<nb::array_api> export_tensor(const TensorView& view, std::shared_ptr<void> memory,
                                          Device device) {
   const std::vector<size_t> shape(view.shape.begin(), view.shape.end());
@@ -195,10 +201,8 @@ nb::ndarray<nb::array_api> export_tensor(const TensorView& view, std::shared_ptr
 }
 
 nb::ndarray<nb::numpy, uint8_t> export_bytes(const TensorView& view, std::shared_ptr<void> memory) {
-  size_t bytes = size_of(view.type);
-  for (const int64_t size : view.shape) bytes *= size;
   void* const data = memory.get();
-  return {data, {bytes}, owner_of(std::move(memory))};
+  return {data, {byte_count(view)}, owner_of(std::move(memory))};
 }
 
 }  // namespace burnish::python

@@ -28,6 +28,7 @@ class InputTensor {
 
   TensorView view() const { return view_; }
   Location location() const { return location_; }
+  bool is_copy() const { return copy_ != nullptr; }
   /// The cudaStream_t that may still be computing it, if its reader has to see to the order.
   std::optional<void*> stream() const { return stream_; }
 
@@ -41,6 +42,8 @@ class InputTensor {
   std::shared_ptr<std::vector<std::byte>> copy_;
   std::optional<void*> stream_;
 };
+
+size_t byte_count(const TensorView& view);
 
 /// `view`, for any DLPack consumer. It holds `memory`.
 nb::ndarray<nb::array_api> export_tensor(const TensorView& view, std::shared_ptr<void> memory,

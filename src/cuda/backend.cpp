@@ -20,8 +20,8 @@ class CudaBackend : public Backend {
   CudaBackend(Gpu gpu, const TacticOptions& options) : target_(std::move(gpu), options) {
     for (const auto make :
          {make_few_rows_tactic, make_packed_rows_tactic, make_wgmma_tactic, make_mma_tactic,
-          make_wgmma_attention_tactic, make_mma_attention_tactic, make_radix_select_tactic,
-          make_mma_recurrence_tactic}) {
+          make_split_attention_tactic, make_wgmma_attention_tactic, make_mma_attention_tactic,
+          make_radix_select_tactic, make_mma_recurrence_tactic}) {
       tactics_.push_back(make(target_));
     }
     // The libraries would bring the real GPU's kernels.

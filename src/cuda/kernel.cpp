@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/stream.h"
+#include "support/debug.h"
 #include "support/error.h"
 
 namespace burnish::cuda {
@@ -15,7 +16,8 @@ size_t Target::shortlist(size_t at_default_level) const {
 GeneratedKernel::GeneratedKernel(Target& target, const Region& region, KernelPlan plan)
     : gpu_(target.gpu),
       plan_(std::move(plan)),
-      binary_(target.compiler.request(std::move(plan_.source.text))) {
+      binary_(target.compiler.request(std::move(plan_.source.text))),
+      may_yield_(!debug::skips_pass("early_starts")) {
   for (const Size& symbol : region.symbols()) symbols_.push_back(symbol.as_atom()->id);
 }
 
@@ -32,11 +34,14 @@ void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
     throw Error("a tensor is too large for one kernel", "use smaller shapes");
   auto& stream = static_cast<GpuStream&>(launch.stream);
   const bool leads_wave = launch.is_followed && !launch.side_by_side;
+  // One block leaves the GPU as good as empty. Those that follow a leader rely on its wait.
+  const bool yields_early =
+      may_yield_ && (geometry.yields_early || geometry.blocks == 1) && !leads_wave;
   thread_local std::vector<int64_t> arguments;
   arguments = {reinterpret_cast<intptr_t>(launch.fault), launch.fault_base,
                reinterpret_cast<intptr_t>(launch.scratch),
                (stream.next_runs_backwards() ? 1 : 0) | (leads_wave ? 1 << 16 : 0) |
-                   (geometry.blocks << 32)};
+                   (yields_early ? 1 << 24 : 0) | (geometry.blocks << 32)};
   for (const void* operand : launch.operands)
     arguments.push_back(reinterpret_cast<intptr_t>(operand));
   for (const int symbol : symbols_) arguments.push_back(launch.symbols[symbol]);

@@ -27,6 +27,9 @@ struct Geometry {
   int64_t blocks = 1;
   int threads = 0;
   int cluster = 1;
+  /// Whether the next kernel may start, and fetch its weights, even before this one's inputs are
+  /// there. That suits work that is bound by memory, and not by where its blocks land.
+  bool yields_early = false;
 };
 
 class GeneratedKernel;
@@ -64,6 +67,7 @@ class GeneratedKernel : public Kernel {
   KernelPlan plan_;
   std::vector<int> symbols_;
   std::shared_ptr<Binary> binary_;
+  bool may_yield_;
   std::vector<CUfunc_st*> functions_;
 };
 

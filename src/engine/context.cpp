@@ -163,16 +163,25 @@ struct Context::Impl {
   }
 
   // A caller may feed an output straight back as an input, while later layers still read that.
-  bool overlaps_an_input(const void* data, size_t bytes) const {
+  bool overlaps_an_input(const void* data, size_t bytes,
+                         const InputBinding* except = nullptr) const {
     const auto start = reinterpret_cast<uintptr_t>(data);
     return std::ranges::any_of(inputs, [&](const InputBinding& input) {
       const auto other = reinterpret_cast<uintptr_t>(input.tensor->data);
-      return other < start + bytes &&
+      return &input != except && other < start + bytes &&
              start < other + count_of(input.tensor->shape) * size_of(input.tensor->type);
     });
   }
 
-  void* place_output(size_t position, size_t bytes) {
+  /// The input, such as a cache, that this run may turn into the output where it lies.
+  const InputBinding* updated_input(size_t position, bool waits) const {
+    const auto alias = current->plan ? current->plan->aliases[position] : std::nullopt;
+    if (!alias || addresses[alias->input] != outputs[position].data) return nullptr;
+    const bool may_be_repeated = (waits && !alias->is_repeatable) || may_need_fallback();
+    return may_be_repeated ? nullptr : &inputs[alias->input];
+  }
+
+  void* place_output(size_t position, size_t bytes, bool waits = true) {
     OutputBinding& output = outputs[position];
     const TensorInfo& info = current->tensors.outputs[position];
     if (output.data != nullptr && bytes > output.capacity) {
@@ -182,7 +191,7 @@ struct Context::Impl {
     }
     output.bytes = bytes;
     const bool in_place = usable_in_place(output.data, output.location, info.type) &&
-                          !overlaps_an_input(output.data, bytes);
+                          !overlaps_an_input(output.data, bytes, updated_input(position, waits));
     return output.computed_at =
                in_place ? output.data
                         : output.staging.reserve(bytes, output.data == nullptr, backend, *stream);
@@ -327,7 +336,7 @@ struct Context::Impl {
     if (executor) {
       RunArguments arguments{
           symbols, addresses,
-          [this](size_t output, size_t bytes) { return place_output(output, bytes); },
+          [this, waits](size_t output, size_t bytes) { return place_output(output, bytes, waits); },
           milliseconds};
       arguments.profile = profile_of_inputs();
       if (std::exchange(unfinished, true))

@@ -35,7 +35,8 @@ struct Move {
 
 bool is_copy(const ComputeStep& step) {
   const Region& region = step.region;
-  return !step.on_host && !region.anchor && region.reduced.empty() && region.stores.size() == 1 &&
+  return !step.on_host && !step.copied && !region.anchor && region.reduced.empty() &&
+         region.stores.size() == 1 &&
          region.stores[0].offset == linearize(region.index_variables(), region.outer) &&
          region.operands[region.stores[0].operand].elements == element_count(region.outer);
 }
@@ -122,6 +123,7 @@ class ConcatWriter {
     const auto* step = std::get_if<ComputeStep>(&program_.steps[position]);
     if (step == nullptr) return;
     for (const int buffer : step->buffers) users_[buffer].insert(position);
+    if (step->copied) fixed_.insert(step->buffers.begin(), step->buffers.end());
   }
 
   /// Returns whether nothing is left of the copy.
@@ -248,7 +250,7 @@ class ConcatWriter {
 
   Program& program_;
   const ViewFilter& accepts_;
-  /// Buffers whose layout something other than a compute step relies on.
+  /// Buffers whose layout a control step relies on, or a copy that may be left out.
   std::set<int> fixed_;
   /// By buffer: the positions of the compute steps that use it, or once did.
   std::map<int, std::set<size_t>> users_;

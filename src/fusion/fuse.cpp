@@ -6,6 +6,7 @@
 #include "fusion/branches.h"
 #include "fusion/groups.h"
 #include "fusion/lowering.h"
+#include "fusion/row_writes.h"
 #include "fusion/wide_concats.h"
 #include "ir/builder.h"
 #include "support/debug.h"
@@ -27,8 +28,11 @@ Size preferred_layout(Value value, Value view) {
 
 class Fuser {
  public:
-  Fuser(const Module& module, const ViewFilter& accepts)
-      : block_(module.body), accepts_(accepts), grouping_(group_values(block_)) {}
+  Fuser(const Module& module, const ViewFilter& accepts, bool writes_rows)
+      : block_(module.body),
+        accepts_(accepts),
+        writes_rows_(writes_rows),
+        grouping_(group_values(block_)) {}
 
   Program run() {
     for (const Value input : block_.parameters) {
@@ -285,9 +289,46 @@ class Fuser {
       emit_branches(group);
     } else if (value.as<Reduce>() != nullptr) {
       emit_reduction(group);
+    } else if (value.as<Scatter>() != nullptr) {
+      emit_scatter(group);
     } else {
       emit_anchored(group);
     }
+  }
+
+  /// Writes the data of `scatter` to `buffer`, row-major, by a step that a run may leave out.
+  Placement emit_scatter_data(Value scatter, int buffer) {
+    const Value data = scatter.operand(0);
+    const bool clears = scatter.as<Scatter>()->clears && data.is(Fn::select) &&
+                        data.operand(1).as<Parameter>() != nullptr;
+    const Size layout = row_major_offset(data.shape());
+    const auto source = find(clears ? data.operand(1) : data);
+    emit_pointwise(data, identity_axes(data.rank()), buffer);
+    auto& step = std::get<ComputeStep>(program_.steps.back());
+    if (source && source->layout == layout &&
+        std::ranges::count(step.buffers, source->buffer) > 0 &&
+        program_.buffers[source->buffer].elements == program_.buffers[buffer].elements &&
+        (!clears || program_.buffers[source->buffer].kind == Buffer::Kind::input))
+      step.copied = source->buffer;
+    return {buffer, layout};
+  }
+
+  void emit_scatter(const Group& group) {
+    const Value value(group.head);
+    const Value data = value.operand(0);
+    if (info(value).constant || value.type().on_host) return emit_anchored(group);
+    const auto row_axis = writes_rows_ ? axis_of_consecutive_rows(value) : std::nullopt;
+    if (!row_axis) {
+      if (value.as<Scatter>()->clears && !info(data).constant && !memory_.placements.contains(data))
+        memory_.placements[data] = emit_scatter_data(value, private_buffer(value, value.element()));
+      return emit_anchored(group);
+    }
+    const Value view = info(value).preferred_view;
+    const int buffer =
+        buffer_for(value, view && preferred_layout(value, view) == row_major_offset(value.shape()));
+    const Placement at = emit_scatter_data(value, buffer);
+    append(write_rows(memory_, value, *row_axis, natural_order(value.operand(1)), buffer), buffer);
+    memory_.placements[value] = at;
   }
 
   void emit_anchored(const Group& group) {
@@ -405,6 +446,7 @@ class Fuser {
 
   const Block& block_;
   const ViewFilter& accepts_;
+  bool writes_rows_;
   const Grouping grouping_;
   Program program_;
   Memory memory_{program_.buffers};
@@ -421,8 +463,8 @@ class Fuser {
 
 }  // namespace
 
-Program fuse(const Module& module, const ViewFilter& accepts) {
-  return Fuser(module, accepts).run();
+Program fuse(const Module& module, const ViewFilter& accepts, bool writes_rows) {
+  return Fuser(module, accepts, writes_rows).run();
 }
 
 }  // namespace burnish

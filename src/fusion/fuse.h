@@ -4,6 +4,7 @@
 //   fuse.cpp      makes a step for each group and each other stored value, and chooses layouts
 //   lowering.cpp  writes one step's scalar program
 //   wide_concats.cpp  writes a Concat of many parts in several steps
+//   row_writes.cpp  writes a Scatter of consecutive rows as elementwise work
 //   branches.cpp  turns If and Loop into jumps
 //   concats.cpp and launches.cpp then remove steps from the finished program
 #pragma once
@@ -21,7 +22,8 @@ using ViewFilter =
     std::function<bool(const Op& op, size_t position, const View& view, bool constant)>;
 
 /// Cuts a module, which has no Softmax left, into regions, and lays out the values between them.
-Program fuse(const Module& module, const ViewFilter& accepts);
+/// With `writes_rows`, stores may have subscripts: see row_writes.h.
+Program fuse(const Module& module, const ViewFilter& accepts, bool writes_rows = false);
 
 /// Removes the copy that a Concat makes, by having the steps that compute its parts write them
 /// where the copy would have put them. Other readers of a part then find it there, with a wider

@@ -64,7 +64,7 @@ bool reads_in_order(const Region& region) {
 const Store* source_of(const Node& load, const ComputeStep& step, const ComputeStep& writer) {
   for (const Store& store : writer.region.stores) {
     if (writer.buffers[store.operand] == step.buffers[load.operand] && load.guards.empty() &&
-        store.offset == load.expression)
+        store.offset == load.expression && !store.offset.uses(AtomKind::subscript))
       return &store;
   }
   return nullptr;
@@ -81,7 +81,8 @@ bool reads_only_own_elements(const ComputeStep& step, const ComputeStep& writer)
 }
 
 bool may_share_a_kernel(const ComputeStep& a, const ComputeStep& b) {
-  return a.region.outer == b.region.outer && a.buffers.size() + b.buffers.size() <= kMostOperands &&
+  return !a.copied && a.region.outer == b.region.outer &&
+         a.buffers.size() + b.buffers.size() <= kMostOperands &&
          a.region.nodes.size() + b.region.nodes.size() <= kMostNodes && reads_in_order(a.region) &&
          reads_in_order(b.region);
 }
@@ -115,8 +116,18 @@ void absorb(ComputeStep& step, ComputeStep other) {
   }
 }
 
+// It may be left out of a run, so it shares no kernel, and keeps out of the way of those that do.
+void add_copy(std::vector<ComputeStep>& steps, ComputeStep copy) {
+  const auto last_before = std::find_if(steps.rbegin(), steps.rend(), [&](const ComputeStep& step) {
+    return !is_pointwise(step) || uses_what_it_writes(copy, step) ||
+           std::ranges::count(step.buffers, copy.copied) > 0;
+  });
+  steps.insert(last_before.base(), std::move(copy));
+}
+
 // A step moves up only past other elementwise steps, so that its result is not kept much longer.
 void add_merging(std::vector<ComputeStep>& steps, ComputeStep step) {
+  if (step.copied) return add_copy(steps, std::move(step));
   for (size_t i = steps.size(); is_pointwise(step) && i-- > 0;) {
     if (!is_pointwise(steps[i]) || uses_what_it_writes(steps[i], step)) break;
     if (may_share_a_kernel(steps[i], step) && reads_only_own_elements(step, steps[i]))

@@ -41,7 +41,10 @@ void remove_dead_nodes(Region& region) {
       if (atom->kind == AtomKind::subscript) live[atom->id] = true;
     });
   };
-  for (const Store& store : region.stores) live[store.node] = true;
+  for (const Store& store : region.stores) {
+    live[store.node] = true;
+    keep_subscripts(store.offset);
+  }
   for (size_t id = live.size(); id-- > 0;) {
     if (!live[id]) continue;
     for (const int arg : region.nodes[id].args) live[arg] = true;
@@ -68,7 +71,10 @@ void remove_dead_nodes(Region& region) {
     renumber(node.expression);
     std::ranges::for_each(node.guards, renumber);
   }
-  for (Store& store : region.stores) store.node = ids[store.node];
+  for (Store& store : region.stores) {
+    store.node = ids[store.node];
+    renumber(store.offset);
+  }
   region.nodes = std::move(nodes);
 }
 
@@ -89,22 +95,6 @@ void drop_unused_operands(ComputeStep& step) {
     if (node.kind == Node::Kind::load) keep(node.operand);
   }
   for (Store& store : step.region.stores) keep(store.operand);
-}
-
-std::set<int> buffers_of_control_steps(const Program& program) {
-  std::set<int> buffers;
-  for (const Step& step : program.steps) {
-    if (const auto* read = std::get_if<ReadSizeStep>(&step)) buffers.insert(read->buffer);
-    if (const auto* extend = std::get_if<ExtendStep>(&step))
-      buffers.insert({extend->from, extend->to});
-    if (const auto* branch = std::get_if<BranchStep>(&step)) {
-      for (const Edge& edge : branch->edges) {
-        buffers.insert(edge.from.begin(), edge.from.end());
-        buffers.insert(edge.to.begin(), edge.to.end());
-      }
-    }
-  }
-  return buffers;
 }
 
 void replace_steps(Program& program, std::vector<Step> steps, std::span<const int> new_position) {
@@ -380,6 +370,20 @@ int Lowering::concat(Value value, const Index& index, const std::vector<Size>& g
   return result ? *result : builder_.constant(value.element(), make_scalar(value.element(), 0));
 }
 
+Size Lowering::subscript(int position, const Size& extent, const std::vector<Size>& guards,
+                         const Origin& origin) {
+  const auto known = as_size(position);
+  if (known && provably_nonnegative(*known) && provably_at_most(*known + 1, extent)) return *known;
+  const int id = builder_.add({.kind = Node::Kind::subscript,
+                               .type = DataType::i64,
+                               .args = {position},
+                               .expression = extent,
+                               .guards = guards,
+                               .origin = origin});
+  // Its extent is never given as under 2, which would make it a constant and its check dead.
+  return Size::variable(AtomKind::subscript, id, extent.range().max <= 1 ? 2 : extent);
+}
+
 int Lowering::gather(Value value, const Index& index, std::vector<Size> guards) {
   const Value data = value.operand(0);
   Index source;
@@ -392,20 +396,8 @@ int Lowering::gather(Value value, const Index& index, std::vector<Size> guards) 
     }
     const Size extent = data.dim(std::ssize(source));
     const int position = lower(value.operand(next++), index, guards);
-    const auto known = as_size(position);
-    if (known && provably_nonnegative(*known) && provably_at_most(*known + 1, extent)) {
-      source.push_back(*known);
-      continue;
-    }
-    const int subscript = builder_.add({.kind = Node::Kind::subscript,
-                                        .type = DataType::i64,
-                                        .args = {position},
-                                        .expression = extent,
-                                        .guards = guards,
-                                        .origin = value.instruction().origin});
-    // Its extent is never given as 1, which would make it a constant and its check dead.
-    source.push_back(Size::variable(AtomKind::subscript, subscript, extent == 1 ? 2 : extent));
-    nonempty.push_back(extent - 1);
+    source.push_back(subscript(position, extent, guards, value.instruction().origin));
+    if (source.back() != as_size(position)) nonempty.push_back(extent - 1);
   }
   int element = lower(data, source, all_guards(std::move(guards), nonempty));
   // Broadcast data reads the same at any index, but a bad one must still be reported.

@@ -5,7 +5,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "ir/program.h"
+#include "ir/control_steps.h"
 
 namespace burnish {
 
@@ -34,9 +34,6 @@ void remove_dead_nodes(Region& region);
 /// Likewise for operands. The step has no anchor.
 void drop_unused_operands(ComputeStep& step);
 
-/// The buffers that steps other than compute steps name.
-std::set<int> buffers_of_control_steps(const Program& program);
-
 /// `new_position` says where each jump's target has gone.
 void replace_steps(Program& program, std::vector<Step> steps, std::span<const int> new_position);
 
@@ -52,6 +49,9 @@ class Lowering {
 
   /// The node for `value` at `index`. Where a guard fails its value does not matter.
   int lower(Value value, const Index& index, const std::vector<Size>& guards = {});
+  /// The node `position` as an index below `extent`. The run reports `origin` if it is not.
+  Size subscript(int position, const Size& extent, const std::vector<Size>& guards,
+                 const Origin& origin);
   /// Writes `value` at `index`, as the buffer holds it.
   void store(Value value, const Index& index, int buffer, const Size& offset, bool per_element);
   /// Writes one of the parts of `concat` at the part's own `index`, as the buffer holds the whole.

@@ -1,5 +1,6 @@
 #include "ir/program.h"
 
+#include "ir/control_steps.h"
 #include "support/format.h"
 
 namespace burnish {
@@ -41,6 +42,22 @@ std::vector<const ComputeStep*> Program::layers() const {
     if (const auto* compute = std::get_if<ComputeStep>(&step)) result.push_back(compute);
   }
   return result;
+}
+
+std::set<int> buffers_of_control_steps(const Program& program) {
+  std::set<int> buffers;
+  for (const Step& step : program.steps) {
+    if (const auto* read = std::get_if<ReadSizeStep>(&step)) buffers.insert(read->buffer);
+    if (const auto* extend = std::get_if<ExtendStep>(&step))
+      buffers.insert({extend->from, extend->to});
+    if (const auto* branch = std::get_if<BranchStep>(&step)) {
+      for (const Edge& edge : branch->edges) {
+        buffers.insert(edge.from.begin(), edge.from.end());
+        buffers.insert(edge.to.begin(), edge.to.end());
+      }
+    }
+  }
+  return buffers;
 }
 
 std::string Program::str() const {

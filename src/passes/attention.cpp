@@ -1,5 +1,6 @@
 // Finds softmax(scale * q k^T + bias) v in the forms that exporters spell it out in.
 #include "ir/quantized_forms.h"
+#include "passes/caches.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
@@ -109,13 +110,15 @@ Value unscaled(Value value, double& scale, Builder& b) {
 }
 
 // On a GPU without tensor cores, two plain products are faster for long sequences than our kernel.
-bool has_fast_kernel(Value queries, Value values, const PassOptions& options) {
+bool is_worth_fusing(Value queries, Value values, const PassOptions& options) {
   const int64_t depth = queries.dim(-1).constant().value_or(0);
   const int64_t width = values.dim(-1).constant().value_or(0);
   if (std::min(depth, width) < 1 || std::max(depth, width) > kWidestHead) return false;
   // A CPU's kernel is for f32 alone, and its 8-bit products are faster still.
   if (!options.device.tensor_cores)
     return values.element() == DataType::f32 && !dequantizing_cast_behind(values);
+  // Plain products would read all of a cache, whatever part of it is in use.
+  if (cache_behind(values)) return true;
   return options.narrow || size_of(queries.element()) == 2 ||
          (options.tf32 && options.device.tf32) ||
          queries.dim(-2).range().max <= Attention::kFewQueries;
@@ -134,7 +137,7 @@ std::optional<Value> match_attention(Value value, Builder& b, const PassOptions&
   const auto scores = match_scores(weights.operand(0), b);
   const Value values = value.operand(1);
   if (!scores || scores->product.operand(0).element() != values.element() ||
-      !has_fast_kernel(scores->product.operand(0), values, options)) {
+      !is_worth_fusing(scores->product.operand(0), values, options)) {
     return std::nullopt;
   }
   if (is_pinned_wide(value) || is_pinned_wide(weights) || is_pinned_wide(scores->product))

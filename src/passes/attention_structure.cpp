@@ -2,7 +2,9 @@
 // is the sum of two small ones.
 #include <algorithm>
 
+#include "ir/formula.h"
 #include "ir/view.h"
+#include "passes/caches.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -32,18 +34,67 @@ Value span_of_each_row(Value mask, Builder& b) {
   return b.concat({before, after, biased}, last[0]);
 }
 
+/// Whether each element is its own position along the last axis.
+bool counts_keys(Value value) {
+  const Index index = variables(AtomKind::index, value.shape());
+  Index at = index;
+  for (; is_view(value.op()); value = value.operand(0))
+    at = operand_index(value.op(), value.operand(0).shape(), at);
+  return value.as<Iota>() != nullptr && at[value.as<Iota>()->axis] == index.back();
+}
+
+/// How many keys each row sees, if `visible` says no more than that they are the first so many.
+std::optional<Expr> visible_count(Value visible, Builder& b, int depth = 0) {
+  constexpr int kDeepest = 8;
+  if (depth == kDeepest || visible.rank() == 0) return std::nullopt;
+  const auto inner = [&](size_t position) {
+    return visible_count(visible.operand(position), b, depth + 1);
+  };
+  if (visible.is(Fn::bit_and)) {
+    const auto left = inner(0);
+    const auto right = inner(1);
+    return left && right ? std::optional(left->at_most(*right)) : std::nullopt;
+  }
+  const Shape rows = joined(dims_between(visible, 0, visible.rank() - 1), {1});
+  if (is_any<Broadcast, Reshape>(visible.op())) {
+    const Value x = visible.operand(0);
+    const auto count = x.rank() > 0 && x.dim(-1) == visible.dim(-1) ? inner(0) : std::nullopt;
+    if (!count) return std::nullopt;
+    return visible.as<Reshape>() != nullptr ? count->reshaped(rows) : count->spread(rows);
+  }
+  if ((!visible.is(Fn::less) && !visible.is(Fn::less_equal)) || !counts_keys(visible.operand(0)))
+    return std::nullopt;
+  const Expr limit(b, before_broadcast(visible.operand(1)));
+  if (limit.dim(-1) != 1) return std::nullopt;
+  return (limit.at_most(visible.dim(-1)) + (visible.is(Fn::less) ? 0 : 1)).spread(rows);
+}
+
+// A mask that is made from lengths needs no search, which would cost a cache's whole capacity.
+std::optional<Value> spans_from_lengths(Value mask, Builder& b) {
+  if (!mask.is(Fn::select) || splat_of(mask.operand(1)) != 0 ||
+      !(splat_of(mask.operand(2)).value_or(0) <= Attention::kHiding))
+    return std::nullopt;
+  const auto count = visible_count(mask.operand(0), b);
+  if (!count) return std::nullopt;
+  const Expr hidden = (mask.dim(-1) - count->clamped(0, mask.dim(-1))).to(DataType::i32);
+  const Expr none = literal(b, DataType::i32, 0).spread(hidden.shape());
+  return b.concat({none, where(*count > 0, hidden, 0), hidden}, mask.rank() - 1);
+}
+
 // A bias that differs from head to head is not a mask, and would cost as much to search as to add.
-std::optional<Value> key_spans(Value bias, Builder& b) {
+std::optional<Value> key_spans(Value bias, bool is_cached, Builder& b) {
   Shape shape = before_broadcast(bias).shape();
   const Size& keys = bias.dim(-1);
-  const bool is_padding = shape[shape.size() - 2] == 1;
+  const bool is_padding = shape[shape.size() - 2] == 1 && !is_cached;
   if (bias.rank() < 3 || shape[shape.size() - 3] != 1 || shape.back() == 1 ||
       (is_padding ? keys.opt() : keys.range().max) < kManyKeys ||
-      bias.dim(-2).range().max < kManyQueries) {
+      (bias.dim(-2).range().max < kManyQueries && !is_cached)) {
     return std::nullopt;
   }
   shape.back() = keys;
-  const Value spans = span_of_each_row(b.broadcast_to(before_broadcast(bias), shape), b);
+  const Value mask = b.broadcast_to(before_broadcast(bias), shape);
+  const auto known = spans_from_lengths(mask, b);
+  const Value spans = known ? *known : span_of_each_row(mask, b);
   shape = bias.shape();
   shape.back() = spans.dim(-1);
   return b.broadcast_to(spans, shape);
@@ -119,11 +170,12 @@ std::optional<Value> with_structure(Value value, Builder& b) {
   const std::vector<Value>& given = value.instruction().operands;
   if (value.as<Attention>() == nullptr || given.size() > 4) return std::nullopt;
   std::vector<Value> operands(given.begin(), given.begin() + 3);
-  if (value.dim(-2).range().max > Attention::kFewQueries) {
+  const bool is_cached = cache_behind(given[1]).has_value();
+  if (value.dim(-2).range().max > Attention::kFewQueries && !is_cached) {
     for (Value& heads : operands) heads = with_whole_runs(heads, b);
   }
   if (given.size() > 3) {
-    const auto spans = key_spans(given[3], b);
+    const auto spans = key_spans(given[3], is_cached, b);
     operands = joined(operands, spans ? std::vector{given[3], *spans} : bias_terms(given[3], b));
   }
   split_grouped_heads(operands, b);

@@ -17,7 +17,7 @@ void plain(Module& module, const PassOptions& /*options*/) {
 
 void check_skipped_names() {
   // These work on the fused program, and ask `skips_pass` themselves.
-  std::vector<std::string_view> names{"concats", "fuse_launches", "waves"};
+  std::vector<std::string_view> names{"concats", "fuse_launches", "waves", "early_starts"};
   for (const Pass& pass : all_passes()) {
     if (!pass.required) names.push_back(pass.name);
   }
@@ -38,10 +38,16 @@ std::span<const Pass> all_passes() {
        plain<widen_halves>, {wide_arithmetic}},
       {"simplify", "Folds batch norms, uniform constants, and comparisons that ranges decide",
        plain<simplify>},
+      {"caches", "Makes the update of a cache a scatter, which can run in place",
+       scatter_into_caches},
       {"attention", "Finds softmax(scale q k^T + bias) v, however it is spelled out",
        recognize_attention, {attention}},
+      {"device_lengths", "Pads what grows with a cache to its capacity, and hides the rest",
+       plain<keep_lengths_on_device>, {device_memory}},
       {"attention_structure", "Finds hidden keys, shared heads and biases of two small terms",
        plain<find_attention_structure>, {attention}},
+      {"used_keys", "Cuts a cache to the keys in use, where it costs nothing to ask how many",
+       plain<cut_caches_to_length>, {attention, host_memory}},
       {"reuse_widened", "Gates a 16-bit model's value in f32 where it is kept so anyway",
        plain<reuse_widened>, {tensor_cores}},
       {"quantize", "Runs matrix work between Q/DQ nodes in 8 bits",
@@ -109,6 +115,7 @@ void optimize(Module& module, const PassOptions& options) {
       case Need::pooling: return options.device.runs(Pooling::kName);
       case Need::tensor_cores: return options.device.tensor_cores;
       case Need::device_memory: return options.device.device_memory;
+      case Need::host_memory: return !options.device.device_memory;
       case Need::narrowing: return options.narrow.has_value();
       case Need::wide_arithmetic:
         return !options.device.multiplies(DataType::f16) && !options.device.device_memory;

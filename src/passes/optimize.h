@@ -14,6 +14,7 @@ enum class Need : uint8_t {
   pooling,
   tensor_cores,
   device_memory,
+  host_memory,
   narrowing,
   quantization,
   wide_arithmetic

@@ -32,12 +32,17 @@ struct PassOptions {
 
 /// Whether anything is converted from a type of 8 bits or fewer.
 bool has_quantization(const Module& module);
+/// Whether an output is an input with some of its elements replaced.
+bool has_caches(const Module& module);
 
 void widen_halves(Module& module);
 void reuse_widened(Module& module);
 void simplify(Module& module);
+void scatter_into_caches(Module& module, const PassOptions& options);
 void recognize_attention(Module& module, const PassOptions& options);
+void keep_lengths_on_device(Module& module);
 void find_attention_structure(Module& module);
+void cut_caches_to_length(Module& module);
 /// Also logs how many matrix layers run in 8 bits, and why the others do not.
 void quantize_products(Module& module, const PassOptions& options);
 void shorten_requantization(Module& module);

@@ -6,6 +6,7 @@
 
 #include "ir/composites/recurrence.h"
 #include "ir/quantized_forms.h"
+#include "passes/caches.h"
 #include "passes/magnitude.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -173,6 +174,10 @@ void narrow_matrix_work(Module& module, const PassOptions& options) {
         value.operand(0).element() != DataType::f32)
       return std::nullopt;
     if (b.origin() && b.origin()->wide_operands) return std::nullopt;
+    // Narrowing a cache would cost its whole capacity at every step.
+    const auto cache =
+        is_any<Attention>(value.op()) ? cache_behind(value.operand(1)) : std::nullopt;
+    if (cache && cache->element() == DataType::f32) return std::nullopt;
     Op op = value.op();
     std::vector<Value> operands = value.instruction().operands;
     double factor = 1;

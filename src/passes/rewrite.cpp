@@ -74,6 +74,16 @@ void Rewriter::copy_block(const Block& source) {
   state_.changed = state_.changed || block().facts.size() > source.facts.size();
 }
 
+Module without_body(const Module& module) {
+  return {.inputs = module.inputs,
+          .output_names = module.output_names,
+          .run_number = module.run_number,
+          .is_random = module.is_random,
+          .presumed_equal = module.presumed_equal,
+          .abbreviations = module.abbreviations,
+          .symbol_count = module.symbol_count};
+}
+
 bool rewrite(Module& module, const Rule& rule) {
   Rewriter::State state{rule};
   const auto count = [&](std::span<const Value> used) {
@@ -85,13 +95,7 @@ bool rewrite(Module& module, const Rule& rule) {
   });
   count(module.body.results);
 
-  Module target{.inputs = module.inputs,
-                .output_names = module.output_names,
-                .run_number = module.run_number,
-                .is_random = module.is_random,
-                .presumed_equal = module.presumed_equal,
-                .abbreviations = module.abbreviations,
-                .symbol_count = module.symbol_count};
+  Module target = without_body(module);
   Rewriter(target, state).copy_block(module.body);
   tidy(target);
   module = std::move(target);

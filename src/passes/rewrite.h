@@ -46,6 +46,9 @@ class Rewriter : public Builder {
   Value original_;
 };
 
+/// What a pass builds its new graph in.
+Module without_body(const Module& module);
+
 /// Applies `rule` throughout, bodies included, once. Returns whether another round might find more.
 bool rewrite(Module& module, const Rule& rule);
 

@@ -262,6 +262,9 @@ void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
   for (const Size& extent : step.region.outer) {
     if (extent.evaluate(symbols) == 0) return;
   }
+  if (step.copied &&
+      addresses[*step.copied] == addresses[step.buffers[step.region.stores[0].operand]])
+    return;
   launched_ = true;
   operands_.clear();
   for (const int buffer : step.buffers) operands_.push_back(addresses[buffer]);

@@ -48,9 +48,11 @@ Plan make_plan(Program program, std::shared_ptr<Backend> backend, const TuningRe
   Plan plan{std::move(backend), std::move(host), std::move(program)};
   tune_side(plan, false, request);
   if (plan.host) tune_side(plan, true, {.options = {.optimization_level = 0}});
+  update_temporaries_in_place(plan);
   add_scratch_buffers(plan);
   plan.joins_wave = plan.is_followed = std::vector<bool>(plan.tuning.steps.size());
   if (plan.host && !debug::skips_pass("waves")) form_waves(plan);
+  find_aliases(plan);
   lay_out_memory(plan, request.profiles);
   prepare_weights(plan);
   return plan;

@@ -8,6 +8,13 @@
 
 namespace burnish {
 
+/// An input that an output updates, so that the two may lie at one address.
+struct Alias {
+  size_t input = 0;
+  /// Whether a run that did so, and met an Overflow, can be made again from what it has left.
+  bool is_repeatable = false;
+};
+
 struct Plan {
   std::shared_ptr<Backend> backend;
   /// What runs the steps that are `on_host`. Null if the back end is itself the host.
@@ -29,10 +36,13 @@ struct Plan {
   std::vector<std::vector<size_t>> arena_offsets;
   /// For the profile that needs the most.
   size_t arena_bytes = 0;
+  /// By output.
+  std::vector<std::optional<Alias>> aliases;
 
   bool in_arena(size_t buffer) const { return !arena_offsets[buffer].empty(); }
-  /// See Kernel::overwritable_operand.
+  /// See Kernel::overwritable_operand and ComputeStep::copied.
   std::optional<int> overwritable_buffer(const ComputeStep& step) const {
+    if (step.copied) return step.copied;
     const auto operand = tuning.steps[step.id].kernel->overwritable_operand();
     return operand ? std::optional(step.buffers[*operand]) : std::nullopt;
   }
@@ -40,6 +50,12 @@ struct Plan {
 
 Plan make_plan(Program program, std::shared_ptr<Backend> backend, const TuningRequest& request,
                std::shared_ptr<Backend> host = nullptr);
+
+/// Where a step may overwrite a temporary that no later one reads, makes that and its result one.
+void update_temporaries_in_place(Plan& plan);
+
+/// Fills in `aliases`, once the steps are in their final order.
+void find_aliases(Plan& plan);
 
 /// Moves small steps up beside others that they do not depend on, and marks the waves.
 void form_waves(Plan& plan);

@@ -29,11 +29,18 @@ struct Uses {
 int64_t load_of(const ComputeStep& step, const Plan& plan) {
   constexpr int64_t kSmallShare = 8;
   constexpr int64_t kAlone = kMostWaveBytes + 1;
-  if (!plan.tuning.steps[step.id].kernel->can_overlap()) return kAlone;
+  // What may overwrite a buffer must follow all of its earlier readers.
+  if (!plan.tuning.steps[step.id].kernel->can_overlap() || plan.overwritable_buffer(step))
+    return kAlone;
+  std::vector<Operand> operands = step.region.operands;
+  for (const Store& store : step.region.stores) {
+    if (store.offset.uses(AtomKind::subscript))
+      operands[store.operand].elements = element_count(step.region.outer);
+  }
   int64_t bytes = 0;
-  for (const int buffer : step.buffers) {
-    if (plan.program.buffers[buffer].is_constant()) continue;
-    const Size size = plan.program.buffers[buffer].bytes();
+  for (const Operand& operand : operands) {
+    if (operand.constant) continue;
+    const Size size = operand.elements * static_cast<int64_t>(size_of(operand.type));
     bytes += std::clamp<int64_t>(std::max(size.range().min, size.opt() / kSmallShare), 0, kAlone);
   }
   return bytes;

@@ -131,7 +131,12 @@ class RegionInterpreter {
 
   void store(bool per_element) {
     for (const Store& store : region_.stores) {
-      if (store.per_element != per_element) continue;
+      const auto is_in_range = [&](const AtomPtr& atom) {
+        if (atom->kind != AtomKind::subscript) return true;
+        const Node& subscript = region_.nodes[atom->id];
+        return Range{0, at(subscript.expression) - 1}.contains(values_[subscript.args[0]].i);
+      };
+      if (store.per_element != per_element || !store.offset.all_leaves(is_in_range)) continue;
       const DataType type = region_.operands[store.operand].type;
       store_scalar(type, operands_[store.operand], at(store.offset),
                    convert(region_.nodes[store.node].type, type, values_[store.node]));

@@ -185,6 +185,10 @@ class LazyTactic : public TacticWrapper {
 
  private:
   bool suits_cpu(const Region& region) const {
+    const auto is_indexed = [](const Store& store) {
+      return store.offset.uses(AtomKind::subscript);
+    };
+    if (std::ranges::any_of(region.stores, is_indexed)) return false;
     if (!region.anchor || region.anchored_by<PluginCall>()) return true;
     const Anchor& anchor = *region.anchor;
     if (is_composite(anchor.op) && !cpu_.capabilities().runs(name_of(anchor.op))) return false;

@@ -264,3 +264,20 @@ def test_a_large_table_that_feeds_no_product_stays_exact(device, rng):
     engine = check_against_onnxruntime(model, device, inputs, rel_l2=3e-3, fp16=True)
     exact = run_onnxruntime(model, inputs)["z"]
     np.testing.assert_array_equal(engine.run(inputs)["z"], exact)
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n", "precision"),
+    [
+        (1, 8192, 2048, "fp16"),
+        (7, 4104, 1001, "bf16"),
+        (13, 576, 72, "fp16"),
+        (1, 14336, 64, "fp16"),
+    ],
+)
+def test_few_rows_of_any_depth(gpu, rng, monkeypatch, m, k, n, precision):
+    monkeypatch.setenv("BURNISH_TACTICS", "few_rows")
+    inputs = {"x": normal(rng, m, k), "r": normal(rng, m, n)}
+    weights = {"w": normal(rng, k, n, scale=k**-0.5), "b": normal(rng, n)}
+    engine = check(f"p = MatMul(x, w) {EPILOGUES['residual']}", inputs, weights, gpu, precision)
+    assert any(layer.tactic.startswith("few_rows") for layer in engine.layers)

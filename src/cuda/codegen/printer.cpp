@@ -298,7 +298,16 @@ void Printer::stores(bool per_element, const std::string& extra_condition) {
                  : text("convert<{}>({})", stored_type(type), node(id));
     });
     std::string when = condition({}, per_element);
-    if (!extra_condition.empty()) when += (when.empty() ? "" : " & ") + extra_condition;
+    const auto also = [&](const std::string& holds) {
+      when += (when.empty() ? "" : " & ") + holds;
+    };
+    if (!extra_condition.empty()) also(extra_condition);
+    need_subscripts(store.offset, {});
+    store.offset.for_each_leaf([&](const AtomPtr& atom) {
+      if (atom->kind != AtomKind::subscript) return;
+      const Node& subscript = region_.nodes[atom->id];
+      also(text("(u64({}) < u64({}))", node(subscript.args[0]), size(subscript.expression)));
+    });
     const std::string call =
         text("store{}<{}>({} + ({}), {{{}}}", saturates ? "_saturated" : "", store.nodes.size(),
              syntax_.operand(store.operand), size(store.offset), values);

@@ -32,7 +32,9 @@ struct ArgumentsOf {
   void* scratch;
   u16 backwards;
   /// Whether the kernels after it rely on its wait for the previous one.
-  u16 leads_wave;
+  u8 leads_wave;
+  /// Whether the next kernel may start while this one still waits.
+  u8 yields_early;
   /// Without the spare ones.
   u32 blocks;
   void* slot[kSlots];
@@ -66,6 +68,7 @@ INLINE bool wait_if_spare(const Arguments& a) {
 template <class Arguments>
 INLINE void await_previous_kernel(const Arguments& a) {
 #if __CUDA_ARCH__ >= 900
+  if (a.yields_early) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
   asm volatile(
       "{.reg .pred alone; setp.eq.u32 alone, %0, %1; @alone griddepcontrol.wait;}" ::"r"(gridDim.x),
       "r"(a.blocks)

@@ -1,4 +1,6 @@
 // Products with very few rows, such as a decoder's step or a classifier's head.
+#include <bit>
+
 #include "cuda/codegen/epilogue.h"
 #include "cuda/tactics/tactics.h"
 
@@ -7,12 +9,29 @@ namespace {
 
 struct FewRowsTiling {
   int64_t rows = 0;
+  /// The warps that share each column.
   int64_t split_k = 1;
+  /// On tensor cores: the 16-byte runs of weights that a lane has in flight. Otherwise 0.
+  int64_t held = 0;
 
-  Fields fields() { return {{"rows", &rows}, {"split_k", &split_k}}; }
+  Fields fields() { return {{"rows", &rows}, {"split_k", &split_k}, {"held", &held}}; }
 };
 
-Candidates<FewRowsTiling> few_rows_tilings(const Region& region) {
+std::vector<FewRowsTiling> tensor_core_tilings(const MatrixShape& shape, int64_t depth) {
+  constexpr int64_t kWarpDepth = 256;
+  const auto rows = static_cast<int64_t>(
+      std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(shape.rows.opt(), 1))));
+  const int64_t warps = std::clamp<int64_t>(ceil_div(depth, kWarpDepth), 1, 8);
+  std::vector<FewRowsTiling> tilings{{rows, warps, rows > 4 ? 4 : 8}};
+  if (warps == 8 && rows <= 8) tilings.push_back({rows, 4, 8});
+  if (depth >= 16 * kWarpDepth && shape.columns.opt() < 8192)
+    tilings.push_back({rows, 16, rows > 4 ? 4 : 8});
+  // Where nothing is timed, the first must also serve runs with more rows.
+  if (rows < 4 && shape.rows.range().max > rows) tilings.insert(tilings.begin(), {4, warps, 8});
+  return tilings;
+}
+
+Candidates<FewRowsTiling> few_rows_tilings(const Target& target, const Region& region) {
   constexpr int64_t kMostRows = 16;
   if (region.anchored_by<MatMul>() == nullptr) return {};
   const MatrixShape shape(region);
@@ -27,6 +46,11 @@ Candidates<FewRowsTiling> few_rows_tilings(const Region& region) {
   }
   const int64_t rows = std::min<int64_t>(shape.rows.range().max, shape.rows.opt() > 4 ? 8 : 4);
   Candidates<FewRowsTiling> tilings;
+  if (target.info().family().mma && size_of(left.type) == 2 &&
+      region.operands[anchor_of(region).inputs[1].operand].constant) {
+    tilings.all = tensor_core_tilings(shape, depth);
+    if (rows > 1) return tilings;
+  }
   for (const int64_t split : {1, 2, 4}) {
     const bool wanted = split == 1 || (depth >= 64 * split * lanes && shape.columns.opt() < 8192);
     if (wanted) tilings.all.push_back({rows, split});
@@ -34,19 +58,20 @@ Candidates<FewRowsTiling> few_rows_tilings(const Region& region) {
   return tilings;
 }
 
-Offer offer_few_rows(const Target& /*target*/, const Region& region) {
-  return few_rows_tilings(region).offer();
+Offer offer_few_rows(const Target& target, const Region& region) {
+  return few_rows_tilings(target, region).offer();
 }
 
 std::unique_ptr<Kernel> make_few_rows(Target& target, const Region& region, const Config& config) {
-  const auto [rows, split_k] = few_rows_tilings(region).find(config);
-  const auto threads = static_cast<int>(256 * split_k);
+  const auto [rows, split_k, held] = few_rows_tilings(target, region).find(config);
+  const auto threads = static_cast<int>((held > 0 ? 32 : 256) * split_k);
   const std::vector<View>& inputs = anchor_of(region).inputs;
   const MatrixShape shape(region);
   ProblemWriter problem(region);
   problem.type("Operand", stored_type(inputs[0].type));
   problem.constant("kRows", rows);
   problem.constant("kSplit", split_k);
+  problem.constant("kHeld", held);
   problem.constant("kDepth", inputs[0].dim(-1).constant_term());
   problem.flag("kConstantB", region.operands[inputs[1].operand].constant);
   Index index(inputs[0].rank());
@@ -56,11 +81,17 @@ std::unique_ptr<Kernel> make_few_rows(Target& target, const Region& region, cons
   index.back() = Size::variable(AtomKind::index, 0, shape.columns);
   problem.function("right", 1, problem.syntax().address(inputs[1], index));
   problem.add(write_epilogue(region, problem.syntax()).members);
-  return make_plain_kernel(
+  const char* body =
+      held > 0 ? "multiply_few_rows_by_mma<Problem>(a);" : "multiply_few_rows<Problem>(a);";
+  const Size blocks = ceil_div(shape.rows, rows) * ceil_div(shape.columns, 8);
+  const auto run = [=](const GeneratedKernel& kernel, const Launch& launch) {
+    kernel.start(
+        launch,
+        {.blocks = blocks.evaluate(launch.symbols), .threads = threads, .yields_early = true});
+  };
+  return std::make_unique<GeneratedKernel>(
       target, region,
-      problem.source("few_rows.cuh",
-                     entry_point("run", threads, 0, "multiply_few_rows<Problem>(a);")),
-      ceil_div(shape.rows, rows) * ceil_div(shape.columns, 8), threads);
+      KernelPlan{problem.source("few_rows.cuh", entry_point("run", threads, 0, body)), run});
 }
 
 }  // namespace

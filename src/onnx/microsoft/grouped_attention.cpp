@@ -67,6 +67,18 @@ class CacheLayout {
     return {both, rows_or_zeros(both, source, token < before_ + count)};
   }
 
+  /// The same for all of the new `rows`. A cache that has room for them can be updated in place.
+  std::pair<Expr, Expr> extended(const Expr& past, const Expr& rows) const {
+    Builder& b = rows.builder();
+    if (evicted_at_once_ || !b.same(capacity_, past.dim(2)))
+      return extended(past, rows, literal(b, DataType::i64, rows.dim(2)));
+    const Expr kept = where(positions(b, capacity_, 2, 4) < before_, past, 0);
+    const Expr at = (positions(b, rows.dim(2), 2, 4) + before_).spread(rows.shape());
+    const Expr present(
+        b, b.emit(Scatter{.from = {0, 1, kIndexed, 3}, .clears = true}, {kept, rows, at}));
+    return {present.sliced(2, 0, looked_at_), present};
+  }
+
   /// The position in its sequence of each row to attend to. An empty row lies past every query.
   Expr key_positions(const Size& new_rows) const {
     Builder& b = before_.builder();
@@ -148,9 +160,12 @@ Outputs group_query_attention(Node& node, Builder& b) {
   const CacheLayout layout = slides ? CacheLayout::sliding(before, room, window)
                                     : CacheLayout::whole(before, room, longest);
   // onnxruntime leaves the padding of a prompt in a whole cache.
-  const Expr stored = is_chunk || slides ? added : literal(b, DataType::i64, new_keys.dim(2));
-  const auto [k, keys] = layout.extended(past_keys, new_keys, stored);
-  const auto [v, values] = layout.extended(past_rows(node, 4, new_values), new_values, stored);
+  const auto extended = [&](const Expr& past, const Expr& rows) {
+    if (is_chunk || slides) return layout.extended(past, rows, added);
+    return layout.extended(past, rows);
+  };
+  const auto [k, keys] = extended(past_keys, new_keys);
+  const auto [v, values] = extended(past_rows(node, 4, new_values), new_values);
 
   const Expr key = layout.key_positions(new_keys.dim(2));
   Mask mask{.visible = key < after, .hidden = lowest_of(DataType::f32)};
@@ -215,9 +230,8 @@ Outputs block_sparse_attention(Node& node, Builder& b) {
   b.require(capacity - longest, "its cache has room for {} positions, but needs {}",
             {capacity, longest});
   const CacheLayout layout = CacheLayout::whole(before, capacity, longest);
-  const Expr stored = literal(b, DataType::i64, length);
-  const auto [k, keys] = layout.extended(past_rows(node, 3, heads.k), heads.k, stored);
-  const auto [v, values] = layout.extended(past_rows(node, 4, heads.v), heads.v, stored);
+  const auto [k, keys] = layout.extended(past_rows(node, 3, heads.k), heads.k);
+  const auto [v, values] = layout.extended(past_rows(node, 4, heads.v), heads.v);
 
   const Expr seen =
       seen_blocks(input(node, b, 5, 2).to(DataType::i64), input(node, b, 6, 2).to(DataType::i64));
