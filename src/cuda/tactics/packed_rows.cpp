@@ -89,9 +89,15 @@ std::unique_ptr<Kernel> make_packed_rows(Target& target, const Region& region,
   const auto threads = static_cast<int>(32 * tiling.warps);
   const std::string entry =
       entry_point("run", threads, 0, "PackedRows<Problem, Arguments>(a).run();");
-  return make_plain_kernel(
-      target, region, problem.source("packed_rows.cuh", entry),
-      ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, 16 * tiling.tiles), threads);
+  const Size blocks =
+      ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, 16 * tiling.tiles);
+  const auto run = [=](const GeneratedKernel& kernel, const Launch& launch) {
+    kernel.start(
+        launch,
+        {.blocks = blocks.evaluate(launch.symbols), .threads = threads, .yields_early = true});
+  };
+  return std::make_unique<GeneratedKernel>(
+      target, region, KernelPlan{problem.source("packed_rows.cuh", entry), run});
 }
 
 }  // namespace
