@@ -21,6 +21,7 @@ std::string list_passes() {
                               "a pooling kernel",
                               "tensor cores",
                               "device memory",
+                              "a device that works in host memory",
                               "--fp16 or --bf16",
                               "a quantized model",
                               "a device that computes in f32"};
