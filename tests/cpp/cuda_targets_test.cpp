@@ -43,6 +43,19 @@ std::string small_product(std::string_view type) {
               type);
 }
 
+constexpr const char* kDecodingStep = R"(
+  graph(%x: f16[1,2048], %cache: f16[8,1,4096,64], %mask: f32[1,1,1,4096], %spans: i32[1,1,1,3]) {
+    %weights = constant value=f16[2048,2048]{...}
+    %product = matmul %x, %weights
+    %narrow = cast to=f16 %product
+    %q = reshape shape=[8,4,1,64] %narrow
+    %keys = broadcast shape=[8,4,4096,64] %cache
+    %bias = broadcast shape=[8,4,1,4096] %mask
+    %visible = broadcast shape=[8,4,1,3] %spans
+    %y = attention %q, %keys, %keys, %bias, %visible
+    return %y
+  })";
+
 cuda::DeviceInfo example_of(const cuda::Family& family) {
   return {family.example, family.sm, 100, family.shared_kib << 10};
 }
@@ -62,13 +75,15 @@ class CudaTargets : public testing::TestWithParam<cuda::Family> {
   }
 
   /// Compiles each tactic's first choice for the matrix work, and returns which there were. The
-  /// generic tactic's are left out unless `with_generic`.
-  std::set<std::string> compile(const Program& program, bool with_generic) const {
+  /// generic tactic's are left out unless `with_generic`, and if `only` names any, all others.
+  std::set<std::string> compile(const Program& program, bool with_generic,
+                                const std::set<std::string_view>& only = {}) const {
     std::vector<std::unique_ptr<Kernel>> kernels;
     std::set<std::string> offered;
     for (const ComputeStep* step : program.layers()) {
       if (!step->region.anchor) continue;
       for (const auto& tactic : backend->tactics()) {
+        if (!only.empty() && !only.contains(tactic->name())) continue;
         const Offer offer = tactic->offer(step->region);
         if (offer.configs.empty() || (!with_generic && tactic->name() == "generic")) continue;
         if (offered.insert(text("{} {}", name_of(step->region.anchor->op), tactic->name())).second)
@@ -115,6 +130,12 @@ TEST_P(CudaTargets, CompileTheOtherTypesWithNoSpills) {
     if (type == "f8e4m3" && !GetParam().fp8) continue;
     EXPECT_TRUE(compile(program_of(small_product(type)), false).contains("matmul mma")) << type;
   }
+}
+
+TEST_P(CudaTargets, CompileADecodingStepWithNoSpills) {
+  const std::set<std::string> offered =
+      compile(program_of(kDecodingStep), false, {"few_rows", "split_attention"});
+  EXPECT_EQ(offered, (std::set<std::string>{"attention split_attention", "matmul few_rows"}));
 }
 
 TEST_P(CudaTargets, RefuseConfigsThatTheyCouldNotHaveOffered) {

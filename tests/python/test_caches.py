@@ -2,8 +2,10 @@
 
 import gc
 import logging
+import mmap
 import os
 import re
+import resource
 
 import numpy as np
 import onnx
@@ -130,6 +132,23 @@ def test_keys_are_split_among_blocks(gpu, rng, monkeypatch, heads, depth, precis
         want = expected_step(feed | {name: x.astype(np.float32) for name, x in held.items()})["y"]
         tolerance = {"fp32": 1e-5, "fp16": 2e-3, "bf16": 2e-2}[precision]
         assert_outputs_match({"y": engine.run(feed | held)["y"]}, {"y": want}, rel_l2=tolerance)
+
+
+def test_a_step_touches_only_the_tokens_in_use(rng):
+    capacity = 1 << 20
+    engine = burnish.build(step_model(), device="cpu")
+    feed = step_feed(rng, [40], 1, 41)
+    want = expected_step(feed)["y"]
+    for name in "kv":
+        memory = mmap.mmap(-1, 2 * capacity * 16 * 4)
+        cache = np.frombuffer(memory, np.float32).reshape(1, 2, capacity, 16)
+        cache[:, :, :41] = feed[name]
+        feed[name] = cache
+    engine.run(step_feed(rng, [40], 1, 300))
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    assert_outputs_match(engine.run(feed, in_place=CACHES), {"y": want})
+    # The caches have 65,536 pages, and a mask for them would take 1,024.
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 200
 
 
 @pytest.mark.parametrize(
