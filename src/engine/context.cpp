@@ -177,6 +177,8 @@ struct Context::Impl {
   const InputBinding* updated_input(size_t position, bool waits) const {
     const auto alias = current->plan ? current->plan->aliases[position] : std::nullopt;
     if (!alias || addresses[alias->input] != outputs[position].data) return nullptr;
+    const TensorView& input = inputs[alias->input].tensor.value();
+    if (count_of(input.shape) * size_of(input.type) != outputs[position].bytes) return nullptr;
     const bool may_be_repeated = (waits && !alias->is_repeatable) || may_need_fallback();
     return may_be_repeated ? nullptr : &inputs[alias->input];
   }

@@ -296,21 +296,28 @@ class Fuser {
     }
   }
 
+  /// The buffer that the data of `scatter` may be taken to be, if that is its result's memory too.
+  std::optional<int> data_buffer(Value scatter) {
+    const Value data = scatter.operand(0);
+    if (scatter.as<Scatter>()->clears && data.is(Fn::select)) {
+      // A run gives the two one address only if they are of one size, so the padding is empty.
+      const Value cache = data.operand(1).as<Pad>() ? data.operand(1).operand(0) : data.operand(1);
+      if (cache.as<Parameter>() != nullptr) return memory_.placements.at(cache).buffer;
+    }
+    const auto found = find(data);
+    const bool is_whole = found && found->layout == row_major_offset(data.shape()) &&
+                          program_.buffers[found->buffer].elements == element_count(data.shape());
+    return is_whole ? std::optional(found->buffer) : std::nullopt;
+  }
+
   /// Writes the data of `scatter` to `buffer`, row-major, by a step that a run may leave out.
   Placement emit_scatter_data(Value scatter, int buffer) {
     const Value data = scatter.operand(0);
-    const bool clears = scatter.as<Scatter>()->clears && data.is(Fn::select) &&
-                        data.operand(1).as<Parameter>() != nullptr;
-    const Size layout = row_major_offset(data.shape());
-    const auto source = find(clears ? data.operand(1) : data);
+    const auto source = data_buffer(scatter);
     emit_pointwise(data, identity_axes(data.rank()), buffer);
     auto& step = std::get<ComputeStep>(program_.steps.back());
-    if (source && source->layout == layout &&
-        std::ranges::count(step.buffers, source->buffer) > 0 &&
-        program_.buffers[source->buffer].elements == program_.buffers[buffer].elements &&
-        (!clears || program_.buffers[source->buffer].kind == Buffer::Kind::input))
-      step.copied = source->buffer;
-    return {buffer, layout};
+    if (std::ranges::count(step.buffers, source) > 0) step.copied = source;
+    return {buffer, row_major_offset(data.shape())};
   }
 
   void emit_scatter(const Group& group) {

@@ -52,10 +52,35 @@ Value with_new_rows(Value grown, Rewriter& b) {
                  {positions(b, rows.dim(axis), axis, rows.rank()) + past.dim(axis)}, rows);
 }
 
+// Slices clamp their bounds, and a clamped length never again cancels. But a table that covers the
+// capacity, such as GPT-2's triangle, cuts no length short.
+void learn_that_tables_suffice(Module& module, const Size& length, const Size& capacity) {
+  std::vector<Fact>& facts = module.body.facts;
+  const auto learn = [&](const Atom& atom) {
+    if (atom.kind != AtomKind::min) return false;
+    const Size whole = minimum(atom.lhs, atom.rhs);
+    for (const auto& [bound, table] : {std::pair(atom.lhs, atom.rhs), {atom.rhs, atom.lhs}}) {
+      if (whole.as_atom() != nullptr && std::ranges::count(facts, whole, &Fact::atom) == 0 &&
+          provably_at_most(capacity, table) && provably_at_most(bound, length))
+        facts.push_back({whole, bound});
+    }
+    return true;
+  };
+  for (const Value value : all_values(module)) {
+    if (value.as<Slice>() == nullptr) continue;
+    for (const Size& size : sizes_in(value.op())) size.count_atoms(learn);
+  }
+}
+
 void scatter_instead_of_growing(Module& module) {
   std::unordered_set<Value> grown;
   for (const Value result : module.body.results) {
-    if (refills_cache(before_cast(result))) grown.insert(before_cast(result).operand(0));
+    const Value filled = before_cast(result);
+    if (!refills_cache(filled)) continue;
+    const int64_t axis = filled.as<Concat>()->axis;
+    if (grown.empty())
+      learn_that_tables_suffice(module, filled.operand(0).dim(axis), filled.dim(axis));
+    grown.insert(filled.operand(0));
   }
   if (grown.empty()) return;
   rewrite(module, [&](Value /*copy*/, Rewriter& b) -> std::optional<Value> {
@@ -118,7 +143,8 @@ std::optional<Value> without_unused_keys(Value value, Rewriter& b) {
     return std::nullopt;
   const Size keys = operands[1].dim(-2);
   const auto cache = cache_behind(operands[1]);
-  if (!cache || std::ranges::count(cache->shape(), keys) == 0) return std::nullopt;
+  if (!cache || (std::ranges::count(cache->shape(), keys) == 0 && !cache->as<Scatter>()->clears))
+    return std::nullopt;
   const int64_t last = value.rank() - 1;
   const Expr spans(b, before_broadcast(operands.back()));
   const Expr least = spans.at(last, 1).flattened().reduced(Fn::min, {0}).at_most(keys);

@@ -225,8 +225,8 @@ def test_in_place_refuses_what_it_cannot_write(rng):
 
 def test_group_query_attention_leaves_a_shared_buffer_alone(flow_device, rng):
     model = model_from_text(
-        """g (float[2,s,64] q, float[2,s,32] new, float[2,2,300,16] k, float[2,2,300,16] v,
-              int32[2] last) => (float[2,s,64] y, float[2,2,300,16] k2, float[2,2,300,16] v2) {
+        """g (float[2,s,64] q, float[2,s,32] new, float[2,2,c,16] k, float[2,2,c,16] v,
+              int32[2] last) => (float[2,s,64] y, float[2,2,t,16] k2, float[2,2,t,16] v2) {
             y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(
                 q, new, new, k, v, last, total)
         }""",
@@ -339,13 +339,15 @@ def test_lengths_that_the_growing_model_refuses_still_fail(flow_device, rng, sty
 
 
 @pytest.mark.usefixtures("simulated_gpu")
-@pytest.mark.parametrize("style", sorted(STYLES.keys() - {"sliced_tables"}))
+@pytest.mark.parametrize("style", STYLES)
 def test_one_graph_serves_every_step(rng, caplog, style):
     model = with_fixed_caches(growing_model(rng, style))
 
     def take_steps(count, in_place):
-        engine = burnish.build(model, device="cpu", optimization_level=0)
         feed = growing_feeds(rng, 0, 1, 300)[1]
+        shapes = {name: feed[name].shape for name in ("k", "v", "mask")}
+        shapes["x"] = (2, 1, 16), (2, 1, 16), (2, 300, 16)
+        engine = burnish.build(model, device="cpu", shapes=shapes, optimization_level=0)
         context = bound_to_simulated_memory(engine, feed, in_place)
         for _ in range(count):
             context.run(None, False)

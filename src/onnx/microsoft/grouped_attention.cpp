@@ -67,13 +67,15 @@ class CacheLayout {
     return {both, rows_or_zeros(both, source, token < before_ + count)};
   }
 
-  /// The same for all of the new `rows`. A cache that has room for them can be updated in place.
+  /// The same for a whole cache and all of the new `rows`. If it has room, a run can do that in
+  /// place.
   std::pair<Expr, Expr> extended(const Expr& past, const Expr& rows) const {
     Builder& b = rows.builder();
-    if (evicted_at_once_ || !b.same(capacity_, past.dim(2)))
-      return extended(past, rows, literal(b, DataType::i64, rows.dim(2)));
-    const Expr kept = where(positions(b, capacity_, 2, 4) < before_, past, 0);
-    const Expr at = (positions(b, rows.dim(2), 2, 4) + before_).spread(rows.shape());
+    // Stored, so that each cache's copy can work its own mask out, and be left out with it.
+    const Expr before(b, b.emit(Stored{}, {before_}));
+    const Expr kept = where(positions(b, capacity_, 2, 4) < before,
+                            past.padded(2, 0, capacity_ - past.dim(2), 0), 0);
+    const Expr at = (positions(b, rows.dim(2), 2, 4) + before).spread(rows.shape());
     const Expr present(
         b, b.emit(Scatter{.from = {0, 1, kIndexed, 3}, .clears = true}, {kept, rows, at}));
     return {present.sliced(2, 0, looked_at_), present};
