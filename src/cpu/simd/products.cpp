@@ -17,7 +17,7 @@ namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
 
 // 24 sums suit 32 registers, and 12 suit 16.
-constexpr int kVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int kVectors = (HWY_TARGET & (HWY_AVX3 | BURNISH_ANY_NEON)) != 0 ? 4 : 2;
 
 template <class T>
 constexpr bool kQuads = std::is_same_v<T, int8_t>;

@@ -2,7 +2,9 @@
 // in its shared library, which users would then need. Include this before any of its headers.
 #pragma once
 
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+// After 1.0.3, Arm's baseline is the next bit, HWY_NEON_WITHOUT_AES. That release has no such name.
+#define BURNISH_ANY_NEON (HWY_NEON | (HWY_NEON << 1))
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | BURNISH_ANY_NEON | HWY_EMU128 | HWY_SCALAR))
 #define HWY_IS_DEBUG_BUILD 0
 
 #include <type_traits>
