@@ -6,6 +6,7 @@
 #include "cli/json.h"
 #include "cli/other_tools.h"
 #include "cli/values.h"
+#include "cuda/jetson.h"
 #include "cuda/survey.h"
 
 namespace burnish::cli {
@@ -20,6 +21,9 @@ class Diagnosis {
     json_["version"] = version();
     json_["tool"] = tool_path();
     line("{}", tool_identity());
+    const std::optional<std::string> jetson = cuda::jetson_release();
+    json_["jetson_linux"] = jetson ? Json(*jetson) : Json();
+    if (jetson) line("Jetson Linux {}", *jetson);
     describe_gpus();
     describe_toolchain();
     describe_other_tools();

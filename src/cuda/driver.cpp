@@ -1,5 +1,6 @@
 #include "cuda/driver.h"
 
+#include "cuda/jetson.h"
 #include "support/error.h"
 #include "support/fork.h"
 
@@ -11,7 +12,8 @@ const Driver& driver() {
       return Driver();
     } catch (const Error& error) {
       throw Error(text("there is no NVIDIA driver for CUDA 12 or later ({})", error.cause()),
-                  "install driver 525 or later, or pass --device=cpu");
+                  jetson_driver_remedy().value_or("install driver 525 or later") +
+                      ", or pass --device=cpu");
     }
   }();
   return loaded;

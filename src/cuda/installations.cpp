@@ -12,6 +12,7 @@
 #include <sstream>
 #include <tuple>
 
+#include "cuda/jetson.h"
 #include "support/file.h"
 #include "support/format.h"
 #include "support/library.h"
@@ -24,6 +25,12 @@ namespace fs = std::filesystem;
 constexpr int kOldestMajor = 12;
 constexpr int kNewestMajor = 13;
 constexpr const char* kCudnn = "libcudnn.so.9";
+/// Where JetPack and other toolkits keep their libraries. One may hold other processors' too.
+#ifdef __aarch64__
+constexpr const char* kTargetFolders = "targets/{aarch64,sbsa}-linux/lib";
+#else
+constexpr const char* kTargetFolders = "targets/x86_64-linux/lib";
+#endif
 
 fs::path real_path(const fs::path& path) {
   std::error_code ignored;
@@ -233,8 +240,9 @@ std::string pinned_folder() { return environment_variable("BURNISH_CUDA_HOME"); 
 std::vector<Installation> find_installations() {
   std::map<fs::path, Installation> by_file;
   const auto search = [&](const fs::path& root, bool beside_burnish) {
-    for (const fs::path& nvrtc :
-         matches(root, "{.,lib64,lib,cu[0-9][0-9]/lib,cuda_nvrtc/lib}/libnvrtc.so.[0-9][0-9]")) {
+    const std::string folders =
+        text(".,lib64,lib,cu[0-9][0-9]/lib,cuda_nvrtc/lib,{}", kTargetFolders);
+    for (const fs::path& nvrtc : matches(root, "{" + folders + "}/libnvrtc.so.[0-9][0-9]")) {
       const auto [entry, is_new] =
           by_file.try_emplace(real_path(nvrtc.parent_path()) / nvrtc.filename());
       if (is_new) entry->second = installation_of(entry->first);
@@ -307,6 +315,8 @@ Installation choose_installation(const DeviceInfo& gpu) {
                                                 verdict.installation.describe(), verdict.objection);
                                   });
   if (!pinned_folder().empty()) throw BadPin(cause);
+  if (jetson_release())
+    throw Error(cause, "install JetPack's libraries: sudo apt install nvidia-jetpack");
   const std::string older = "pip install nvidia-cuda-nvrtc-cu12 nvidia-cublas-cu12";
   // cuDNN has dropped these GPUs too.
   if (gpu.sm != 0 && gpu.hardware_sm() < oldest_sm_of_cuda(kNewestMajor)) throw Error(cause, older);

@@ -1,4 +1,12 @@
-find_package(GTest REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  # Debian's package has it compiled only for the host, but has its sources too.
+  set(INSTALL_GTEST OFF)
+  set(BUILD_GMOCK OFF)
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL SYSTEM)
+  target_compile_options(gtest PRIVATE -O0)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(burnish_tests ${test_sources} cpu_regions.cpp main.cpp rewrites.cpp)
