@@ -1,9 +1,10 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# STABLE_ABI takes effect only with the last component, which `./dev wheel` asks for.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS
+nanobind_add_module(burnish_python STABLE_ABI NB_SUPPRESS_WARNINGS
   native/embedding.cpp native/generator.cpp native/gil.cpp native/module.cpp native/options.cpp
   native/preparation.cpp native/refit.cpp native/tensors.cpp native/watches.cpp)
 target_link_libraries(burnish_python PRIVATE burnish)
@@ -17,7 +18,7 @@ set_target_properties(burnish_python PROPERTIES
 target_link_options(burnish_python PRIVATE LINKER:--disable-new-dtags)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS tensorrt/*.cpp)
-nanobind_add_module(burnish_tensorrt NB_SUPPRESS_WARNINGS native/gil.cpp ${sources})
+nanobind_add_module(burnish_tensorrt STABLE_ABI NB_SUPPRESS_WARNINGS native/gil.cpp ${sources})
 compile_by_folder(burnish_tensorrt)
 target_link_libraries(burnish_tensorrt PRIVATE burnish burnish_nvinfer)
 target_include_directories(burnish_tensorrt PRIVATE . ${PROJECT_SOURCE_DIR}/compat)

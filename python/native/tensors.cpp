@@ -78,9 +78,11 @@ struct Exchange {
 const Exchange* exchange_of(nb::handle tensor) {
   static const nb::handle kAttribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
   constexpr const char* kCapsuleName = "dlpack_exchange_api";
-  PyObject* const members = Py_TYPE(tensor.ptr())->tp_dict;
-  PyObject* const capsule =
-      members != nullptr ? PyDict_GetItem(members, kAttribute.ptr()) : nullptr;
+  static const nb::handle kMembers = PyUnicode_InternFromString("__dict__");
+  const nb::object members = nb::getattr(tensor.type(), kMembers);
+  if (PySequence_Contains(members.ptr(), kAttribute.ptr()) != 1) return nullptr;
+  // The type keeps it alive.
+  PyObject* const capsule = nb::object(members[kAttribute]).ptr();
   if (PyCapsule_IsValid(capsule, kCapsuleName) == 0) return nullptr;
   const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule, kCapsuleName));
   return table->major_version == 1 && table->describe != nullptr ? table : nullptr;

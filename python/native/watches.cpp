@@ -13,15 +13,15 @@ namespace {
 /// Calls `visit` on each key and value of a dict, or each item of a list, while it returns true.
 bool all_contents(nb::handle container, const auto& visit) {
   if (PyList_Check(container.ptr())) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(container.ptr()); ++i) {
-      if (!visit(PyList_GET_ITEM(container.ptr(), i))) return false;
+    for (Py_ssize_t i = 0; i < NB_LIST_GET_SIZE(container.ptr()); ++i) {
+      if (!visit(NB_LIST_GET_ITEM(container.ptr(), i))) return false;
     }
     return true;
   }
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   // Most are empty.
-  if (PyDict_GET_SIZE(container.ptr()) == 0) return true;
+  if (NB_DICT_GET_SIZE(container.ptr()) == 0) return true;
   for (Py_ssize_t position = 0; PyDict_Next(container.ptr(), &position, &key, &value) != 0;) {
     if (!visit(key) || !visit(value)) return false;
   }
@@ -45,16 +45,16 @@ nb::tuple note_contents(const nb::list& containers) {
 /// `are_alike(old, new)` decides where an object has been replaced.
 bool contents_are_as_noted(const nb::tuple& notes, nb::handle are_alike) {
   for (size_t i = 0; i + 1 < notes.size(); i += 2) {
-    PyObject* const contents = PyTuple_GET_ITEM(notes.ptr(), i + 1);
-    const Py_ssize_t count = PyTuple_GET_SIZE(contents);
+    PyObject* const contents = NB_TUPLE_GET_ITEM(notes.ptr(), i + 1);
+    const Py_ssize_t count = NB_TUPLE_GET_SIZE(contents);
     Py_ssize_t position = 0;
     const auto matches = [&](PyObject* item) {
       if (position == count) return false;
-      PyObject* const old = PyTuple_GET_ITEM(contents, position++);
+      PyObject* const old = NB_TUPLE_GET_ITEM(contents, position++);
       return old == item || nb::cast<bool>(call_python(
                                 are_alike, nb::make_tuple(nb::handle(old), nb::handle(item))));
     };
-    if (!all_contents(PyTuple_GET_ITEM(notes.ptr(), i), matches) || position < count) return false;
+    if (!all_contents(NB_TUPLE_GET_ITEM(notes.ptr(), i), matches) || position < count) return false;
   }
   return true;
 }
@@ -74,9 +74,9 @@ class MemoryWatch {
   }
 
   bool is_unchanged(const nb::list& objects) const {
-    if (!std::ranges::equal(objects_,
-                            std::span(PySequence_Fast_ITEMS(objects.ptr()), objects.size())))
-      return false;
+    size_t position = 0;
+    const auto is_same = [&](PyObject* item) { return objects_[position++] == item; };
+    if (objects.size() != objects_.size() || !all_contents(objects, is_same)) return false;
     const char* copy = copy_.data();
     for (const auto& [address, bytes] : stretches_) {
       if (std::memcmp(to_pointer(address), copy, bytes) != 0) return false;

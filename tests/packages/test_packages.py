@@ -1,6 +1,7 @@
 """Installs the last commit in each way, outside the checkout, and uses it. `./dev package` runs it.
 
-It downloads NVIDIA's wheels for CUDA 12 and 13, which are some gigabytes.
+It downloads NVIDIA's wheels for CUDA 12 and 13, which are some gigabytes. BURNISH_WHEEL names a
+wheel to test, in place of a new one.
 """
 
 import json
@@ -45,10 +46,13 @@ def outside(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(outside):
+    if given := os.environ.get("BURNISH_WHEEL"):
+        return REPOSITORY / given
     run("git", "clone", REPOSITORY, outside / "source")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", outside / "source", *SETTINGS)
+    run(sys.executable, outside / "source/tools/make_wheels.py")
+    made = shutil.move(next(outside.glob("source/dist/*.whl")), outside)
     shutil.rmtree(outside / "source")
-    return next(outside.glob("burnish-*.whl"))
+    return Path(made)
 
 
 @pytest.fixture
@@ -85,20 +89,29 @@ def check_environment(folder, model, tmp_path):
     for command in ([python, "-c", script], [tool, *flags]):
         loaded = re.findall("calling init: (.*)", run(*command, LD_DEBUG="libs"))
         own = {Path(path).name.split(".")[0] for path in loaded if path.startswith(str(folder))}
-        assert {"libdnnl", "libgomp"} <= own
+        assert {"libburnish_dnnl", "libburnish_gomp"} <= own
+        assert not any("/libgomp" in path or "/libOpenCL" in path for path in loaded)
 
 
 def test_wheel(wheel, environment, model_path, tmp_path):  # noqa: F811
     print(f"{wheel.name} is {wheel.stat().st_size / 1e6:.1f} MB")
     assert wheel.stat().st_size < 50e6
-    assert "burnish/include/burnish/burnish.h" in zipfile.ZipFile(wheel).namelist()
+    assert re.search(r"-manylinux_2_([12]\d|3[0-5])_", wheel.name)
+    files = zipfile.ZipFile(wheel).namelist()
+    assert "burnish/include/burnish/burnish.h" in files
+    notices = {Path(file).name for file in files if "/licenses/third-party/" in file}
+    assert {"nanobind", "robin-map", "fmt", "highway", "nlohmann-json", "protozero"} < notices
+    assert {"xxhash", "oneDNN", "libgomp", "GPL-3", "Apache-2.0"} < notices
     folder = environment(wheel)
     check_environment(folder, model_path, tmp_path)
     check_cmake_project(next(folder.glob("lib/*/site-packages/burnish")), model_path, tmp_path)
 
 
 ROUTES = """if True:
-    import onnxruntime, sys, torch
+    import sys
+    for module in sys.argv[2:]:
+        __import__(module)
+    import onnxruntime, torch
     import burnish, burnish.onnxruntime
 
     name = burnish.onnxruntime.register(whole_graph=True)
@@ -113,7 +126,9 @@ ROUTES = """if True:
 
 
 def test_pytorch_and_onnxruntime(wheel, environment, model_path):  # noqa: F811
-    run(environment(f"{wheel}[torch,tools]") / "bin/python", "-c", ROUTES, model_path)
+    python = environment(f"{wheel}[torch,tools]") / "bin/python"
+    for order in ["burnish", "torch", "onnxruntime"], ["onnxruntime", "torch", "burnish"]:
+        run(python, "-c", ROUTES, model_path, *order)
 
 
 def test_pip_install_from_git(environment, model_path, tmp_path):  # noqa: F811

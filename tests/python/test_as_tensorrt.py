@@ -105,7 +105,9 @@ def cuda_headers():
     toolkits = [os.environ.get("CUDA_HOME", ""), "/usr/local/cuda", "/usr"]
     folders = [Path(toolkit, "include") for toolkit in toolkits if toolkit]
     folders += [wheel for path in sys.path for wheel in Path(path).glob("nvidia/*/include")]
-    return next(folder for folder in folders if (folder / "cuda_runtime_api.h").exists())
+    # The wheel that PyTorch installs has only the first.
+    needed = ["cuda_runtime_api.h", "crt/host_config.h"]
+    return next(folder for folder in folders if all((folder / name).exists() for name in needed))
 
 
 def compile_program(name, standard, flags=()):

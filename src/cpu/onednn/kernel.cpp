@@ -1,6 +1,4 @@
 // All that knows oneDNN. It serves versions 2 and 3, whose C interfaces differ.
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "cpu/kernels.h"
@@ -28,10 +26,12 @@ namespace {
 
 const SharedLibrary& library() {
   static const SharedLibrary kLibrary = [] {
-    // Debian's build needs OpenCL's loader. A wheel holds both, but only our own requests look
-    // for them there.
-    dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
-    return SharedLibrary(text("libdnnl.so.{}", DNNL_VERSION_MAJOR));
+    try {
+      // A wheel's own copy: see cmake/CpuLibraries.cmake.
+      return SharedLibrary(text("libburnish_dnnl.so.{}", DNNL_VERSION_MAJOR));
+    } catch (const Error&) {
+      return SharedLibrary(text("libdnnl.so.{}", DNNL_VERSION_MAJOR));
+    }
   }();
   return kLibrary;
 }
