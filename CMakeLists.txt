@@ -89,7 +89,9 @@ if(BURNISH_TESTS)
   add_executable(burnish-opt tools/burnish_opt.cpp)
   target_link_libraries(burnish-opt PRIVATE burnish_core)
   set_target_properties(burnish-opt PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-  # The Python tests compile the example as a user would. This target shows it to the linter.
-  add_executable(run_engine EXCLUDE_FROM_ALL examples/run_engine.cpp)
-  target_link_libraries(run_engine PRIVATE burnish::burnish)
+  # The Python tests compile the examples as a user would. These targets show them to the linter.
+  foreach(example generate_tokens run_engine)
+    add_executable(${example} EXCLUDE_FROM_ALL examples/${example}.cpp)
+    target_link_libraries(${example} PRIVATE burnish::burnish)
+  endforeach()
 endif()

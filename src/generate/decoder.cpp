@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ir/tensor.h"
 #include "support/error.h"
 
 namespace burnish::generate {
 namespace {
+
+/// A limit on tokens may be far beyond what comes, so caches start with room for no more than this.
+constexpr int64_t kUsualAnswer = 512;
 
 Dims cache_shape(const TensorInfo& input, int64_t rows, int64_t slots) {
   Dims shape = input.shape;
@@ -97,8 +101,8 @@ int64_t Decoder::read(std::span<const Prompt> prompts, int64_t copies, int64_t m
   const int64_t length = longest(prompts, &Prompt::tokens);
   remembered_.clear();
   spans_.assign(rows, {});
-  capacity_ = grows() ? 0 : form_.capacity_for(length + more);
-  resize_caches(grows() ? 1 : rows, grows() ? kept : capacity_, kept);
+  capacity_ = grows() ? 0 : form_.capacity_for(length + std::min(more, kUsualAnswer));
+  resize_caches(grows() ? 1 : rows, grows() ? kept : capacity_, 1, kept);
   logits_.reshape(form_.logits_type, {rows, form_.vocabulary}, queue_);
   next_tokens_.reshape(form_.find(Role::tokens)->type, {rows, 1}, queue_);
   if (encoder_) encode(prompts, copies);
@@ -108,7 +112,7 @@ int64_t Decoder::read(std::span<const Prompt> prompts, int64_t copies, int64_t m
     const int64_t start = pads ? length - std::ssize(tokens) : 0;
     spans_[row] = {start, start + kept};
     read_row(row, tokens.subspan(kept), copies);
-    if (grows()) resize_caches(rows, length, length);
+    if (grows()) resize_caches(rows, length, 1, length);
     for (int64_t copy = row + 1; copy < row + copies; ++copy) {
       copy_row(row, copy);
       logits_.copy_row(row, copy, queue_);
@@ -119,14 +123,14 @@ int64_t Decoder::read(std::span<const Prompt> prompts, int64_t copies, int64_t m
 }
 
 // Unused slots are hidden by a weight of 0, so they must not hold a NaN.
-void Decoder::resize_caches(int64_t rows, int64_t slots, int64_t kept) {
+void Decoder::resize_caches(int64_t rows, int64_t slots, int64_t kept_rows, int64_t kept) {
   for (Held& cache : caches_) {
     const Dims shape = cache_shape(*cache.input, rows, slots);
     if (shape == cache.rows.shape()) continue;
     Rows resized;
     resized.reshape(cache.input->type, shape, queue_);
     resized.clear(queue_);
-    resized.take_slots(cache.rows, kept, queue_);
+    resized.take_slots(cache.rows, kept_rows, kept, queue_);
     queue_.stream->synchronize();
     cache.rows = std::move(resized);
   }
@@ -176,7 +180,14 @@ void Decoder::read_row(int64_t row, std::span<const int64_t> tokens, int64_t cop
                       logits_.row_bytes());
 }
 
+void Decoder::make_room_for_step() {
+  if (grows() || std::ranges::max(spans_, {}, &Span::end).end < capacity_) return;
+  const int64_t filled = std::exchange(capacity_, form_.capacity_for(capacity_ * 3 / 2));
+  resize_caches(row_count(), capacity_, row_count(), filled);
+}
+
 void Decoder::step(bool waits) {
+  make_room_for_step();
   const Run run{0, row_count(), {}};
   bind(run);
   context_.set_output(kLogits, logits_.row(0), run.count * logits_.row_bytes());

@@ -16,7 +16,7 @@ class Decoder {
   void check(const Prompt& prompt) const;
   bool can_share_steps(const Prompt& one, const Prompt& other) const;
 
-  /// Gives each prompt `copies` rows, with room for `more` tokens, and computes their logits.
+  /// Gives each prompt `copies` rows, and computes their logits. At most `more` tokens follow.
   /// Returns how many tokens of a lone prompt were in the cache already.
   int64_t read(std::span<const Prompt> prompts, int64_t copies, int64_t more);
   /// Adds the token in `next_tokens` to each row. Unless it `waits`, an error is left for `failed`.
@@ -65,7 +65,8 @@ class Decoder {
   int64_t row_count() const { return std::ssize(spans_); }
 
   int64_t reusable_tokens(std::span<const Prompt> prompts) const;
-  void resize_caches(int64_t rows, int64_t slots, int64_t kept);
+  void resize_caches(int64_t rows, int64_t slots, int64_t kept_rows, int64_t kept);
+  void make_room_for_step();
   void encode(std::span<const Prompt> prompts, int64_t copies);
   void hold(Held& held, const TensorView& value, int64_t row, int64_t copies);
   void read_row(int64_t row, std::span<const int64_t> tokens, int64_t copies);

@@ -46,12 +46,12 @@ void Rows::copy_row(int64_t from, int64_t to, const Queue& queue) const {
   if (from != to) queue.stream->copy(row(to), row(from), row_bytes());
 }
 
-void Rows::take_slots(const Rows& other, int64_t count, const Queue& queue) const {
+void Rows::take_slots(const Rows& other, int64_t rows, int64_t count, const Queue& queue) const {
   if (count == 0) return;
   const size_t slot_bytes = shape_.back() * size_of(type_);
   const size_t stride = shape_.end()[-2] * slot_bytes;
   const size_t other_stride = other.shape_.end()[-2] * slot_bytes;
-  for (size_t head = 0; head < row_bytes() / stride; ++head)
+  for (size_t head = 0; head < rows * row_bytes() / stride; ++head)
     queue.stream->copy(row(0) + head * stride, other.row(0) + head * other_stride,
                        count * slot_bytes);
 }

@@ -28,8 +28,9 @@ class Rows {
   TensorView view(int64_t first, int64_t count) const;
 
   void copy_row(int64_t from, int64_t to, const Queue& queue) const;
-  /// For caches: copies the first `count` slots of row 0. Slots are the last axis but one.
-  void take_slots(const Rows& other, int64_t count, const Queue& queue) const;
+  /// For caches: copies the first `count` slots of the first `rows`. Slots are the last axis but
+  /// one.
+  void take_slots(const Rows& other, int64_t rows, int64_t count, const Queue& queue) const;
 
  private:
   DataType type_ = DataType::f32;

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import burnish
+import exported_decoders
 from support import REPOSITORY, run_onnxruntime
 
 EXAMPLES = REPOSITORY / "examples"
@@ -34,18 +35,37 @@ def test_python_example(model_path, tmp_path):
     check_example([sys.executable, EXAMPLES / "run_engine.py"], model_path, tmp_path)
 
 
-@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
-def test_cpp_example(model_path, tmp_path):
+def compiled_example(name, tmp_path):
+    if not shutil.which("c++"):
+        pytest.skip("there is no C++ compiler")
     package = Path(burnish.__file__).parent
     build = tmp_path / "build"
     if (package / "cmake").is_dir():
         configure = ["cmake", "-GNinja", f"-S{EXAMPLES}", f"-B{build}"]
         subprocess.run([*configure, f"-DCMAKE_PREFIX_PATH={package}"], check=True)
-        subprocess.run(["cmake", "--build", build], check=True)
+        subprocess.run(["cmake", "--build", build, "--target", name], check=True)
     else:
         # The package of a build tree has the library, but is not installed for CMake.
         build.mkdir()
-        compile_ = ["c++", "-std=c++20", f"-I{REPOSITORY / 'include'}", EXAMPLES / "run_engine.cpp"]
-        link = [f"-L{package}", "-lburnish", f"-Wl,-rpath,{package}", "-o", build / "run_engine"]
+        compile_ = ["c++", "-std=c++20", f"-I{REPOSITORY / 'include'}", EXAMPLES / f"{name}.cpp"]
+        link = [f"-L{package}", "-lburnish", f"-Wl,-rpath,{package}", "-o", build / name]
         subprocess.run([*compile_, *link], check=True)
-    check_example([build / "run_engine"], model_path, tmp_path)
+    return build / name
+
+
+def test_cpp_example(model_path, tmp_path):
+    check_example([compiled_example("run_engine", tmp_path)], model_path, tmp_path)
+
+
+def test_cpp_example_of_generating(tmp_path):
+    model = exported_decoders.decoder(exported_decoders.GROWN)
+    onnx.save(model, tmp_path / "model.onnx")
+    command = [
+        compiled_example("generate_tokens", tmp_path),
+        tmp_path / "model.onnx",
+        "9",
+        "4",
+        "7",
+    ]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert list(map(int, printed.split())) == exported_decoders.greedy(model, [4, 7], 9)

@@ -122,7 +122,6 @@ def test_the_tool_converses_until_it_is_interrupted(checkpoint):
     ) as tool:
         tool.stdin.write(b"Hello\nAgain\n")
         tool.stdin.flush()
-        # The first turn's template has 23 tokens.
         assert any(b"cached)" in line for line in tool.stderr)
         tool.send_signal(signal.SIGINT)
         assert tool.stderr.read() == b"error: interrupted\n"

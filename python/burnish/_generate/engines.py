@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from burnish import _log, _native
-from burnish._build import checked_device, load
+from burnish._build import load
 from burnish._engine import Device, Engine, encode_path
 from burnish._error import Error
 from burnish._generate.config import Config
 from burnish._generate.export_cache import exported_decoder, folder_for
 from burnish._generate.files import ENCODER_STEM, SAVED_DECODER, ModelFiles
+from burnish._generate.growing import with_fixed_caches
 from burnish._generate.libraries import logger
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
@@ -41,7 +42,6 @@ class BuildChoices:
     context: int | None
 
     def __post_init__(self) -> None:
-        checked_device(self.device)
         if self.precision not in (None, *PRECISIONS):
             cause = f"there is no precision {self.precision!r}"
             raise Error(cause, f"choose one of {', '.join(PRECISIONS)}")
@@ -86,8 +86,9 @@ class Engines:
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return folder
 
-    def _options(self, model: Path) -> _native.BuildOptions:
-        precision = self._choices.precision or self._config.precision
+    def _options(self, model: Path, device: Device | None) -> _native.BuildOptions:
+        on_gpu = isinstance(_native.current_device() if device is None else device, int)
+        precision = self._choices.precision or (self._config.precision if on_gpu else None)
         options: dict[str, Any] = {name: name == precision for name in ("fp16", "bf16")}
         options["tf32"] = precision != "fp32"
         options["timing_cache"] = os.fsencode(self._cache / f"{model.stem}.timing")
@@ -100,10 +101,17 @@ class Engines:
             return load(path, device=device)
         logger.info("building the %s", "encoder" if is_encoder else "decoder")
         _log.sink_for(None)
+        is_foreign = self._found.decoder is not None and not self._config.is_genai
+        contents = with_fixed_caches(path) if is_foreign and not is_encoder else None
         all_sizes = (sizes.context, sizes.source, sizes.rows, self._config.head_size)
         return Engine(
             _native.build_for_generator(
-                is_encoder, encode_path(path), None, all_sizes, self._options(path), device
+                is_encoder,
+                encode_path(path),
+                contents,
+                all_sizes,
+                self._options(path, device),
+                device,
             )
         )
 
@@ -116,6 +124,15 @@ class Engines:
         )
         built = self._built or sizes
         return Sizes(*map(max, dataclasses.astuple(sizes), dataclasses.astuple(built)))
+
+    def check_lengths(self, tokens: int, source: int) -> None:
+        """The loop would say so too, but only after a build for the longest text."""
+        if self._context is not None and tokens >= self._context:
+            cause = f"the prompt has {tokens} tokens, but the model takes at most {self._context}"
+            raise Error(f"{cause} with the new ones", "shorten it")
+        if source > (most := self._config.source or source):
+            cause = f"the prompt has {source} tokens, but the encoder takes at most {most}"
+            raise Error(cause, "shorten it")
 
     def ready_for(self, needed: Sizes) -> _native.Generator:
         sizes, built = self._sizes_for(needed), self._built

@@ -1,12 +1,10 @@
 """From a checkpoint of transformers to a decoder whose caches have a fixed capacity.
 
-The models' own code is traced, by the path that it takes for a static cache. So there is nothing
-here for any one architecture.
+The models' own code is traced, by the path that it takes for a static cache. So nothing
+here depends on the architecture, beyond the shape of Whisper's audio.
 """
 
-import contextlib
 import inspect
-import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,7 +17,7 @@ from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderD
 
 from burnish._error import Error
 from burnish._generate.files import ENCODER_STEM, ONNX_DECODER, read_json
-from burnish._generate.libraries import reported_as
+from burnish._generate.libraries import loading, reported_as
 
 Tensors = dict[str, torch.Tensor]
 
@@ -159,9 +157,9 @@ def _write(model: Any, function: Callable[[Tensors], Tensors], inputs: Tensors, 
     axes = {name: _varying_axes(name, tensor) for name, tensor in inputs.items()}
     dims = {name: Dim(name, max=2**24) for each in axes.values() for name in each.values()}
     shapes = {name: {axis: dims[dim] for axis, dim in axes[name].items()} for name in inputs}
-    module = _Function(model, function).eval()
+    # Without the last argument, it fails on conditions that always hold but that it cannot prove.
     program = torch.export.export(
-        module,
+        _Function(model, function).eval(),
         (inputs,),
         dynamic_shapes=(shapes,),
         prefer_deferred_runtime_asserts_over_guards=True,
@@ -175,14 +173,14 @@ def _write(model: Any, function: Callable[[Tensors], Tensors], inputs: Tensors, 
         for value in node.outputs:
             value.metadata_props.clear()
             value.shape = value.shape if value.is_graph_output() else None
-    for value, name in zip(
-        [*graph.inputs, *graph.outputs], [*inputs, *program.call_spec.out_spec.context], strict=True
-    ):
+    names = [*inputs, *program.call_spec.out_spec.context]
+    for value, name in zip([*graph.inputs, *graph.outputs], names, strict=True):
         value.name = name
         for axis, dim in axes.get(name, {}).items():
             value.shape = ir.Shape([*value.shape[:axis], dim, *value.shape[axis + 1 :]])
     _store_narrow(graph)
-    ir.save(exported, path, external_data=f"{path.name}.data")
+    with reported_as(f"{path} cannot be written", "free some space, or set BURNISH_CACHE_DIR"):
+        ir.save(exported, path, external_data=f"{path.name}.data")
 
 
 def _export_decoder(model: Any, folder: Path) -> None:
@@ -270,7 +268,7 @@ def _model_class(checkpoint: Path) -> Any:
 
 
 def _load(checkpoint: Path) -> Any:
-    with reported_as(f"{checkpoint} cannot be loaded", "check its files, or download them again"):
+    with loading(f"{checkpoint} cannot be loaded", "check its files, or download them again"):
         model, report = _model_class(checkpoint).from_pretrained(
             checkpoint,
             dtype=torch.float32,
@@ -291,10 +289,8 @@ def _load(checkpoint: Path) -> Any:
 
 
 def export(checkpoint: Path, folder: Path) -> None:
-    # The exporter prints whole graphs when it fails.
-    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
-        model = _load(checkpoint)
-        subject = f"the architecture {model.config.model_type!r} cannot be exported"
-        with reported_as(subject, _REMEDY), torch.no_grad():
-            has_encoder = model.config.is_encoder_decoder
-            (_export_encoder_decoder if has_encoder else _export_decoder)(model, folder)
+    model = _load(checkpoint)
+    subject = f"the architecture {model.config.model_type!r} cannot be exported"
+    with loading(subject, _REMEDY), torch.no_grad():
+        has_encoder = model.config.is_encoder_decoder
+        (_export_encoder_decoder if has_encoder else _export_decoder)(model, folder)

@@ -16,7 +16,11 @@ ENCODER_STEM = "encoder_model"
 _DECODERS = (SAVED_DECODER, ONNX_DECODER, "decoder_model_merged.onnx")
 # The settings and the tokenizer. No code is among them.
 SIDE_FILES = ("*.json", "*.jinja", "*.model", "*.spm", "merges.txt", "vocab.txt")
-CHECKPOINTS = ("model*.safetensors", "pytorch_model*.bin")
+# Whole or in shards, but not variants such as model.fp32.safetensors.
+_CHECKPOINTS = (
+    ("model.safetensors", "model-*.safetensors", "model.safetensors-*"),
+    ("pytorch_model.bin", "pytorch_model-*.bin"),
+)
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,12 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
 
 
+def matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+
+
 def checkpoint_files(folder: Path) -> list[Path]:
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in CHECKPOINTS)), [])
+    return next(filter(None, (matching(folder, form) for form in _CHECKPOINTS)), [])
 
 
 def _decoder_in(folder: Path) -> Path | None:
@@ -73,9 +81,9 @@ def _download(name: str, weights: Sequence[str] = ()) -> Path:
 def _on_hub(name: str) -> ModelFiles | None:
     """Fetches one form of the weights, where a repository often has several."""
     exports = [f"{stem}.onnx*" for stem in ("model", "decoder_model_merged", ENCODER_STEM)]
-    for form in (exports, *([each] for each in CHECKPOINTS), [f"onnx/{each}" for each in exports]):
+    for form in (exports, *_CHECKPOINTS, [f"onnx/{each}" for each in exports]):
         folder = _download(name, form)
-        if any(any(folder.glob(pattern)) for pattern in form):
+        if matching(folder, form):
             return _in_folder(folder)
     return None
 
@@ -103,6 +111,6 @@ def find_model(model: str) -> ModelFiles:
         return ModelFiles(beside.parent if in_subfolder else beside, path)
     found = _on_hub(model) if path is None else _in_folder(path)
     if found is None:
-        wanted = ", ".join([*_DECODERS, *CHECKPOINTS])
+        wanted = ", ".join([*_DECODERS, *(form[0] for form in _CHECKPOINTS)])
         raise Error(f"{model!r} holds no model that generates text", f"it needs one of {wanted}")
     return found

@@ -1,3 +1,4 @@
+import filecmp
 import functools
 import os
 import shutil
@@ -6,11 +7,12 @@ from pathlib import Path
 from typing import Any, overload
 
 from burnish import _native
+from burnish._build import checked_device
 from burnish._engine import Device, Engine
 from burnish._error import Error
 from burnish._generate.config import Config
 from burnish._generate.engines import BuildChoices, Engines, Sizes
-from burnish._generate.files import SIDE_FILES, find_model, find_tokenizer
+from burnish._generate.files import SIDE_FILES, find_model, find_tokenizer, matching
 from burnish._generate.requests import Request, is_conversation, text_request, token_request
 from burnish._generate.run import GenerationReport, Run, text_pieces
 from burnish._generate.search import make_search
@@ -46,7 +48,7 @@ class Generator:
         context: int | None = None,
         tokenizer: Location | None = None,
     ) -> None:
-        choices = BuildChoices(device, precision, quantize, context)
+        choices = BuildChoices(checked_device(device), precision, quantize, context)
         files = find_model(os.fspath(model))
         self._folders = [files.folder]
         if tokenizer is not None:
@@ -129,17 +131,15 @@ class Generator:
         They take `context`, so many `beams`, and whatever the calls so far have needed.
         """
         target = Path(folder).expanduser()
-        self._engines.save(target, beams)
         # The tokenizer's folder lends only what the model's lacks.
-        files = {
-            path.name: path
-            for source in reversed(self._folders)
-            for pattern in SIDE_FILES
-            for path in source.glob(pattern)
-        }
+        sources = [path for each in self._folders[::-1] for path in matching(each, SIDE_FILES)]
+        files = {path.name: path for path in sources}
+        for path in matching(target, SIDE_FILES):
+            if path.name not in files or not filecmp.cmp(path, files.pop(path.name), shallow=False):
+                raise Error(f"{path} is not this model's", "save it to a folder of its own")
+        self._engines.save(target, beams)
         for path in files.values():
-            if not path.parent.samefile(target):
-                shutil.copyfile(path, target / path.name)
+            shutil.copyfile(path, target / path.name)
 
     def _pieces(
         self,

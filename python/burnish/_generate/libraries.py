@@ -3,13 +3,15 @@
 import contextlib
 import importlib
 import logging
-import warnings
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 from burnish._error import Error
+from burnish._quiet import quietly
 
 logger = logging.getLogger("burnish.generate")
+_LOADING = threading.RLock()
 
 
 def library(name: str, purpose: str) -> Any:
@@ -21,17 +23,18 @@ def library(name: str, purpose: str) -> Any:
 
 @contextlib.contextmanager
 def reported_as(subject: str, remedy: str) -> Iterator[None]:
-    """Turns a library's failure into an Error, and hides its advice to its own callers."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
+    """Turns a library's failure into an Error."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
+        yield
     except (Error, MemoryError):
         raise
     except Exception as error:
         lines = [line for line in str(error).splitlines() if line.strip()]
         raise Error(lines[0].strip() if lines else repr(error), remedy, subject) from error
-    finally:
-        logging.disable(level)
+
+
+@contextlib.contextmanager
+def loading(subject: str, remedy: str) -> Iterator[None]:
+    """The same, and quietly. That and tracing change the whole process, so threads take turns."""
+    with _LOADING, quietly(), reported_as(subject, remedy):
+        yield

@@ -56,6 +56,8 @@ class Run:
             prompts = [_native.Prompt(each.tokens, each.source, each.features) for each in requests]
         except TypeError:
             raise Error("a prompt is no list of tokens", "give a list of integers") from None
+        for each in requests:
+            engines.check_lengths(len(each.tokens), len(each.source))
         self._engines, self._report, self._ends_beam = engines, report, ends_beam
         self.tokens: list[list[int]] = [[] for _ in requests]
         self.ends = [""] * len(requests)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from burnish._error import Error
 from burnish._generate.config import Config
-from burnish._generate.libraries import library, reported_as
+from burnish._generate.libraries import library, loading, reported_as
 
 Audio = str | os.PathLike[str] | ArrayLike
 Floats = NDArray[np.float32]
@@ -45,7 +45,7 @@ class Speech:
     def __init__(self, folder: Path, config: Config) -> None:
         transformers = library("transformers", "speech")
         remedy = "put the model's preprocessor_config.json there"
-        with reported_as(f"the feature extractor in {folder} cannot be loaded", remedy):
+        with loading(f"the feature extractor in {folder} cannot be loaded", remedy):
             self._extractor = transformers.AutoFeatureExtractor.from_pretrained(
                 folder, trust_remote_code=False, local_files_only=True
             )

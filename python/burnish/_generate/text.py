@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from burnish._error import Error
-from burnish._generate.libraries import library, reported_as
+from burnish._generate.files import matching
+from burnish._generate.libraries import library, loading, reported_as
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -19,10 +20,10 @@ class Tokenizer:
     def __init__(self, folder: Path) -> None:
         remedy = "put the model's tokenizer.json there, or name a tokenizer"
         # Given a config alone, transformers makes up an empty one.
-        if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
+        if not matching(folder, _VOCABULARIES):
             raise Error(f"{folder} has no tokenizer", remedy)
         transformers = library("transformers", "a tokenizer")
-        with reported_as(f"the tokenizer in {folder} cannot be loaded", remedy):
+        with loading(f"the tokenizer in {folder} cannot be loaded", remedy):
             self._library = transformers.AutoTokenizer.from_pretrained(
                 folder, trust_remote_code=False, local_files_only=True
             )
@@ -34,7 +35,7 @@ class Tokenizer:
     def encode(self, text: str, special: bool = True) -> list[int]:
         with reported_as("the prompt cannot be split into tokens", "give valid Unicode text"):
             text.encode()
-            return list(self._library.encode(text, add_special_tokens=special))
+            return list(self._library.encode(text, add_special_tokens=special, verbose=False))
 
     def encode_chat(self, messages: Messages) -> list[int]:
         if not self._library.chat_template:

@@ -1,14 +1,11 @@
 """From a call to a Graph, by way of the engine cache."""
 
-import contextlib
 import functools
 import hashlib
 import importlib.metadata
-import logging
 import os
 import pickle
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ import torch
 
 from burnish import _native
 from burnish._error import Error
+from burnish._quiet import quietly
 from burnish.torch._aliases import arguments_of
 from burnish.torch._formulas import function_of
 from burnish.torch._quirks import export_modes, nodes_of
@@ -33,23 +31,6 @@ def _versions() -> str:
         raise Error("compiling PyTorch's modules needs onnxscript", remedy) from None
     ours = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     return f"{torch.__version__} {exporter} {hashlib.sha256(ours).hexdigest()}"
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporters print advice for those who call them, and whole graphs when they fail."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with (
-            warnings.catch_warnings(),
-            Path(os.devnull).open("w") as nowhere,
-            contextlib.redirect_stderr(nowhere),
-        ):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)
 
 
 def _check_operator(node: Any) -> None:
@@ -144,7 +125,7 @@ def export(
     """Raises a Refusal if it cannot. Without `keeps_views`, each returned tensor is an output."""
     _versions()
     try:
-        with callee.around_tracing(), _quietly(), export_modes():
+        with callee.around_tracing(), quietly(), export_modes():
             if callee.source is not None:
                 return _from_source(callee, leaves, varying, settings)
             return _from_trace(Trace(callee, leaves, varying, keeps_views), leaves, settings)
