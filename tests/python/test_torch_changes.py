@@ -40,6 +40,25 @@ def test_a_watch_notices(write, rank, where):
     assert not watch.is_undisturbed([weight])
 
 
+@pytest.mark.parametrize("by_versions", [True, False])
+def test_contents_are_watched(by_versions, monkeypatch):
+    from burnish.torch import _contents
+
+    if not by_versions:
+        monkeypatch.setattr(_contents, "dicts_have_versions", bool)
+    holder = Scaler()
+    holder.items = [1]
+    contents = _contents.Contents([vars(holder), holder.items])
+    # Often enough for Python to specialise the assignment.
+    for turn in range(200):
+        holder.factor = [2, 3, 2, 2.0][turn % 4]
+        assert contents.are_unchanged() == (turn % 2 == 0)
+    holder.factor, holder.items = 2, [1]
+    assert contents.are_unchanged()
+    holder.items.append(2)
+    assert not contents.are_unchanged()
+
+
 class Scaler:
     def __init__(self):
         self.factor = 2

@@ -14,9 +14,10 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
 
+from burnish.torch._contents import are_alike
 from burnish.torch._settings import Refusal
 from burnish.torch._signature import CONSTANTS
-from burnish.torch._state import are_alike, containers_of, has_plain_values, value_of
+from burnish.torch._state import containers_of, has_plain_values, value_of
 
 
 def _items(container: dict[Any, Any] | list[Any]) -> dict[Any, Any]:

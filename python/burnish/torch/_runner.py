@@ -21,6 +21,13 @@ from burnish.torch._trace import Output
 _WAITS_AFTER_AN_ERROR = 8
 # A CUDA graph of the caller's uses these for as long as it lives, which we cannot know.
 _captured: list[_native.Context] = []
+# It takes a quarter of the time of `torch.empty`.
+_empty_on_this_gpu = torch._C._dynamo.guards._empty_strided_cuda
+
+
+@functools.lru_cache(4096)
+def _strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(torch.empty(shape, device="meta").stride())
 
 
 @functools.cache
@@ -178,11 +185,15 @@ class Runner:
             bound = _native.InputTensor(tensor.data_ptr(), kind, tensor.shape, tensor.is_cpu)
             context.set_input(name, bound)
         outputs: list[Any] = []
+        is_current = self._gpu is not None and torch._C._cuda_getDevice() == self._gpu
         for output, shape in zip(self._outputs, shapes, strict=True):
             if shape is None:
                 outputs.append(None)
                 continue
-            tensor = torch.empty(shape, dtype=output.dtype, device=self._device)
+            if is_current:
+                tensor = _empty_on_this_gpu(shape, _strides_of(shape), output.dtype)
+            else:
+                tensor = torch.empty(shape, dtype=output.dtype, device=self._device)
             context.set_output(output.name, tensor.data_ptr(), tensor.nbytes)
             outputs.append(tensor)
         if not waits:

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.modules import module as module_file
-from torch.utils import _pytree as pytree
 
-from burnish import _native
 from burnish.torch import _weights
+from burnish.torch._contents import Contents
 from burnish.torch._settings import Refusal
-from burnish.torch._signature import CONSTANTS, PLAIN_TENSORS, TYPE_NAMES
+from burnish.torch._signature import PLAIN_TENSORS, TYPE_NAMES
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _GLOBAL_HOOKS = (module_file._global_forward_hooks, module_file._global_forward_pre_hooks)
@@ -54,17 +53,6 @@ def containers_of(root: torch.nn.Module) -> Iterator[Any]:
     return _containers(root, set(map(id, (*root.parameters(), *root.buffers()))), 0)
 
 
-def are_alike(old: Any, new: Any) -> bool:
-    """Equality would not do: 1 equals 1.0, and a tensor equals any other with the same values."""
-    if old is new:
-        return True
-    (olds, old_form), (news, new_form) = pytree.tree_flatten(old), pytree.tree_flatten(new)
-    return old_form == new_form and all(
-        a is b or (isinstance(a, CONSTANTS) and type(a) is type(b) and repr(a) == repr(b))
-        for a, b in zip(olds, news, strict=True)
-    )
-
-
 def value_of(container: Any) -> Any:
     if isinstance(container, set):
         return {*container}
@@ -85,7 +73,7 @@ class State:
 
     def __init__(self, root: torch.nn.Module) -> None:
         containers = [*_GLOBAL_HOOKS, *containers_of(root)]
-        self._notes = _native.note_contents([c for c in containers if isinstance(c, dict | list)])
+        self._contents = Contents(containers)
         self._others: list[Any] = [c for c in containers if isinstance(c, set | np.ndarray)]
         self._tensors: list[Tensor] = []
         self._snapshots: list[_weights.Snapshot] = []
@@ -100,7 +88,7 @@ class State:
 
     def is_unchanged(self) -> bool:
         return (
-            _native.contents_are_as_noted(self._notes, are_alike)
+            self._contents.are_unchanged()
             and (not self._others or self._values == list(map(value_of, self._others)))
             and (not self._tensors or self._tensors_are_unchanged())
         )
