@@ -68,6 +68,8 @@ std::span<const Pass> all_passes() {
        plain<recognize_pooling>, {pooling}},
       {"windows", "Pools the large windows that are left an axis at a time",
        plain<separate_windows>},
+      {"sampled_images", "Puts last the channels of an image that is read at scattered positions",
+       plain<lay_out_sampled_images>, {device_memory}},
       {"decompose", "Spells out each softmax, and the composites that the device has no kernel for",
        decompose, {}, /*required=*/true},
       {"narrow", "Gives matrix work 16-bit operands",

@@ -53,6 +53,7 @@ void split_gates(Module& module);
 void split_statistics(Module& module);
 void recognize_pooling(Module& module);
 void separate_windows(Module& module);
+void lay_out_sampled_images(Module& module);
 void decompose(Module& module, const PassOptions& options);
 void narrow_matrix_work(Module& module, const PassOptions& options);
 void pack_weights(Module& module, const PassOptions& options);

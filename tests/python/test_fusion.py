@@ -126,6 +126,15 @@ def test_the_positions_of_a_sampled_image_take_one_kernel(rng):
     assert len(check_against_onnxruntime(model, "cpu", feed).layers) == 2
 
 
+@pytest.mark.parametrize("image", [(2, 16, 9, 8), (1, 12, 3, 5, 4)])
+def test_an_image_of_many_channels_is_sampled_by_vectors(flow_device, rng, image):
+    axes = len(image) - 2
+    feed = {"x": floats(rng, *image), "grid": floats(rng, image[0], *[7] * axes, axes)}
+    x, grid = (f"float{list(each.shape)}" for each in feed.values())
+    model = model_from_text(f"g ({x} x, {grid} grid) => (y) {{ y = GridSample(x, grid) }}")
+    check_against_onnxruntime(model, flow_device, feed)
+
+
 @pytest.mark.parametrize(
     ("second", "layers"),
     [("Identity(a)", 1), ("Transpose(a)", 2), ("Slice(a, last, first, zero, last)", 2)],

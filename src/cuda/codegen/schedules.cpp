@@ -172,6 +172,11 @@ class Scheduler {
       block.fastest_loop = read_along_;
       add(block);
     }
+    // Scattered stores should fill whole sectors of 32 bytes.
+    Schedule sectors = tiled(last, 2 * widest_vector_);
+    sectors.factors[read_along_] = factor(read_along_, 4);
+    sectors.fastest_loop = read_along_;
+    if (widest_vector_ == 4) add(sectors);
   }
 
   // Where every channel of an image is read at the same positions, those and their weights cost
