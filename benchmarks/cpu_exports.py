@@ -1,6 +1,5 @@
 """The models of `cpu_models`, as their users have them: every size dynamic, and no hints."""
 
-import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 
-from workloads import samples, to_onnx
+from workloads import published_files, samples, to_onnx
 from workloads.cases import Feed
 from workloads.embeddings import MINILM
 from workloads.real_exports import REAL_EXPORTS, NamedOutputs, mask_rcnn
@@ -82,7 +81,7 @@ def _bert_int8() -> Export:
     return Export(_quantized(model, quantization.quantize_dynamic), feeds, model)
 
 
-class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _Calibration(quantization.CalibrationDataReader):
     def __init__(self, feeds: Sequence[Feed]) -> None:
         self._feeds = iter(feeds)
 
@@ -162,18 +161,10 @@ def _piper() -> Export:
 
 
 def _kokoro() -> Export:
-    repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
-    vocabulary = json.loads(_published(repository, "tokenizer.json"))["model"]["vocab"]
     sentence = "ðə skˈI ɪz blˈu. "  # noqa: RUF001
-    feeds: dict[str, Feed] = {
-        f"{len(phonemes)} phonemes": {
-            "input_ids": np.array([[vocabulary[each] for each in f"${phonemes}$"]], np.int64),
-            "style": np.random.default_rng(0).normal(0, 0.02, (1, 256)).astype(np.float32),
-            "speed": np.array([1.2], np.float32),
-        }
-        for phonemes in (sentence, 6 * sentence)
-    }
-    return Export(_published(repository, "onnx/model.onnx"), feeds)
+    sentences = (sentence, 6 * sentence)
+    model, feeds = published_files.pinned_float_model(published_files.kokoro(sentences))
+    return Export(model, {f"{len(s)} phonemes": f for s, f in zip(sentences, feeds, strict=True)})
 
 
 def _mask_rcnn(size: int, proposals: int, detections: int) -> Export:

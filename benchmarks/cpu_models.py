@@ -30,9 +30,6 @@ NAMES = [
 ]
 # As a share of an output's norm.
 _TOLERANCE = 1e-3
-# Rounding decides the phases of Kokoro's waveform, so only its spectrum is compared, and loosely.
-# workloads.published_files checks it exactly, with those phases pinned.
-_SPECTRUM_TOLERANCE = 0.1
 # A quantized model may be this much further from its float model than onnxruntime is.
 _QUANTIZED_RATIO = 1.5
 _LEAST_RUNS = 3
@@ -72,18 +69,13 @@ def _distance(got: Outputs, want: Outputs) -> float:
     return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
 
 
-def _spectra(waveforms: Outputs) -> Outputs:
-    frame = 600
-    return [np.abs(np.fft.rfft(y.reshape(-1, frame) * np.hanning(frame))) for y in waveforms]
-
-
 def _error_and_limit(name: str, ours: Outputs, theirs: Outputs, truth: Path) -> tuple[float, float]:
     if truth.exists():
         exact = list(np.load(truth).values())
         return _distance(ours, exact), _QUANTIZED_RATIO * _distance(theirs, exact)
-    if name == "kokoro":
-        return _distance(_spectra(ours), _spectra(theirs)), _SPECTRUM_TOLERANCE
-    return _distance(ours, theirs), _TOLERANCE
+    # Kokoro's further outputs are the tensors that are pinned because rounding decides them.
+    checked = 1 if name == "kokoro" else len(theirs)
+    return _distance(ours[:checked], theirs[:checked]), _TOLERANCE
 
 
 def _race(

@@ -45,7 +45,10 @@ def _minilm() -> Family:
     return Family(*_download(MINILM), [sentence_feed(UNSEEN), sentence_feed(UNSEEN[:1])])
 
 
-def _kokoro() -> Family:
+_SPOKEN = ("həlˈO wˈɜɹld.", "ðə skˈI ɪz blˈu.", "tˈAk ðə tɹˈAn.")  # noqa: RUF001
+
+
+def kokoro(sentences: Sequence[str] = _SPOKEN) -> Family:
     repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
     tokenizer = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
@@ -56,7 +59,7 @@ def _kokoro() -> Family:
             "style": rng.normal(0, 0.02, (1, 256)).astype(np.float32),
             "speed": np.array([1.2], np.float32),
         }
-        for phonemes in ("həlˈO wˈɜɹld.", "ðə skˈI ɪz blˈu.", "tˈAk ðə tɹˈAn.")  # noqa: RUF001
+        for phonemes in sentences
     ]
     # Durations are rounded, and set the waveform's length. The pitch is summed into angles of
     # thousands of radians. In silence, their sines' spectrum has the phases of rounding errors.
@@ -71,7 +74,7 @@ def _kokoro() -> Family:
     )
 
 
-FAMILIES: dict[str, Callable[[], Family]] = {"minilm": _minilm, "kokoro": _kokoro}
+FAMILIES: dict[str, Callable[[], Family]] = {"minilm": _minilm, "kokoro": kokoro}
 
 
 def _opened(path: Path, shown: Collection[str], pins: Feed) -> bytes:
@@ -97,6 +100,23 @@ def _run_onnxruntime(model: bytes, feeds: Sequence[Feed]) -> list[Feed]:
     return [dict(zip(names, session.run(names, dict(feed)), strict=True)) for feed in feeds]
 
 
+def _pin_to_float_model(family: Family) -> tuple[list[Feed], Feed, list[Feed]]:
+    """The float model's results, an example of each pin, and the feeds with their pins."""
+    shown = {*family.pinned, *family.watched}
+    truths = _run_onnxruntime(_opened(family.float_file, shown, {}), family.feeds)
+    feeds: list[Feed] = [
+        {**feed, **{_pin(name): truth[name] for name in family.pinned}}
+        for feed, truth in zip(family.feeds, truths, strict=True)
+    ]
+    return truths, {name: truths[0][name] for name in family.pinned}, feeds
+
+
+def pinned_float_model(family: Family) -> tuple[bytes, list[Feed]]:
+    """With its feeds. What is pinned is also an output, so that all the work is still done."""
+    _, pins, feeds = _pin_to_float_model(family)
+    return _opened(family.float_file, family.pinned, pins), feeds
+
+
 def _distance(results: Sequence[Feed], truths: Sequence[Feed], name: str) -> float:
     if any(a[name].shape != b[name].shape for a, b in zip(results, truths, strict=True)):
         return np.inf
@@ -117,16 +137,10 @@ def _check(family: Family, device: int | Literal["cpu"]) -> bool:
         engine = burnish.build(model, device=device, tf32=False)
         return [engine.run(feed) for feed in feeds]
 
-    shown = {*family.pinned, *family.watched}
-    truths = _run_onnxruntime(_opened(family.float_file, shown, {}), family.feeds)
-    pins = {name: truths[0][name] for name in family.pinned}
-    feeds = [
-        {**feed, **{_pin(name): truth[name] for name in pins}}
-        for feed, truth in zip(family.feeds, truths, strict=True)
-    ]
+    truths, pins, feeds = _pin_to_float_model(family)
     passed = True
     for path in (family.float_file, *family.other_files):
-        model = _opened(path, family.watched, pins) if shown else None
+        model = _opened(path, family.watched, pins) if family.pinned or family.watched else None
         ours = run(model or path, feeds)
         is_float = path == family.float_file
         theirs = truths if is_float else _run_onnxruntime(model or _opened(path, (), {}), feeds)
