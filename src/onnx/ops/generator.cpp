@@ -60,8 +60,11 @@ Outputs range(Node& node, Builder& b) {
 
 Outputs eye_like(Node& node, Builder& b) {
   const Expr x = input(node, b, 0, 2);
-  const Expr diagonal = positions(b, x.dim(1), 1, 2) - positions(b, x.dim(0), 0, 2);
-  return diagonal.equals(node.take("k", int64_t{0})).to(take_type(node, "dtype", x.element()));
+  // Each row is a copy from one strip, which has a value for each diagonal.
+  const Expr diagonals = positions(b, x.dim(0) + x.dim(1)) - x.dim(0);
+  const Expr strip =
+      diagonals.equals(node.take("k", int64_t{0})).to(take_type(node, "dtype", x.element()));
+  return strip.taken(0, positions(b, x.dim(1), 1, 2) - positions(b, x.dim(0), 0, 2) + x.dim(0));
 }
 
 }  // namespace

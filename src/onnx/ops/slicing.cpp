@@ -117,23 +117,39 @@ Outputs concat(Node& node, Builder& b) {
   return b.concat(node.inputs(), normalize_axis(node.take<int64_t>("axis"), node.input(0).rank()));
 }
 
-Expr repeat_edges(Expr x, int64_t axis, Size before, Size after, std::string_view mode) {
-  Builder& b = x.builder();
-  const Size length = before + x.dim(axis) + after;
-  // Cropping comes first, so what is repeated is the edge that remains.
-  const Size size = x.dim(axis) + minimum(before, 0) + minimum(after, 0);
-  x = x.sliced(axis, -minimum(before, 0), size);
-  before = maximum(before, 0);
-  after = maximum(after, 0);
-  if (before == 0 && after == 0) return x;
+/// Which of `size` elements stands at each position, once they are padded.
+Expr repeating_positions(Builder& b, const Size& before, const Size& size, const Size& after,
+                         const Size& length, std::string_view mode) {
   const Expr at = positions(b, length) - before;
-  if (mode == "edge") return x.taken(axis, at.clamped(0, size - 1));
-  if (mode == "wrap") return x.taken(axis, (at % size + size) % size);
+  if (mode == "edge") return at.clamped(0, size - 1);
+  if (mode == "wrap") return (at % size + size) % size;
   Expr distance = at.apply(Fn::abs);
   if (!provably_at_most(maximum(before, after), size - 1)) {
     distance = distance % maximum(size * 2 - 2, 1);
   }
-  return x.taken(axis, distance.at_most((size * 2 - 2) - distance));
+  return distance.at_most((size * 2 - 2) - distance);
+}
+
+// One gather serves all axes, since a gather of a gather is written out between them.
+Expr repeat_edges(Expr x, const Pad& pad, std::string_view mode) {
+  Builder& b = x.builder();
+  Shape shape = x.shape();
+  Axes from = identity_axes(x.rank());
+  std::vector<Value> indices;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Size& before = pad.before[axis];
+    const Size& after = pad.after[axis];
+    shape[axis] = before + x.dim(axis) + after;
+    // Cropping comes first, so what is repeated is the edge that remains.
+    const Size size = x.dim(axis) + minimum(before, 0) + minimum(after, 0);
+    x = x.sliced(axis, -minimum(before, 0), size);
+    if (maximum(before, 0) == 0 && maximum(after, 0) == 0) continue;
+    from[axis] = kIndexed;
+    indices.push_back(
+        repeating_positions(b, maximum(before, 0), size, maximum(after, 0), shape[axis], mode)
+            .along(axis, x.rank()));
+  }
+  return indices.empty() ? x : gather(x, from, indices, shape);
 }
 
 Outputs pad(Node& node, Builder& b) {
@@ -156,10 +172,14 @@ Outputs pad(Node& node, Builder& b) {
     padded[axes[i]] = pads[i] + padded[axes[i]] + pads[axes.size() + i];
   }
   if (mode == "constant" && !has_many_sums(padded)) return b.emit(op, {x, fill});
+  if (!has_many_sums(padded)) return repeat_edges(x, op, mode);
   for (const int64_t axis : axes) {
-    x = mode == "constant" ? x.padded(axis, op.before[axis], op.after[axis], fill)
-                           : repeat_edges(x, axis, op.before[axis], op.after[axis], mode);
-    x = {b, b.with_short_shape(x)};
+    Pad one{Shape(x.rank(), 0), Shape(x.rank(), 0)};
+    one.before[axis] = op.before[axis];
+    one.after[axis] = op.after[axis];
+    x = {b, b.with_short_shape(mode == "constant"
+                                   ? x.padded(axis, op.before[axis], op.after[axis], fill)
+                                   : repeat_edges(x, one, mode))};
   }
   return x;
 }
