@@ -24,6 +24,7 @@ set_source_files_properties(
   src/cpu/simd/moves.cpp
   src/cpu/simd/packed.cpp
   src/cpu/simd/products.cpp
+  src/cpu/simd/requantize.cpp
   src/cpu/simd/winograd.cpp
   src/cpu/tile/machine.cpp
   src/cpu/tile/transfer.cpp

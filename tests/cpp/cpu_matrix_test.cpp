@@ -162,6 +162,81 @@ TEST(CpuMatrix, SumsBytesExactly) {
   }
 }
 
+/// Its numbers have few bits, so that folding them changes nothing.
+class RandomRequantization {
+ public:
+  explicit RandomRequantization(Dice& dice) : dice_(dice) {
+    const int64_t depth = dice.pick<int64_t>({4, 64, 4200});
+    region.outer = {depth > 100 ? 7 : dice.between(1, 120), dice.pick<int64_t>({16, 64, 72})};
+    Anchor anchor{MatMul{}, {}, DataType::i32};
+    for (const DataType type : {DataType::u8, DataType::i8}) {
+      const Shape shape =
+          type == DataType::u8 ? Shape{region.outer[0], depth} : Shape{depth, region.outer[1]};
+      const int operand = add_operand(region, type, element_count(shape), type == DataType::i8);
+      anchor.inputs.push_back({operand, type, shape, row_major_offset(shape)});
+    }
+    region.anchor = anchor;
+    int x = builder_.add({.kind = Kind::anchor, .type = DataType::i32});
+    for (const Fn fn : {Fn::sub, Fn::add}) x = perhaps(fn, x, by_column(DataType::i32));
+    x = perhaps(Fn::mul, builder_.cast(x, DataType::f32), by_column(DataType::f32));
+    x = perhaps(Fn::add, builder_.apply(Fn::mul, {x, number(1.0 / 16)}), by_column(DataType::f32));
+    if (dice.one_in(2)) x = dequantized(quantized(x));
+    if (dice.one_in(2)) {
+      const int residual = add_operand(region, byte_type(), element_count(region.outer));
+      const Size offset = linearize(region.index_variables(), region.outer);
+      x = builder_.apply(Fn::add, {dequantized(builder_.load(residual, offset)), x});
+    }
+    const int bytes = quantized(x);
+    const DataType type = region.nodes[bytes].type;
+    const int64_t stored = dice.between(1, 3);
+    if (stored != 2) add_result(region, bytes, type);
+    if (stored == 1) return;
+    const DataType other = type == DataType::u8 ? DataType::i8 : DataType::u8;
+    const int shift = builder_.constant(DataType::i32, {.i = type == DataType::u8 ? 128 : -128});
+    const int shifted = builder_.apply(Fn::sub, {builder_.cast(bytes, DataType::i32), shift});
+    add_result(region, builder_.cast(shifted, other), other);
+  }
+
+  Region region;
+
+ private:
+  int number(double value) { return builder_.constant(DataType::f32, {.f = value}); }
+  DataType byte_type() { return dice_.one_in(2) ? DataType::u8 : DataType::i8; }
+  int perhaps(Fn fn, int x, int y) { return dice_.one_in(2) ? builder_.apply(fn, {x, y}) : x; }
+
+  int by_column(DataType type) {
+    return builder_.load(add_operand(region, type, region.outer[1], true),
+                         region.index_variables()[1]);
+  }
+
+  int quantized(int x) {
+    const DataType type = byte_type();
+    x = perhaps(Fn::min, perhaps(Fn::max, x, number(-2.25)), number(90.5));
+    x = perhaps(Fn::add, builder_.apply(Fn::round, {x}), number(37));
+    x = builder_.apply(Fn::max, {x, number(lowest_of(type))});
+    return builder_.cast(builder_.apply(Fn::min, {x, number(highest_of(type))}), type);
+  }
+
+  int dequantized(int bytes) {
+    return perhaps(Fn::mul, perhaps(Fn::sub, builder_.cast(bytes, DataType::f32), number(11)),
+                   number(0.75));
+  }
+
+  Dice& dice_;
+  RegionBuilder builder_{region};
+};
+
+TEST(CpuMatrix, RequantizesEachTileAtOnce) {
+  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const Region region = RandomRequantization(dice).region;
+    const InstructionSet set = host_instruction_set();
+    EXPECT_TRUE(match_requantization(Epilogue(region, set).region(), set)) << region.str();
+    expect_all_tactics(region, dice, {});
+  }
+}
+
 Region random_attention(Dice& dice) {
   const int64_t queries = dice.pick<int64_t>({1, 3, 13, 60});
   const int64_t keys = dice.pick<int64_t>({0, 1, 17, 64, 150});

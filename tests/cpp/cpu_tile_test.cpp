@@ -220,11 +220,14 @@ void expect_moves(const Moves& routines, Dice& dice) {
   std::vector<T> transposed(rows * columns);
   std::vector<T> gathered(rows * columns);
   routines.transpose(from.data(), pitch, rows, columns, transposed.data(), rows);
-  routines.gather(from.data(), pitch, offsets.data(), rows, columns, gathered.data());
+  std::vector<int64_t> starts(rows);
+  for (int64_t& start : starts) start = dice.between(0, rows - 1) * pitch;
+  routines.gather(from.data(), starts.data(), offsets.data(), rows, columns, gathered.data(),
+                  columns);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t i = 0; i < columns; ++i) {
       ASSERT_EQ(transposed[(i * rows) + row], from[(row * pitch) + i]) << rows << " by " << columns;
-      ASSERT_EQ(gathered[(row * columns) + i], from[(row * pitch) + offsets[i]]);
+      ASSERT_EQ(gathered[(row * columns) + i], from[starts[row] + offsets[i]]);
     }
   }
 }

@@ -1,5 +1,6 @@
 """Work and memory follow the sizes of a run, and grow no faster than the model."""
 
+import os
 import re
 import subprocess
 import sys
@@ -97,7 +98,10 @@ print((pages() - before) * 4096 / large.nbytes)
 
 def test_a_small_output_does_not_hold_a_large_buffer():
     model = model_from_text("g (float[n] x) => (y) { y = Relu(x) }").SerializeToString()
-    large_buffers = subprocess.check_output([sys.executable, "-c", PINNING], input=model)
+    # A thread that is late to its first task would map a heap of its own, of 64 MiB.
+    one_heap = os.environ | {"MALLOC_ARENA_MAX": "1"}
+    command = [sys.executable, "-c", PINNING]
+    large_buffers = subprocess.check_output(command, input=model, env=one_heap)
     assert float(large_buffers) < 2
 
 

@@ -287,7 +287,10 @@ class AttentionKernel : public Kernel {
     const int threads = threads_for(static_cast<double>(all_rows + (heads * kProductRows)) *
                                     static_cast<double>(job.key_count) *
                                     static_cast<double>(job.depth + job.width + 16) / 32);
-    const int64_t block_rows = rows_in_block(job, ceil_div(threads, heads));
+    // A block's span decides the order of its sums, which must not change with the threads.
+    constexpr int kUsualThreads = 16;
+    const int64_t block_rows =
+        rows_in_block(job, ceil_div(job.spans ? kUsualThreads : threads, heads));
     const int64_t blocks = ceil_div(job.rows, block_rows);
     share_out(heads * blocks, threads, [&](Tasks& tasks) {
       Attender attender(job, block_rows);

@@ -8,6 +8,8 @@ namespace burnish::cpu {
 namespace {
 
 constexpr int64_t kSliceTerms = 1024;
+/// In words. The processor fetches longer rows ahead by itself.
+constexpr int64_t kShortRow = 128;
 
 /// One thread's share of a job.
 class Worker {
@@ -16,6 +18,7 @@ class Worker {
       : job_(job), block_rows_(block_rows), memory_(thread_memory()) {
     memory_.left.begin(job.problem, job.left);
     sums_ = memory_.sums.reserve<float>(block_rows * job.panels.width);
+    if (job.requantization != nullptr) requantized_ = job.requantization->arrays_in(job.launch);
     if (!job.finish) return;
     const auto place = [&](const Finish::Matrix& matrix) {
       return Place{static_cast<float*>(job.launch.operands[matrix.operand]) +
@@ -131,7 +134,12 @@ class Worker {
       tile.upcoming_step =
           std::min(ceil_div(term_bytes, ceil_div(rows_, kProductRows)), kCacheLine);
     }
-    const bool finishes = last && job_.finish && job_.panels.padded(columns_) == columns_;
+    const bool is_whole = job_.panels.padded(columns_) == columns_;
+    const bool finishes = last && job_.finish && is_whole;
+    const bool requantizes = last && job_.requantization != nullptr && is_whole;
+    // A tile that is requantized at once needs no place of its own, and so stays in the cache.
+    tile.out_is_near = requantizes && first;
+    const bool fetches_rows = first_column_ == 0 && tile.segments == 1 && tile.depth <= kShortRow;
     if (finishes) {
       tile.bounded = job_.finish->low || job_.finish->high;
       tile.low = job_.finish->low.value_or(tile.low);
@@ -142,17 +150,35 @@ class Worker {
       float* const sums = first && last ? sums_ : sums_ + (run * width);
       for (int64_t row = run; row < end; row += kProductRows) {
         tile.left = memory_.left.tile(row, segment);
-        tile.out = sums + ((row - run) * width);
+        tile.out = tile.out_is_near ? sums : sums + ((row - run) * width);
         tile.out_pitch = width;
         tile.addends[0] = {first ? nullptr : tile.out, width};
         if (finishes) aim_at_result(tile, first_row_ + row);
-        table[std::min(kProductRows, end - row) - 1][vectors - 1](tile);
+        if (fetches_rows && row + (2 * kProductRows) <= rows_)
+          fetch_rows(tile, row + kProductRows, segment);
+        const int64_t rows = std::min(kProductRows, end - row);
+        table[rows - 1][vectors - 1](tile);
+        if (requantizes) requantize(tile, first_row_ + row, rows);
         tile.upcoming += terms * tile.upcoming_step;
       }
-      if (!last || finishes) continue;
+      if (!last || finishes || requantizes) continue;
       job_.epilogue.run(job_.launch, first_row_ + run, end - run, first_column_, columns_,
                         {reinterpret_cast<char*>(sums), width * int64_t{sizeof(float)}});
     }
+  }
+
+  void fetch_rows(const ProductTile& tile, int64_t first_row, int64_t segment) const {
+    constexpr int64_t kLineWords = 16;
+    for (const float* row : std::span(memory_.left.tile(first_row, segment), kProductRows)) {
+      for (int64_t word = 0; word < tile.depth; word += kLineWords)
+        __builtin_prefetch(row + tile.first + word);
+    }
+  }
+
+  void requantize(const ProductTile& tile, int64_t row, int64_t rows) const {
+    const Rows sums{reinterpret_cast<char*>(tile.out), tile.out_pitch * int64_t{sizeof(float)}};
+    job_.requantization->routine(job_.requantization->numbers, requantized_,
+                                 {sums, row, first_column_, rows, columns_});
   }
 
   void aim_at_result(ProductTile& tile, int64_t row) const {
@@ -168,6 +194,7 @@ class Worker {
   int64_t block_rows_;
   Memory& memory_;
   float* sums_ = nullptr;
+  RequantizingArrays<Rows> requantized_;
   Place out_;
   std::array<Place, Finish::kMostAddends> addends_;
   /// The task at hand, in the epilogue's matrix.

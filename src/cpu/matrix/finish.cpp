@@ -8,13 +8,6 @@ namespace {
 
 using Kind = Node::Kind;
 
-std::optional<Finish::Matrix> as_matrix(const Region& region, int operand, const Size& offset) {
-  const auto pitch = offset.stride_of(AtomKind::index, 0);
-  const auto step = offset.stride_of(AtomKind::index, 1);
-  if (region.operands[operand].type != DataType::f32 || !pitch || !step || *step != 1) return {};
-  return Finish::Matrix{operand, offset.substitute(AtomKind::index, Index(2)), *pitch};
-}
-
 /// If `node` is `fn` of a node of this kind and another: the former, and `node` becomes the other.
 const Node* peel(const Region& region, const Node*& node, Fn fn, Kind kind) {
   if (node->kind != Kind::apply || node->fn != fn || node->type != DataType::f32) return nullptr;
@@ -29,11 +22,19 @@ const Node* peel(const Region& region, const Node*& node, Fn fn, Kind kind) {
 
 }  // namespace
 
+std::optional<Finish::Matrix> as_matrix(const Region& region, int operand, const Size& offset,
+                                        DataType type) {
+  const auto pitch = offset.stride_of(AtomKind::index, 0);
+  const auto step = offset.stride_of(AtomKind::index, 1);
+  if (region.operands[operand].type != type || !pitch || !step || *step != 1) return {};
+  return Finish::Matrix{operand, offset.substitute(AtomKind::index, Index(2)), *pitch};
+}
+
 std::optional<Finish> match_finish(const Region& epilogue) {
   if (epilogue.stores.size() != 1) return {};
   if (std::ranges::count(epilogue.nodes, Kind::subscript, &Node::kind) > 0) return {};
   const Store& store = epilogue.stores[0];
-  const auto out = as_matrix(epilogue, store.operand, store.offset);
+  const auto out = as_matrix(epilogue, store.operand, store.offset, DataType::f32);
   if (!out) return {};
   Finish finish{.out = *out};
   const Node* node = &epilogue.nodes[store.node];
@@ -41,7 +42,7 @@ std::optional<Finish> match_finish(const Region& epilogue) {
     finish.high = high->literal.f;
   if (const Node* low = peel(epilogue, node, Fn::max, Kind::constant)) finish.low = low->literal.f;
   while (const Node* load = peel(epilogue, node, Fn::add, Kind::load)) {
-    const auto addend = as_matrix(epilogue, load->operand, load->expression);
+    const auto addend = as_matrix(epilogue, load->operand, load->expression, DataType::f32);
     if (!addend || !load->guards.empty() || finish.addends.size() == Finish::kMostAddends)
       return {};
     finish.addends.insert(finish.addends.begin(), *addend);

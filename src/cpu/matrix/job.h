@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/matrix/operands.h"
+#include "cpu/simd/requantize.h"
 #include "cpu/simd/winograd.h"
 #include "cpu/tile/kernel.h"
 
@@ -25,8 +26,21 @@ struct Finish {
   Matrix out;
 };
 
-/// `epilogue` is an Epilogue's region.
+/// An epilogue that takes integer sums to bytes, with at most a bias, a residual and bounds on the
+/// way. It follows each tile at once. Its constants are folded, so a tie may round the other way.
+struct Requantization {
+  RequantizingNumbers numbers;
+  RequantizingArrays<std::optional<Finish::Matrix>> arrays;
+  RequantizingRoutine routine = nullptr;
+
+  RequantizingArrays<Rows> arrays_in(const Launch& launch) const;
+};
+
+/// These take an Epilogue's region.
+std::optional<Finish::Matrix> as_matrix(const Region& region, int operand, const Size& offset,
+                                        DataType type);
 std::optional<Finish> match_finish(const Region& epilogue);
+std::optional<Requantization> match_requantization(const Region& epilogue, InstructionSet set);
 
 struct MatrixJob {
   const Launch& launch;
@@ -40,6 +54,7 @@ struct MatrixJob {
   const float* packed = nullptr;
   /// If set, it stands in for `right`: it writes the panel from a column on, with rows of a pitch.
   std::function<void(int64_t column, int64_t pitch, float* out)> make_panel;
+  const Requantization* requantization = nullptr;
   Panels panels{problem, routines};
 };
 

@@ -22,6 +22,7 @@ class MatrixKernel : public Kernel {
         routines_(product_routines(set, type_of_terms(anchor, problem_, set))),
         epilogue_(region, set),
         finish_(match_finish(epilogue_.region())),
+        requantization_(match_requantization(epilogue_.region(), set)),
         left_(anchor.inputs[0]),
         right_(anchor.inputs[1]),
         right_elements_(region.operands[right_.operand].elements),
@@ -74,7 +75,9 @@ class MatrixKernel : public Kernel {
                         finish_,
                         elements(launch.operands, left_),
                         elements(launch.operands, right_),
-                        static_cast<const float*>(packed_.get())};
+                        static_cast<const float*>(packed_.get()),
+                        {},
+                        requantization_ ? &*requantization_ : nullptr};
     const bool transforms = winograd_ != nullptr && winograd_pays(problem, routines_);
     if (!transforms || !convolve_by_winograd(job, *winograd_)) multiply_directly(job);
   }
@@ -97,6 +100,7 @@ class MatrixKernel : public Kernel {
   const ProductRoutines& routines_;
   Epilogue epilogue_;
   std::optional<Finish> finish_;
+  std::optional<Requantization> requantization_;
   View left_;
   View right_;
   Size right_elements_;

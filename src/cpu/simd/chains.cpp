@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/chains.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/simd/vectors-inl.h"
+#include "cpu/simd/bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
@@ -23,60 +23,44 @@ ChainRoutine find_chain() { return nullptr; }
 
 #else
 
-// A block is so many groups of vectors, and takes half of the registers.
-constexpr int64_t kGroups = 4;
+// A block is several groups of so many vectors. With six, it leaves few registers to spare.
 constexpr int64_t kGroupVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+constexpr int64_t kGroupColumns = kGroupVectors * kLanes;
 
-using Words = Vector<int32_t>;
-
-HWY_INLINE Words as_words(Floats x) { return hn::BitCast(Tag<int32_t>(), x); }
-HWY_INLINE Floats as_floats(Words x) { return hn::BitCast(Tag<float>(), x); }
-
-/// How far a block's groups, and the vectors of a group, lie from one another in a tile.
-struct BlockShape {
-  struct Step {
-    int64_t rows;
-    int64_t columns;
-  };
-  Step group;
-  Step vector;
-
-  int64_t rows() const { return std::max<int64_t>(kGroups * group.rows, 1); }
-  int64_t columns() const {
-    return std::max({kGroups * group.columns, kGroupVectors * vector.columns, kLanes});
-  }
+struct Position {
+  int64_t row;
+  int64_t column;
 };
 
-constexpr std::array<BlockShape, 3> kBlockShapes{{
-    {{0, kGroupVectors* kLanes}, {0, kLanes}},
-    {{1, 0}, {0, kLanes}},
-    {{kGroupVectors, 0}, {1, 0}},
+struct BlockShape {
+  int64_t groups;
+  /// How far its groups, and the vectors of a group, lie from one another in a tile.
+  Position group;
+  Position vector;
+  int64_t rows = std::max<int64_t>(groups * group.row, 1);
+  int64_t columns = std::max({groups * group.column, vector.column* kGroupVectors, kLanes});
+};
+
+constexpr std::array<BlockShape, 6> kBlockShapes{{
+    {6, {0, kGroupColumns}, {0, kLanes}},
+    {6, {1, 0}, {0, kLanes}},
+    {6, {kGroupVectors, 0}, {1, 0}},
+    {4, {0, kGroupColumns}, {0, kLanes}},
+    {4, {1, 0}, {0, kLanes}},
+    {4, {kGroupVectors, 0}, {1, 0}},
 }};
 
-/// Where a block lies in an operand. All are in bytes.
+/// A link, as blocks of one shape see it.
 struct Cursor {
-  char* corner;
+  const Link* link;
+  /// In bytes.
   int64_t group;
   int64_t vector;
+  Link::Op op;
+  /// Whether one value, which is not NaN, stands for the whole operand.
+  bool is_uniform;
+  float value;
 };
-
-template <class Byte>
-HWY_INLINE Floats load_bytes(const char* from) {
-  const auto bytes =
-      hn::LoadU(hn::Rebind<Byte, Tag<float> >(), reinterpret_cast<const Byte*>(from));
-  return as_floats(hn::PromoteTo(Tag<int32_t>(), bytes));
-}
-
-HWY_INLINE void store_bytes(Floats words, char* to) {
-#if HWY_TARGET == HWY_AVX3
-  // Highway takes several shuffles for this.
-  _mm512_mask_cvtepi32_storeu_epi8(to, 0xFFFF, as_words(words).raw);
-#else
-  const hn::Rebind<uint8_t, Tag<float> > tag;
-  hn::StoreU(hn::TruncateTo(tag, hn::BitCast(Tag<uint32_t>(), words)), tag,
-             reinterpret_cast<uint8_t*>(to));
-#endif
-}
 
 template <Link::Op kOp>
 HWY_INLINE Floats combined(Floats x, Floats y) {
@@ -95,59 +79,66 @@ HWY_INLINE Floats combined(Floats x, Floats y) {
   }
 }
 
-HWY_INLINE bool is_uniform(const Link& link) { return (link.width | link.pitch) == 0; }
-
+template <int64_t kGroups>
 class Block {
  public:
   HWY_INLINE Block() {
     map([](Floats) HWY_ATTR { return splat(0.0F); });
   }
 
-  HWY_INLINE void follow(const Link& link, Cursor at) {
+  HWY_INLINE void move_to(Position corner) { corner_ = corner; }
+
+  HWY_INLINE void follow(const Cursor& at) {
     using Op = Link::Op;
-    switch (link.op) {
+    switch (at.op) {
       case Op::none: return;
-      case Op::load: return combine<Op::load>(link, at);
+      case Op::load: return combine<Op::load>(at);
       case Op::load_i8:
-        return each(at, [](Floats& x, char* from) HWY_ATTR { x = load_bytes<int8_t>(from); });
+        return each(
+            at, [](Floats& x, char* from) HWY_ATTR { x = as_floats(load_bytes<int8_t>(from)); });
       case Op::load_u8:
-        return each(at, [](Floats& x, char* from) HWY_ATTR { x = load_bytes<uint8_t>(from); });
+        return each(
+            at, [](Floats& x, char* from) HWY_ATTR { x = as_floats(load_bytes<uint8_t>(from)); });
       case Op::store:
         return each(at,
                     [](Floats x, char* to) HWY_ATTR { store(x, reinterpret_cast<float*>(to)); });
-      case Op::store_u8: return each(at, [](Floats x, char* to) HWY_ATTR { store_bytes(x, to); });
-      case Op::add: return combine<Op::add>(link, at);
-      case Op::sub: return combine<Op::sub>(link, at);
-      case Op::mul: return combine<Op::mul>(link, at);
-      case Op::div: return combine<Op::div>(link, at);
-      case Op::min: return bound<Op::min>(link, at);
-      case Op::max: return bound<Op::max>(link, at);
+      case Op::store_u8:
+        return each(at, [](Floats x, char* to) HWY_ATTR { store_bytes(as_words(x), to); });
+      case Op::add: return combine<Op::add>(at);
+      case Op::sub: return combine<Op::sub>(at);
+      case Op::mul: return combine<Op::mul>(at);
+      case Op::div: return combine<Op::div>(at);
+      case Op::min: return bound<Op::min>(at);
+      case Op::max: return bound<Op::max>(at);
       case Op::neg: return map([](Floats x) HWY_ATTR { return hn::Neg(x); });
       case Op::abs: return map([](Floats x) HWY_ATTR { return hn::Abs(x); });
       case Op::round: return map([](Floats x) HWY_ATTR { return hn::Round(x); });
-      case Op::add_words: return combine<Op::add_words>(link, at);
-      case Op::sub_words: return combine<Op::sub_words>(link, at);
-      case Op::mul_words: return combine<Op::mul_words>(link, at);
+      case Op::add_words: return combine<Op::add_words>(at);
+      case Op::sub_words: return combine<Op::sub_words>(at);
+      case Op::mul_words: return combine<Op::mul_words>(at);
       case Op::float_from_word:
         return map([](Floats x) HWY_ATTR { return hn::ConvertTo(Tag<float>(), as_words(x)); });
       case Op::word_from_float:
         return map([](Floats x) HWY_ATTR {
           return as_floats(hn::ConvertTo(Tag<int32_t>(), hn::IfThenElseZero(hn::Eq(x, x), x)));
         });
-      case Op::quantize: return quantize(*link.quantization);
+      case Op::quantize: return quantize(*at.link->quantization);
     }
   }
 
  private:
   template <class Work>
-  HWY_INLINE void each(Cursor at, const Work& work) {
+  HWY_INLINE void each(const Cursor& at, const Work& work) {
+    const Link& link = *at.link;
+    char* start = link.operand + (corner_.row * link.pitch) + (corner_.column * link.width);
+    int64_t step = at.vector;
+    const int64_t group_step = at.group;
     BURNISH_UNROLL
-    for (int64_t group = 0; group < kGroups; ++group, at.corner += at.group) {
+    for (int64_t group = 0; group < kGroups; ++group, start += group_step) {
       // Or else the compiler finds all addresses before the switch, and has to spill them.
-      asm volatile("" : "+r"(at.corner), "+r"(at.vector));
+      asm volatile("" : "+r"(start), "+r"(step));
       BURNISH_UNROLL
-      for (int64_t i = 0; i < kGroupVectors; ++i)
-        work(values_[group][i], at.corner + (i * at.vector));
+      for (int64_t i = 0; i < kGroupVectors; ++i) work(values_[group][i], start + (i * step));
     }
   }
 
@@ -161,12 +152,12 @@ class Block {
   }
 
   template <Link::Op kOp>
-  HWY_INLINE void combine(const Link& link, Cursor at) {
-    if (is_uniform(link)) {
-      const Floats y = splat(*reinterpret_cast<float*>(link.operand));
+  HWY_INLINE void combine(const Cursor& at) {
+    if (at.is_uniform) {
+      const Floats y = splat(at.value);
       return map([y](Floats x) HWY_ATTR { return combined<kOp>(x, y); });
     }
-    if (link.width == 0) {
+    if (at.link->width == 0) {
       return each(at, [](Floats& x, char* from) HWY_ATTR {
         x = combined<kOp>(x, splat(*reinterpret_cast<float*>(from)));
       });
@@ -175,13 +166,11 @@ class Block {
                  HWY_ATTR { x = combined<kOp>(x, load(reinterpret_cast<float*>(from))); });
   }
 
-  // One limit that is not NaN, as ReLU has, takes half the work.
+  // A single limit, as ReLU has, takes half the work.
   template <Link::Op kOp>
-  HWY_INLINE void bound(const Link& link, Cursor at) {
-    const float limit = *reinterpret_cast<float*>(at.corner);
-    if (!is_uniform(link) || std::isnan(limit)) return combine<kOp>(link, at);
-    map([limit](Floats x) HWY_ATTR {
-      const Floats y = splat(limit);
+  HWY_INLINE void bound(const Cursor& at) {
+    if (!at.is_uniform) return combine<kOp>(at);
+    map([y = splat(at.value)](Floats x) HWY_ATTR {
       return hn::IfThenElse(kOp == Link::Op::min ? hn::Ge(x, y) : hn::Le(x, y), y, x);
     });
   }
@@ -204,44 +193,56 @@ class Block {
   }
 
   std::array<std::array<Floats, kGroupVectors>, kGroups> values_;
+  Position corner_{};
 };
 
 // The last block along each axis overlaps the one before it.
-bool run_chain(std::span<const Link> links, int64_t rows, int64_t columns) {
+template <int64_t kGroups>
+HWY_NOINLINE void run_blocks(std::span<const Cursor> cursors, Position size, Position step) {
+  Block<kGroups> block;
+  for (int64_t row = 0; row < size.row; row += step.row) {
+    for (int64_t column = 0; column < size.column; column += step.column) {
+      block.move_to(
+          {std::min(row, size.row - step.row), std::min(column, size.column - step.column)});
+      for (const Cursor& cursor : cursors) block.follow(cursor);
+    }
+  }
+}
+
+HWY_INLINE const BlockShape* cheapest_shape(int64_t rows, int64_t columns) {
   const BlockShape* best = nullptr;
-  int64_t fewest = 0;
+  int64_t least = 0;
   BURNISH_UNROLL
   for (const BlockShape& shape : kBlockShapes) {
-    if (rows < shape.rows() || columns < shape.columns()) continue;
-    const int64_t blocks =
-        (((rows - 1) / shape.rows()) + 1) * (((columns - 1) / shape.columns()) + 1);
-    if (best == nullptr || blocks < fewest) {
+    if (rows < shape.rows || columns < shape.columns) continue;
+    // Finding a link's code takes about as long as two groups do.
+    const int64_t cost = (((rows - 1) / shape.rows) + 1) * (((columns - 1) / shape.columns) + 1) *
+                         (shape.groups + 2);
+    if (best == nullptr || cost < least) {
       best = &shape;
-      fewest = blocks;
+      least = cost;
     }
   }
-  if (best == nullptr) return false;
+  return best;
+}
+
+bool run_chain(std::span<const Link> links, int64_t rows, int64_t columns) {
+  const BlockShape* const shape = cheapest_shape(rows, columns);
+  if (shape == nullptr) return false;
   std::array<Cursor, kMostLinks> cursors;
   for (size_t i = 0; i < links.size(); ++i) {
-    const auto bytes = [&](BlockShape::Step step) {
-      return (step.rows * links[i].pitch) + (step.columns * links[i].width);
+    const Link& link = links[i];
+    const auto bytes = [&](Position step) {
+      return (step.row * link.pitch) + (step.column * link.width);
     };
-    cursors[i] = {links[i].operand, bytes(best->group), bytes(best->vector)};
+    const bool is_single = link.operand != nullptr && link.width == 0 && link.pitch == 0;
+    const float value = is_single ? *reinterpret_cast<const float*>(link.operand) : NAN;
+    cursors[i] = {&link,   bytes(shape->group), bytes(shape->vector),
+                  link.op, !std::isnan(value),  value};
   }
-  Block block;
-  const int64_t height = best->rows();
-  const int64_t width = best->columns();
-  for (int64_t down = 0; down < rows; down += height) {
-    const int64_t row = std::min(down, rows - height);
-    for (int64_t across = 0; across < columns; across += width) {
-      const int64_t column = std::min(across, columns - width);
-      for (size_t i = 0; i < links.size(); ++i) {
-        Cursor at = cursors[i];
-        at.corner += (row * links[i].pitch) + (column * links[i].width);
-        block.follow(links[i], at);
-      }
-    }
-  }
+  (shape->groups == 6 ? run_blocks<6> : run_blocks<4>)({cursors.data(), links.size()},
+                                                       {rows, columns},
+                                                       {shape->rows, shape->columns});
   return true;
 }
 

@@ -123,29 +123,34 @@ void transpose(const void* source, int64_t from_pitch, int64_t lines, int64_t le
     copy_strided<T>(from + j, from_pitch, lines, to + (j * to_pitch));
 }
 
-/// A vector of columns whose offsets lie close together takes one load and a shuffle in each row.
-HWY_INLINE bool shuffle_columns(const uint32_t* from, int64_t pitch, const int64_t* offsets,
-                                int64_t rows, int64_t columns, uint32_t* to) {
+HWY_INLINE std::pair<int64_t, int64_t> range_of(const int64_t* offsets, int64_t count) {
   int64_t low = offsets[0];
   int64_t high = low;
-  for (int64_t i = 1; i < kLanes; ++i) {
+  for (int64_t i = 1; i < count; ++i) {
     low = std::min(low, offsets[i]);
     high = std::max(high, offsets[i]);
   }
+  return {low, high};
+}
+
+/// A vector of columns whose offsets lie close together takes one load and a shuffle in each row.
+HWY_INLINE bool shuffle_columns(const uint32_t* from, const int64_t* starts, const int64_t* offsets,
+                                int64_t rows, uint32_t* to, int64_t to_pitch) {
+  const auto [low, high] = range_of(offsets, kLanes);
   if (high - low >= kLanes) return false;
   std::array<int32_t, kLanes> places{};
   for (int64_t i = 0; i < kLanes; ++i) places[i] = static_cast<int32_t>(offsets[i] - low);
   const auto order = hn::SetTableIndices(Tag<uint32_t>(), places.data());
   for (int64_t row = 0; row < rows; ++row) {
-    const auto near = load_first<uint32_t>(from + (row * pitch) + low, high - low + 1, 0);
-    store(hn::TableLookupLanes(near, order), to + (row * columns));
+    const auto near = load_first<uint32_t>(from + starts[row] + low, high - low + 1, 0);
+    store(hn::TableLookupLanes(near, order), to + (row * to_pitch));
   }
   return true;
 }
 
 template <class T>
-void gather(const void* source, int64_t pitch, const int64_t* offsets, int64_t rows,
-            int64_t columns, void* target) {
+void gather(const void* source, const int64_t* starts, const int64_t* offsets, int64_t rows,
+            int64_t columns, void* target, int64_t to_pitch) {
   constexpr int64_t kLeastShuffledRows = 4;
   const auto* const from = static_cast<const T*>(source);
   auto* const to = static_cast<T*>(target);
@@ -153,13 +158,20 @@ void gather(const void* source, int64_t pitch, const int64_t* offsets, int64_t r
   if constexpr (sizeof(T) == 4 && kLanes > 1) {
     while (rows >= kLeastShuffledRows && columns >= kLanes && done < columns) {
       const int64_t first = std::min(done, columns - kLanes);
-      if (!shuffle_columns(from, pitch, offsets + first, rows, columns, to + first)) break;
+      if (!shuffle_columns(from, starts, offsets + first, rows, to + first, to_pitch)) break;
       done = first + kLanes;
     }
   }
-  for (int64_t row = 0; row < rows && done < columns; ++row) {
-    const T* const line = from + (row * pitch);
-    T* const out = to + (row * columns);
+  if (done == columns) return;
+  // The processor cannot foresee a row that is read in any order.
+  constexpr int64_t kLine = 64 / sizeof(T);
+  const auto [low, high] = range_of(offsets, rows > 1 ? columns : 1);
+  const bool fetches = (high - low) / kLine < columns / 2;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t at = low; fetches && row + 1 < rows && at <= high; at += kLine)
+      __builtin_prefetch(from + starts[row + 1] + at);
+    const T* const line = from + starts[row];
+    T* const out = to + (row * to_pitch);
 #pragma GCC unroll 4
     for (int64_t i = done; i < columns; ++i) out[i] = line[offsets[i]];
   }

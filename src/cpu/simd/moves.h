@@ -13,9 +13,9 @@ struct Moves {
                     int64_t to_pitch);
   /// to[i] = from[i * step].
   void (*copy_strided)(const void* from, int64_t step, int64_t count, void* to);
-  /// to[row * columns + i] = from[row * pitch + offsets[i]].
-  void (*gather)(const void* from, int64_t pitch, const int64_t* offsets, int64_t rows,
-                 int64_t columns, void* to);
+  /// to[row * to_pitch + i] = from[starts[row] + offsets[i]].
+  void (*gather)(const void* from, const int64_t* starts, const int64_t* offsets, int64_t rows,
+                 int64_t columns, void* to, int64_t to_pitch);
 };
 
 /// For elements of 1, 2, 4 or 8 bytes.

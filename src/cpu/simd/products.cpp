@@ -52,10 +52,14 @@ class Sums {
     BURNISH_UNROLL
     for (int row = 0; row < kRows; ++row) {
       BURNISH_UNROLL
-      for (int i = 0; i < kWidth; ++i) {
-        sums_[row][i] = splat(0.0F);
+      for (int i = 0; i < kWidth; ++i) sums_[row][i] = splat(0.0F);
+    }
+    if (tile.out_is_near) return;
+    BURNISH_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      BURNISH_UNROLL
+      for (int i = 0; i < kWidth; ++i)
         __builtin_prefetch(tile.out + (row * tile.out_pitch) + (i * kLanes), 1);
-      }
     }
   }
 

@@ -36,6 +36,8 @@ struct ProductTile {
   float high = std::numeric_limits<float>::infinity();
   float* out = nullptr;
   int64_t out_pitch = 0;
+  /// Whether `out` is sure to be in the first-level cache.
+  bool out_is_near = false;
 };
 
 struct ProductRoutines {

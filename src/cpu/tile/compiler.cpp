@@ -349,6 +349,8 @@ class TileCompiler {
     }
     if (type == DataType::i32 && has_word_form(region_, id))
       return emitter_.spread(word_of(id), extent);
+    // The store rounds it as the cast would.
+    if (node.type == type && is_float(type)) id = before_rounding_to_half(region_, id).value_or(id);
     Local value = value_of(id);
     if (!is_float(type) || held_type(node.type) != held_type(type)) {
       value = emitter_.convert(node.type, type, value);
@@ -364,8 +366,8 @@ class TileCompiler {
     const Local bits = bits_to_store(store.node, operand.type, extent);
     if (is_plain(access, extent) && bits.id >= first_new && bits.varies == extent) {
       Instruction& last = instructions().back();
-      if (last.code == Code::compute && last.result.id == bits.id) {
-        last.first = add(access);
+      if ((last.code == Code::compute || last.code == Code::load) && last.result.id == bits.id) {
+        (last.code == Code::load ? last.last : last.first) = add(access);
         return;
       }
     }

@@ -122,19 +122,15 @@ class LoopNest {
       columns = kResidentElements;
     } else if (is_reduced(row)) {
       // Narrow tiles keep a reduction down the columns within the cache, and leave some to share.
-      // One that is not resident reads memory best in long rows.
-      const int64_t room = resident ? kTileElements / depth
-                                    : std::max(kTileElements / std::clamp<int64_t>(depth, 1, 16),
-                                               std::min(results_per_thread, kTileElements / 2));
+      int64_t room = kTileElements / std::clamp<int64_t>(depth, 1, resident ? depth : 16);
+      // Memory is best read in long rows. With one reduced loop, their length changes no bits.
+      if (!resident && std::ssize(loops) == outer_ + 1)
+        room = std::max(room, std::min(results_per_thread, kTileElements / kRowsFoldedTogether));
       columns = std::max(room / kLeastColumns, int64_t{1}) * kLeastColumns;
     }
     loops[column].step = std::clamp<int64_t>(loops[column].extent, 1, columns);
     if (row == kNone) return;
-    const int64_t rows =
-        resident && is_reduced(row)
-            ? depth
-            : std::max(kTileElements / loops[column].step,
-                       is_reduced(row) && !is_reduced(column) ? kRowsFoldedTogether : 1);
+    const int64_t rows = resident && is_reduced(row) ? depth : kTileElements / loops[column].step;
     loops[row].step = std::max<int64_t>(std::min(loops[row].extent, rows), 1);
   }
 

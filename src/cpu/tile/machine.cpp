@@ -129,8 +129,9 @@ inline Rows TileMachine::hold(const Instruction& instruction, int64_t columns) {
 }
 
 inline Rows TileMachine::destination(const Instruction& instruction, int64_t columns) {
-  if (instruction.first == kNone) return hold(instruction, columns);
-  const Access& access = program_.accesses[instruction.first];
+  const int target = instruction.code == Code::load ? instruction.last : instruction.first;
+  if (target == kNone) return hold(instruction, columns);
+  const Access& access = program_.accesses[target];
   const int64_t width = instruction.result.width;
   const Rows place{
       static_cast<char*>(job_.operands[access.operand]) + (scalars_[access.start.id] * width),
@@ -184,13 +185,14 @@ void TileMachine::move(const Instruction& instruction) {
                           .row_guard = read(access.row_guard, result.varies),
                           .guard = read(access.guard, result.varies)};
   if (instruction.code == Code::store) return store_tile(transfer, call.in[0]);
-  const Rows spare = hold(instruction, call.columns);
+  const Rows spare = destination(instruction, call.columns);
   const Rows loaded = load_tile(transfer, spare);
-  if (result.varies != Varies::never) {
+  if (result.varies != Varies::never && instruction.last == kNone) {
     places_[result.id] = loaded;
-  } else if (loaded.data != spare.data) {
-    std::memcpy(spare.data, loaded.data, result.width);
+    return;
   }
+  for (int64_t row = 0; loaded.data != spare.data && row < call.rows; ++row)
+    std::memcpy(spare.row<char>(row), loaded.row<char>(row), call.columns * result.width);
 }
 
 void TileMachine::clamp(const Instruction& instruction) {

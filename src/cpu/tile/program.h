@@ -56,7 +56,7 @@ struct Instruction {
     compute,     // `routine` of args; straight into the access `first`, if there is one
     chain,       // the chain `first`, in place of its members, which follow
     fold,        // `routine` combines args[0] into args[1]
-    load,        // from the access `first`
+    load,        // from the access `first`; straight into the access `last`, if there is one
     place,       // a load of rows that are contiguous and evenly spaced, with no guard
     store,       // args[0] to the access `first`
     anchor,      // the tile of a matrix product

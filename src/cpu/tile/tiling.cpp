@@ -161,7 +161,9 @@ Tiling TilingCosts::judge(TileAxes axes, std::span<const int64_t> extents) const
     if (across == Stride::alternate) cycles += kPerElement * 3;
     if (across <= Stride::alternate) continue;
     const bool transposes = down == Stride::unit && extent(axes.row) >= 4;
-    cycles += (transposes ? 1 : 2) + (across == Stride::irregular ? 1 : 0);
+    const bool shares_offsets =
+        across == Stride::irregular && extent(axes.row) >= 4 && down == Stride::far;
+    cycles += shares_offsets ? 1 : (transposes ? 1 : 2) + (across == Stride::irregular ? 1 : 0);
     if (axes.row == kNone || extent(axes.row) < kTileElements / kGatheredColumns) continue;
     const int64_t most = transposes ? kTransposedColumns : kGatheredColumns;
     tiling.most_columns = std::min(tiling.most_columns, most);

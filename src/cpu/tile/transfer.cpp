@@ -1,6 +1,7 @@
 #include "cpu/tile/transfer.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "cpu/simd/moves.h"
@@ -50,8 +51,9 @@ bool row_passes(const Transfer& transfer, int64_t row) {
   return transfer.row_guard.data == nullptr || *transfer.row_guard.row<int64_t>(row) >= 0;
 }
 
-/// How far apart the rows start, if that is always the same and no row's guard fails.
-std::optional<int64_t> even_pitch(const Transfer& transfer) {
+/// How far apart the rows start, if that is always the same and no guard fails.
+std::optional<int64_t> even_pitch(const Transfer& transfer, const std::optional<Run>& run) {
+  if (!run || run->last - run->first != transfer.columns) return std::nullopt;
   const int64_t start = row_start(transfer, 0);
   const int64_t pitch = transfer.rows > 1 ? row_start(transfer, 1) - start : 0;
   const bool even = transfer.start.pitch == 0 && transfer.row_guard.pitch == 0;
@@ -61,8 +63,17 @@ std::optional<int64_t> even_pitch(const Transfer& transfer) {
   return pitch;
 }
 
-std::optional<int64_t> even_pitch(const Transfer& transfer, const std::optional<Run>& run) {
-  return run && run->last - run->first == transfer.columns ? even_pitch(transfer) : std::nullopt;
+/// For rows that all have the same offsets, and no guards.
+template <class T>
+void gather_rows(const Transfer& transfer, const Rows& tile) {
+  constexpr int64_t kTogether = 64;
+  std::array<int64_t, kTogether> starts{};
+  for (int64_t first = 0; first < transfer.rows; first += kTogether) {
+    const int64_t rows = std::min(kTogether, transfer.rows - first);
+    for (int64_t row = 0; row < rows; ++row) starts[row] = row_start(transfer, first + row);
+    moves_of<T>().gather(transfer.memory, starts.data(), transfer.offsets.row<int64_t>(0), rows,
+                         transfer.columns, tile.row<T>(first), tile.pitch / transfer.width);
+  }
 }
 
 template <class T>
@@ -73,7 +84,7 @@ void gather_row(const Transfer& transfer, int64_t row, T* out) {
   const auto* const offsets = transfer.offsets.row<int64_t>(row);
   const auto* const guard = transfer.guard.row<int64_t>(row);
   if (guard == nullptr && offsets != nullptr)
-    return moves_of<T>().gather(memory + start, 0, offsets, 1, transfer.columns, out);
+    return moves_of<T>().gather(memory, &start, offsets, 1, transfer.columns, out, 0);
   for (int64_t i = 0, count = transfer.columns; i < count; ++i) {
     const bool inside = guard == nullptr || guard[i] >= 0;
     out[i] = inside ? memory[start + (offsets != nullptr ? offsets[i] : i * step)] : 0;
@@ -88,14 +99,12 @@ Rows load_as(const Transfer& transfer, const Rows& tile) {
         reinterpret_cast<T*>(transfer.memory) + (row_start(transfer, 0) + run->offset);
     if (run->step == 1) return {reinterpret_cast<char*>(corner), *pitch * transfer.width};
     moves_of<T>().transpose(corner, run->step, transfer.columns, transfer.rows, tile.row<T>(0),
-                            transfer.columns);
+                            tile.pitch / transfer.width);
     return tile;
   }
-  const bool gathers_alike = !run && transfer.guard.data == nullptr && !rows_differ(transfer);
-  if (const auto pitch = gathers_alike ? even_pitch(transfer) : std::nullopt) {
-    moves_of<T>().gather(reinterpret_cast<T*>(transfer.memory) + row_start(transfer, 0), *pitch,
-                         transfer.offsets.row<int64_t>(0), transfer.rows, transfer.columns,
-                         tile.data);
+  const bool is_guarded = transfer.guard.data != nullptr || transfer.row_guard.data != nullptr;
+  if (!run && !is_guarded && !rows_differ(transfer)) {
+    gather_rows<T>(transfer, tile);
     return tile;
   }
   for (int64_t row = 0; row < transfer.rows; ++row) {
