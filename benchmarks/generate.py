@@ -20,9 +20,10 @@ import burnish
 from benchmarks import llama
 from benchmarks.gpu import gpu_name
 
+_WARM_UPS = 2
 _REPEATS = 5
 # A random token has a regret of 3 to 4.5. Quantizing random weights loses far more than real ones.
-_MOST_MEAN_REGRET = {0: 0.02, 8: 0.1, 4: 2.0}
+_MOST_MEAN_REGRET = {0: 0.005, 8: 0.02, 4: 1.0}
 
 
 def _regret(model: llama.TorchLlama, prompt: list[int], new: list[int], device: str) -> float:
@@ -48,6 +49,25 @@ def compiled_prompt_ms(model: llama.TorchLlama, prompt: list[int]) -> float:
     return 1000 * statistics.median(times)
 
 
+def time_texts(
+    generator: burnish.Generator,
+    shape: llama.Shape,
+    rng: np.random.Generator,
+    length: int,
+    count: int,
+) -> tuple[list[int], list[int], float, float]:
+    """The last prompt and its new tokens, and the milliseconds to the first and for each other."""
+    to_first, for_each = [], []
+    for first_token in range(_WARM_UPS + _REPEATS):
+        # None starts as the one before it does, so nothing is found in the cache.
+        prompt = [first_token, *rng.integers(shape.vocabulary, size=length - 1).tolist()]
+        [new] = generator.generate_tokens([prompt], max_tokens=count, temperature=0, end_tokens=[])
+        to_first.append(1000 * generator.report.prompt_seconds)
+        for_each.append(1000 * generator.report.step_seconds / max(count - 1, 1))
+    first_ms, each_ms = (statistics.median(times[_WARM_UPS:]) for times in (to_first, for_each))
+    return prompt, new, first_ms, each_ms
+
+
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     shape, folder = llama.SHAPES[arguments.shape], arguments.work / arguments.shape
     if not (folder / "model.onnx").exists():
@@ -60,24 +80,9 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         quantize=arguments.weight_bits or None,
     )
 
-    def generated(prompt: list[int], count: int) -> tuple[list[int], float, float]:
-        to_first, for_each = [], []
-        for _ in range(1 + _REPEATS):
-            generator.forget()
-            [new] = generator.generate_tokens(
-                [prompt], max_tokens=count, temperature=0, end_tokens=[]
-            )
-            to_first.append(1000 * generator.report.prompt_seconds)
-            for_each.append(1000 * generator.report.step_seconds / max(count - 1, 1))
-        return list(new), statistics.median(to_first[1:]), statistics.median(for_each[1:])
-
     rng = np.random.default_rng(0)
-    cached, prompt = (
-        rng.integers(shape.vocabulary, size=count).tolist()
-        for count in (arguments.cached, arguments.prompt)
-    )
-    new, _, token_ms = generated(cached, arguments.tokens)
-    _, prompt_ms, _ = generated(prompt, 1)
+    cached, new, _, token_ms = time_texts(generator, shape, rng, arguments.cached, arguments.tokens)
+    prompt, _, prompt_ms, _ = time_texts(generator, shape, rng, arguments.prompt, 1)
     device = f"cuda:{arguments.device}" if on_gpu else "cpu"
     model = llama.TorchLlama(shape, folder, device, torch.float16 if on_gpu else torch.float32)
     result = {

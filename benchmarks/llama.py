@@ -46,6 +46,11 @@ class Shape:
             yield f"{layer}.up", (self.inner, width)
             yield f"{layer}.down", (width, self.inner)
 
+    @property
+    def embedding_scale(self) -> float:
+        """Large, or each layer would outweigh the last, and rounding errors grow without end."""
+        return float(round(6 * math.sqrt(self.width)))
+
     def gain(self, name: str) -> np.ndarray[Any, Any]:
         """A norm's weights. Those before attention are large, so that it picks out a few keys."""
         noise = np.random.default_rng(list(name.encode())).uniform(0.9, 1.1, self.width)
@@ -148,7 +153,7 @@ class _Graph:
 def _model(shape: Shape) -> onnx.ModelProto:
     graph = _Graph(shape)
     graph.tables()
-    x = graph("Gather", "embedding", "input_ids")
+    x = graph("Mul", graph("Gather", "embedding", "input_ids"), np.float16(shape.embedding_scale))
     for layer in range(shape.layers):
         x = graph.layer(x, layer)
     last = graph.norm(graph("Slice", x, [-1], [2**62], [1]), "final")
@@ -227,7 +232,10 @@ class TorchLlama:
             name: noise[number * _WINDOW_STEP :][: math.prod(dims)].view(dims).clone()
             for number, (name, dims) in enumerate(shape.matrices())
         }
-        self._embedding, self._head = matrices["embedding"], matrices["head"]
+        self._embedding, self._head = (
+            matrices["embedding"] * shape.embedding_scale,
+            matrices["head"],
+        )
         self._final = moved(shape.gain("final"))
         self._frequencies = torch.from_numpy(np.tile(shape.frequencies(), 2)).to(device)
         self._layers = [

@@ -33,10 +33,16 @@ void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
   if (geometry.blocks + geometry.cluster > INT32_MAX)
     throw Error("a tensor is too large for one kernel", "use smaller shapes");
   auto& stream = static_cast<GpuStream&>(launch.stream);
-  const bool leads_wave = launch.is_followed && !launch.side_by_side;
-  // One block leaves the GPU as good as empty. Those that follow a leader rely on its wait.
-  const bool yields_early =
-      may_yield_ && (geometry.yields_early || geometry.blocks == 1) && !leads_wave;
+  // So few leave the GPU as good as empty.
+  constexpr int64_t kFewBlocks = 4;
+  const bool is_small = may_yield_ && geometry.blocks <= kFewBlocks;
+  // A wave's leader must wait before it yields. After a kernel that yields early, that would hold
+  // all later ones back for longer than small kernels take in turn.
+  if (!launch.side_by_side) stream.takes_turns = is_small && stream.follows_early_yield;
+  stream.follows_early_yield = geometry.yields_early;
+  const bool side_by_side = launch.side_by_side && !stream.takes_turns;
+  const bool leads_wave = launch.is_followed && !launch.side_by_side && !stream.takes_turns;
+  const bool yields_early = (is_small || (may_yield_ && geometry.yields_early)) && !leads_wave;
   thread_local std::vector<int64_t> arguments;
   arguments = {reinterpret_cast<intptr_t>(launch.fault), launch.fault_base,
                reinterpret_cast<intptr_t>(launch.scratch),
@@ -47,7 +53,7 @@ void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
   for (const int symbol : symbols_) arguments.push_back(launch.symbols[symbol]);
   for (const LaunchValue& value : plan_.source.values) value.append_to(arguments, launch.symbols);
 
-  const int spare = launch.side_by_side ? geometry.cluster : 0;
+  const int spare = side_by_side ? geometry.cluster : 0;
   KernelCall call{.function = functions_[entry],
                   .blocks = static_cast<unsigned>(geometry.blocks + spare),
                   .threads = static_cast<unsigned>(geometry.threads),

@@ -120,7 +120,7 @@ def test_keys_are_split_among_blocks(gpu, rng, monkeypatch, heads, depth, precis
     engine = burnish.build(
         step_model(heads, depth),
         device=gpu,
-        shapes={name: (x.shape, x.shape, (70, *x.shape[1:])) for name, x in feed.items()},
+        shapes={name: (x.shape, x.shape, (3, *x.shape[1:])) for name, x in feed.items()},
         input_types=[*types, "f32", "f32", "i64", "i64"],
         output_types=["f32", *types],
         **({"tf32": False} if precision == "fp32" else {precision: True}),

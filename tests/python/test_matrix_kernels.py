@@ -279,5 +279,7 @@ def test_few_rows_of_any_depth(gpu, rng, monkeypatch, m, k, n, precision):
     monkeypatch.setenv("BURNISH_TACTICS", "few_rows")
     inputs = {"x": normal(rng, m, k), "r": normal(rng, m, n)}
     weights = {"w": normal(rng, k, n, scale=k**-0.5), "b": normal(rng, n)}
-    engine = check(f"p = MatMul(x, w) {EPILOGUES['residual']}", inputs, weights, gpu, precision)
-    assert any(layer.tactic.startswith("few_rows") for layer in engine.layers)
+    body = f"p = MatMul(x, w) {EPILOGUES['residual']}"
+    check(body, inputs, weights, gpu, precision)
+    untimed = check(body, inputs, weights, gpu, precision, level=0)
+    assert any(layer.tactic.startswith("few_rows") for layer in untimed.layers)

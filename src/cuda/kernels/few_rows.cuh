@@ -63,6 +63,18 @@ INLINE void multiply_few_rows(const Arguments& a) {
 
 #if __CUDA_ARCH__ >= 800
 
+/// 16 bytes of a constant that no other warp reads, or zeros.
+template <class T>
+INLINE Packed<T, 16 / sizeof(T)> load_once(const T* from, bool valid) {
+  Packed<T, 16 / sizeof(T)> run{};
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %5, 0;"
+      " @p ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];}"
+      : "+r"(run.word[0]), "+r"(run.word[1]), "+r"(run.word[2]), "+r"(run.word[3])
+      : "l"(from), "r"(u32(valid)));
+  return run;
+}
+
 /// The same on tensor cores, where 8 rows cost little more than one. A block makes 8 columns, and
 /// its warps share out the depth. Each quad of lanes loads runs of one column, 16 bytes to a lane.
 ///

@@ -34,23 +34,6 @@ INLINE void finish_run(const Arguments& a, Index batch, Index m, Index n, const 
                   Problem::fetch_rows(a, batch, near_m, near_n), near_m == m && near_n == n, check);
 }
 
-/// Brings memory into the L2 cache, which is coherent: it may yet be written before it is read.
-INLINE void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
-/// 16 bytes of a constant that no other warp reads, or zeros.
-template <class T>
-INLINE Packed<T, 16 / sizeof(T)> load_once(const T* from, bool valid) {
-  Packed<T, 16 / sizeof(T)> run{};
-  asm volatile(
-      "{.reg .pred p; setp.ne.u32 p, %5, 0;"
-      " @p ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];}"
-      : "+r"(run.word[0]), "+r"(run.word[1]), "+r"(run.word[2]), "+r"(run.word[3])
-      : "l"(from), "r"(u32(valid)));
-  return run;
-}
-
 INLINE u32 load_shared_word(u32 from) {
   u32 word;
   asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(from) : "memory");

@@ -33,7 +33,7 @@ struct ArgumentsOf {
   u16 backwards;
   /// Whether the kernels after it rely on its wait for the previous one.
   u8 leads_wave;
-  /// Whether the next kernel may start while this one still waits.
+  /// Whether the next kernel may start as soon as this one has, and not only once it has waited.
   u8 yields_early;
   /// Without the spare ones.
   u32 blocks;
@@ -51,6 +51,7 @@ INLINE T* global(void* address) {
 template <class Arguments>
 INLINE bool wait_if_spare(const Arguments& a) {
 #if __CUDA_ARCH__ >= 900
+  if (a.yields_early) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
   if (blockIdx.x >= a.blocks) {
     asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
     return true;
@@ -68,7 +69,6 @@ INLINE bool wait_if_spare(const Arguments& a) {
 template <class Arguments>
 INLINE void await_previous_kernel(const Arguments& a) {
 #if __CUDA_ARCH__ >= 900
-  if (a.yields_early) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
   asm volatile(
       "{.reg .pred alone; setp.eq.u32 alone, %0, %1; @alone griddepcontrol.wait;}" ::"r"(gridDim.x),
       "r"(a.blocks)

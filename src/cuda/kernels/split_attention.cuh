@@ -113,22 +113,32 @@ class SplitAttention {
     }
   }
 
-  INLINE void prefetch_chunk(Index start, Index end) const {
+  /// Brings a chunk's rows into the L2 cache, which is coherent: they may yet be written.
+  template <int kLength, class Row>
+  static INLINE void touch(Index start, Index end, Row row_of) {
+    constexpr int kStep = 64 / sizeof(typename P::Operand), kParts = (kLength + kStep - 1) / kStep;
 #pragma unroll
-    for (int j = 0; j < P::kKeys; ++j) {
-      const Index key = start + j * kTeams + team();
-      if (key < end && column() < P::kDepth) prefetch(P::key(a, group_, key) + column());
-      if (key < end && column() < P::kWidth) prefetch(P::value(a, group_, key) + column());
+    for (int first = 0; first < kChunk * kParts; first += 32) {
+      const int part = first + threadIdx.x % 32;
+      if (part >= kChunk * kParts || start + part / kParts >= end) continue;
+      asm volatile("{.reg .b32 unused; ld.volatile.global.L2::64B.b32 unused, [%0];}" ::"l"(
+          row_of(start + part / kParts) + part % kParts * kStep));
     }
   }
 
   INLINE void weigh_keys(int first_chunk) {
     const Index stride = P::kWarps * splits_ * kChunk;
     Index first, end;
+#if __CUDA_ARCH__ >= 900
     // All but the newest keys are as the last step left them, and far away in memory.
     find_visible(first, end);
-    prefetch_chunk(first + first_chunk * kChunk, end);
-    prefetch_chunk(first + first_chunk * kChunk + stride, end);
+#pragma unroll
+    for (int turn = 0; turn < 2; ++turn) {
+      const Index start = first + first_chunk * kChunk + turn * stride;
+      touch<P::kDepth>(start, end, [&](Index key) { return P::key(a, group_, key); });
+      touch<P::kWidth>(start, end, [&](Index key) { return P::value(a, group_, key); });
+    }
+#endif
     await_previous_kernel(a);
     find_visible(first, end);
 
@@ -156,7 +166,6 @@ class SplitAttention {
             bias[j][head] = P::bias(a, batch_of(head), row_, near);
         }
       }
-      prefetch_chunk(start + 2 * stride, end);
 #pragma unroll
       for (int head = 0; head < kHeads; ++head) {
         f32 scores[P::kKeys];
@@ -219,10 +228,13 @@ class SplitAttention {
 #pragma unroll
         for (f32& sum : sums_[head]) sum += __shfl_xor_sync(~0u, sum, step);
       }
-      if (team() > 0 || column() >= P::kWidth) continue;
+    }
+    if (team() > 0 || column() >= P::kWidth) return;
+#pragma unroll
+    for (int head = 0; head < kHeads; ++head) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) to.sums[head][column() + i] = sums_[head][i];
-      if (column() == 0) to.top[head] = top, to.total[head] = total_[head];
+      if (column() == 0) to.top[head] = top_[head], to.total[head] = total_[head];
     }
   }
 

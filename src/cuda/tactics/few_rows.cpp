@@ -23,11 +23,14 @@ std::vector<FewRowsTiling> tensor_core_tilings(const MatrixShape& shape, int64_t
       std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(shape.rows.opt(), 1))));
   const int64_t warps = std::clamp<int64_t>(ceil_div(depth, kWarpDepth), 1, 8);
   std::vector<FewRowsTiling> tilings{{rows, warps, rows > 4 ? 4 : 8}};
-  if (warps == 8 && rows <= 8) tilings.push_back({rows, 4, 8});
-  if (depth >= 16 * kWarpDepth && shape.columns.opt() < 8192)
-    tilings.push_back({rows, 16, rows > 4 ? 4 : 8});
+  // With few columns there are few blocks, so each must keep more weights in flight.
+  if (depth >= 16 * kWarpDepth && shape.columns.opt() < 8192) {
+    tilings.insert(tilings.begin(), {rows, 16, 4});
+    if (rows <= 2) tilings.back().held = 16;
+  }
   // Where nothing is timed, the first must also serve runs with more rows.
-  if (rows < 4 && shape.rows.range().max > rows) tilings.insert(tilings.begin(), {4, warps, 8});
+  if (rows < 4 && shape.rows.range().max > rows)
+    tilings.insert(tilings.begin(), {4, tilings[0].split_k, tilings[0].held});
   return tilings;
 }
 

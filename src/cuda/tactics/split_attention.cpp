@@ -35,6 +35,8 @@ int64_t sharing_heads(const Region& region) {
 Candidates<KeySplit> key_splits(const Target& target, const Region& region) {
   // Of all a block's heads. Registers and shared memory hold no more.
   constexpr int64_t kMostElements = 512;
+  // A cluster has only 8 blocks, but a second launch takes 3 us on an H200.
+  constexpr int64_t kMostClusteredKeys = 4096;
   if (region.anchored_by<Attention>() == nullptr) return {};
   const std::vector<View>& inputs = anchor_of(region).inputs;
   if (inputs[0].dim(-2).opt() > Attention::kFewQueries &&
@@ -51,20 +53,20 @@ Candidates<KeySplit> key_splits(const Target& target, const Region& region) {
     most = std::min(most, kMostElements / head_size(region, 2));
     return ceil_div(group, ceil_div(group, most));
   };
-  const int64_t many_keys = size_of(inputs[0].type) == 2 ? 8 : 4;
-  const bool clusters = target.info().family().wgmma;
+  const bool has_clusters = target.info().family().wgmma;
   Candidates<KeySplit> splits;
-  for (const KeySplit split : {KeySplit{even(4), 4, clusters},
-                               {even(2), many_keys, clusters},
-                               {even(8), 4, false},
-                               {1, many_keys, clusters}}) {
+  const auto add = [&](int64_t heads, bool clusters) {
+    const KeySplit split{heads, heads == 1 && size_of(inputs[0].type) == 2 ? 8 : 4, clusters};
     if (std::ranges::count(splits.all, split) == 0) splits.all.push_back(split);
-  }
+  };
+  add(even(4), has_clusters);
+  add(even(2), has_clusters);
+  if (!has_clusters || inputs[1].dim(-2).opt() > kMostClusteredKeys) add(even(8), false);
   return splits;
 }
 
 Offer offer_split_attention(const Target& target, const Region& region) {
-  return key_splits(target, region).offer(target.shortlist(4));
+  return key_splits(target, region).offer(target.shortlist(3));
 }
 
 std::unique_ptr<Kernel> make_split_attention(Target& target, const Region& region,
@@ -87,9 +89,9 @@ std::unique_ptr<Kernel> make_split_attention(Target& target, const Region& regio
   const char* splits_parameter = ", const int splits";
   KernelPlan plan;
   std::string entries = entry_point("run", kThreads, 0,
-                                  "SplitAttention<Problem, Arguments>(a, blockIdx.x / splits, "
-                                  "splits).attend(blockIdx.x % splits);",
-                                  splits_parameter);
+                                    "SplitAttention<Problem, Arguments>(a, blockIdx.x / splits, "
+                                    "splits).attend(blockIdx.x % splits);",
+                                    splits_parameter);
   const int64_t wanted_blocks = int64_t{2} * target.info().multiprocessors;
   if (!split.clusters) {
     entries += entry_point(
