@@ -22,6 +22,7 @@ Group::Group(std::span<Request> requests, const Search& search, Decoder& decoder
       decoder_(decoder),
       sampler_(sampler),
       runs_ahead_(runs_ahead),
+      adjustments_(search, decoder.form().vocabulary),
       added_(requests.size()) {
   requests[0].completion->reused = read_texts();
   if (search.beams == 1) return;
@@ -43,14 +44,14 @@ int64_t Group::read_texts() {
 }
 
 void Group::start_choice(std::span<const float> draws) {
-  Adjustments adjustments(search_, decoder_.form().vocabulary);
+  adjustments_.clear();
   for (size_t i = 0; sampler_.is_adjusted() && i < requests_.size(); ++i) {
     for (int64_t beam = 0; beam < search_.beams; ++beam) {
-      adjustments.add_row(requests_[i].prompt, beams_.empty() ? added_[i] : beams_[i].tokens(beam),
-                          requests_[i].allowed);
+      adjustments_.add_row(requests_[i].prompt, beams_.empty() ? added_[i] : beams_[i].tokens(beam),
+                           requests_[i].allowed);
     }
   }
-  sampler_.start(decoder_, search_, adjustments, draws);
+  sampler_.start(decoder_, search_, adjustments_, draws);
 }
 
 void Group::add_tokens() {

@@ -40,6 +40,7 @@ class Group {
   Decoder& decoder_;
   Sampler& sampler_;
   bool runs_ahead_;
+  Adjustments adjustments_;
   /// By request. A row goes on after its text has ended, for as long as another does.
   std::vector<Tokens> added_;
   std::vector<Beams> beams_;

@@ -6,9 +6,27 @@
 #include "engine/engine_impl.h"
 #include "ir/tensor.h"
 #include "support/bytes.h"
-#include "support/error.h"
+#include "support/scope_exit.h"
 
 namespace burnish::generate {
+namespace {
+
+/// Its first offset and its end, to the nearest block.
+std::pair<size_t, size_t> differing_part(std::span<const std::byte> now,
+                                         std::span<const std::byte> before) {
+  constexpr size_t kBlock = 256;
+  if (now.size() != before.size()) return {0, now.size()};
+  const auto is_same = [&](size_t at) {
+    return std::memcmp(&now[at], &before[at], std::min(kBlock, now.size() - at)) == 0;
+  };
+  size_t first = 0;
+  size_t end = align_up(now.size(), kBlock);
+  while (first < end && is_same(first)) first += kBlock;
+  while (first < end && is_same(end - kBlock)) end -= kBlock;
+  return {first, std::min(end, now.size())};
+}
+
+}  // namespace
 
 Queue::Queue(const Engine& engine)
     : backend(Engine::Impl::of(engine).backend),
@@ -81,25 +99,17 @@ void HostInputs::add(std::string name, Dims shape, std::span<const float> values
 }
 
 void HostInputs::bind(Context& context, const Queue& queue) {
-  const std::vector<Entry> entries = std::exchange(entries_, {});
-  std::vector<std::byte> added = std::exchange(added_, {});
-  const std::vector<std::byte> sent = std::exchange(sent_, {});
-  if (entries.empty()) return;
+  const ScopeExit start_anew{[this] {
+    entries_.clear();
+    added_.clear();
+  }};
+  if (entries_.empty()) return;
   auto* const device =
-      static_cast<std::byte*>(memory_.reserve(added.size(), *queue.backend, *queue.stream));
-  size_t first = 0;
-  size_t end = added.size();
-  if (sent.size() == added.size()) {
-    constexpr size_t kBlock = 256;
-    const auto is_same = [&](size_t at) {
-      return std::memcmp(&added[at], &sent[at], std::min(kBlock, added.size() - at)) == 0;
-    };
-    while (first < end && is_same(first)) first += kBlock;
-    while (end > first && is_same((end - 1) / kBlock * kBlock)) end = (end - 1) / kBlock * kBlock;
-  }
-  if (first < end) queue.stream->copy(device + first, added.data() + first, end - first);
-  sent_ = std::move(added);
-  for (const auto& [name, tensor, offset] : entries)
+      static_cast<std::byte*>(memory_.reserve(added_.size(), *queue.backend, *queue.stream));
+  const auto [first, end] = differing_part(added_, sent_);
+  if (first < end) queue.stream->copy(device + first, &added_[first], end - first);
+  std::swap(added_, sent_);
+  for (const auto& [name, tensor, offset] : entries_)
     context.set_input(name, {tensor.type, tensor.shape, device + offset});
 }
 

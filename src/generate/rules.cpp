@@ -104,6 +104,11 @@ bool Adjustments::are_needed(const Search& search) {
          !search.banned_at_start.empty() || search.forced_first || !search.forced_last.empty();
 }
 
+void Adjustments::clear() {
+  biases.clear();
+  penalties.clear();
+}
+
 void Adjustments::add_row(const Prompt& prompt, const Tokens& added, int64_t allowed) {
   biases.resize(biases.size() + vocabulary_, 0);
   penalties.resize(penalties.size() + vocabulary_, 1);

@@ -25,6 +25,7 @@ class Adjustments {
   Adjustments(const Search& search, int64_t vocabulary)
       : search_(search), vocabulary_(vocabulary) {}
 
+  void clear();
   /// Adds the row for the token after `added`. At most `allowed` tokens may follow the prompt.
   void add_row(const Prompt& prompt, const Tokens& added, int64_t allowed);
 

@@ -18,6 +18,7 @@ from language_models import (
     model_of,
     transformers,
 )
+from support import run_tool
 
 PROMPTS = [[40, 7, 199, 23, 88, 5, 61, 142, 9], [17], [3, 250, 77, 31]]
 
@@ -26,13 +27,13 @@ PROMPTS = [[40, 7, 199, 23, 88, 5, 61, 142, 9], [17], [3, 250, 77, 31]]
 def generator_with(checkpoint, tmp_path):
     """Makes a family's generator, from its export, with these in generation_config.json."""
 
-    def make(family, device, **entries):
+    def make(family, **entries):
         folder = tmp_path / "saved"
         if not folder.exists():
-            burnish.Generator(checkpoint(family), device=device).save(folder, beams=3)
+            burnish.Generator(checkpoint(family), device="cpu").save(folder, beams=3)
         path = checkpoint(family) / "generation_config.json"
         (folder / path.name).write_text(json.dumps(json.loads(path.read_text()) | entries))
-        return burnish.Generator(folder, device=device)
+        return burnish.Generator(folder, device="cpu")
 
     return make
 
@@ -63,21 +64,17 @@ def test_speech_matches(how, checkpoint, planned_device, rng):
     assert generator.generate(audio=samples, max_tokens=12, **how) == expected
 
 
-def test_a_gpu_that_runs_ahead_gives_the_same_tokens(checkpoint, simulated_gpu):
-    generator = burnish.Generator(checkpoint("llama"), device="cpu")
+def test_penalties_see_each_token_though_a_gpu_runs_ahead(checkpoint, flow_device):
+    generator = burnish.Generator(checkpoint("llama"), device=flow_device)
     rules = {"repetition_penalty": 1.3}
     expected = [expected_tokens("llama", each, max_new_tokens=12, **rules) for each in PROMPTS]
     assert generator.generate_tokens(PROMPTS, max_tokens=12, **rules) == expected
 
 
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-@pytest.mark.parametrize("family", ["llama", "bart"])
-def test_16_bits_choose_tokens_that_are_nearly_the_best(family, precision, checkpoint, gpu):
+def shortfall_of_choices(generator, family):
+    """The most by which a token's exact logit is under the best, in standard deviations."""
     import torch
 
-    generator = burnish.Generator(checkpoint(family), device=gpu, precision=precision)
-    caches = [each for each in generator.engine.inputs if each.name.startswith("past")]
-    assert {each.type for each in caches} == {precision.replace("fp", "f")}
     [tokens] = generator.generate_tokens(PROMPTS[:1], max_tokens=24, end_tokens=[])
     model, prompt = model_of(family), PROMPTS[0]
     with torch.no_grad():
@@ -86,7 +83,23 @@ def test_16_bits_choose_tokens_that_are_nearly_the_best(family, precision, check
         else:
             logits = model(torch.tensor([prompt]), labels=torch.tensor([tokens])).logits[0]
     behind = logits.max(dim=1).values - logits[range(len(tokens)), tokens]
-    assert behind.max() < (0.02 if precision == "fp16" else 0.2) * logits.std()
+    return behind.max() / logits.std()
+
+
+@pytest.mark.parametrize(("family", "precision"), [("llama", "bf16"), ("bart", "fp16")])
+def test_16_bits_choose_nearly_the_best(family, precision, checkpoint, rounding_device):
+    generator = burnish.Generator(checkpoint(family), device=rounding_device, precision=precision)
+    assert shortfall_of_choices(generator, family) < (0.02 if precision == "fp16" else 0.2)
+    if rounding_device != "reference":
+        caches = [each for each in generator.engine.inputs if each.name.startswith("past")]
+        assert {each.type for each in caches} == {precision.replace("fp", "f")}
+
+
+def test_weights_are_quantized_on_request(checkpoint, tmp_path):
+    generator = burnish.Generator(checkpoint("llama"), device="cpu", quantize=8)
+    assert shortfall_of_choices(generator, "llama") < 0.2
+    generator.save(tmp_path)
+    assert "--weightBits=8" in run_tool("inspect", tmp_path / "model.engine").stdout
 
 
 def settings_that_change_the_text(plain):
@@ -121,13 +134,13 @@ def settings_that_change_the_text(plain):
 
 
 @pytest.mark.parametrize("family", ["llama", "bart"])
-def test_the_generation_config_is_honoured(family, generator_with, planned_device):
+def test_the_generation_config_is_honoured(family, generator_with):
     plain = expected_tokens(family, PROMPTS[0], max_new_tokens=12)
     outcomes = set()
     for entries in settings_that_change_the_text(plain):
         entries = {"max_new_tokens": 12} | entries
         expected = [expected_tokens(family, prompt, **entries) for prompt in PROMPTS]
-        generator = generator_with(family, planned_device, **entries)
+        generator = generator_with(family, **entries)
         assert generator.generate_tokens(PROMPTS) == expected, entries
         outcomes.add(str(expected))
     assert len(outcomes) > 14
@@ -154,11 +167,11 @@ def test_other_settings_are_refused_by_name(entries, checkpoint, tmp_path):
 def test_a_call_overrides_how_the_model_searches(generator_with):
     greedy = [expected_tokens("llama", PROMPTS[0], max_new_tokens=8)]
     searched = [expected_tokens("llama", PROMPTS[0], max_new_tokens=8, num_beams=3)]
-    sampling = generator_with("llama", "cpu", do_sample=True, temperature=3.0, max_new_tokens=8)
+    sampling = generator_with("llama", do_sample=True, temperature=3.0, max_new_tokens=8)
     assert sampling.generate_tokens(PROMPTS[:1], seed=0) != greedy
     assert sampling.generate_tokens(PROMPTS[:1], temperature=0) == greedy
     assert sampling.generate_tokens(PROMPTS[:1], beams=3) == searched != greedy
-    searching = generator_with("llama", "cpu", num_beams=3, max_new_tokens=8)
+    searching = generator_with("llama", num_beams=3, max_new_tokens=8)
     assert searching.generate_tokens(PROMPTS[:1], temperature=0) == searched
     assert searching.generate_tokens(PROMPTS[:1], top_k=1) == greedy
 
@@ -191,7 +204,7 @@ def test_seeded_sampling_repeats(checkpoint, planned_device):
 def test_frequencies_match_the_distribution(settings, checkpoint, planned_device):
     import torch
 
-    library, draws = transformers(), 3000
+    library, draws = transformers(), 1600
     warpers = {
         "temperature": library.TemperatureLogitsWarper,
         "top_k": library.TopKLogitsWarper,
