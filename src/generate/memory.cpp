@@ -104,6 +104,7 @@ void HostInputs::bind(Context& context, const Queue& queue) {
     added_.clear();
   }};
   if (entries_.empty()) return;
+  if (memory_.capacity() < added_.size()) sent_.clear();
   auto* const device =
       static_cast<std::byte*>(memory_.reserve(added_.size(), *queue.backend, *queue.stream));
   const auto [first, end] = differing_part(added_, sent_);
