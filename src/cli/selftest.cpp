@@ -64,6 +64,7 @@ bool run_self_test(const SelfTest& test, std::string_view precision, Device devi
                                        .bf16 = precision == "bf16",
                                        .tf32 = precision != "fp32",
                                        .shapes = specimen.shapes(),
+                                       .optimization_level = 4,
                                        .device = device,
                                        .log = {sink, Severity::verbose}});
     Context context = engine.create_context();

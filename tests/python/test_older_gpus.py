@@ -1,6 +1,8 @@
-"""Builds for GPUs that lack a type, on a mock driver. Kernels are really compiled, but not run."""
+"""Builds for other GPUs than Hopper, on a mock driver. Kernels are really compiled, but not run."""
 
 import os
+import sysconfig
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +13,8 @@ from graphs import Graph
 from support import compile_mock_driver, model_from_text, run_tool
 
 FP8 = ml_dtypes.float8_e4m3fn
+# It comes with PyTorch.
+NVRTC_12 = Path(sysconfig.get_path("purelib"), "nvidia/cuda_nvrtc")
 DRIVER = """
 #include <stdlib.h>
 #include <string.h>
@@ -35,16 +39,24 @@ def driver_folder(tmp_path_factory):
     return folder
 
 
-def build_on_mock(driver_folder, model, sm, tactics, *flags):
+def machine(driver_folder, sm, acting_as=""):
     search = f"{driver_folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    variables = {"LD_LIBRARY_PATH": search, "MOCK_SM": str(sm), "BURNISH_GPU_FAMILY": acting_as}
+    if sm < 75:
+        if not NVRTC_12.exists():
+            pytest.skip("CUDA 12's NVRTC is not installed")
+        variables["BURNISH_CUDA_HOME"] = str(NVRTC_12)
+    return os.environ | variables
+
+
+def build_on_mock(driver_folder, model, sm, tactics, *flags, acting_as=""):
     return run_tool(
         f"--onnx={model}",
         *flags,
         "--device=0",
         "--builderOptimizationLevel=0",
         "--skipInference",
-        env=os.environ
-        | {"LD_LIBRARY_PATH": search, "MOCK_SM": str(sm), "BURNISH_TACTICS": tactics},
+        env=machine(driver_folder, sm, acting_as) | {"BURNISH_TACTICS": tactics},
     )
 
 
@@ -53,6 +65,7 @@ def build_on_mock(driver_folder, model, sm, tactics, *flags):
     [
         (75, None, "--bf16", "has no bf16, so fp32 is used", None),
         (80, None, "--bf16", None, None),
+        (61, np.int8, "--int8", None, 1),
         (75, np.int8, "--int8", None, 1),
         (86, FP8, "--fp8", "no FP8 kernels for this GPU, so a wider type is used", 0),
         (89, FP8, "--fp8", None, 1),
@@ -74,7 +87,7 @@ def test_a_missing_type_is_widened_with_a_warning(
     assert in_8_bits is None or f"{in_8_bits} of 1 matrix layers run in 8 bits" in done.stdout
 
 
-@pytest.mark.parametrize("sm", [75, 90])
+@pytest.mark.parametrize("sm", [61, 75, 90])
 def test_the_kernels_of_composites_compile(driver_folder, tmp_path, sm):
     model = model_from_text(
         """g (float[1,n,4] boxes, float[1,1,n] scores, float[1,4,9,9] image, float[2,4] regions,
@@ -92,3 +105,24 @@ def test_the_kernels_of_composites_compile(driver_folder, tmp_path, sm):
     )
     onnx.save(model, tmp_path / "model.onnx")
     build_on_mock(driver_folder, tmp_path / "model.onnx", sm, "radix_select,mma_recurrence")
+
+
+def test_a_plan_that_was_made_while_acting_serves_neither_real_gpu(driver_folder, tmp_path):
+    model, engine = tmp_path / "model.onnx", tmp_path / "model.engine"
+    onnx.save(model_from_text("g (float[8] x) => (y) { y = Relu(x) }"), model)
+    built = build_on_mock(driver_folder, model, 90, "mma", f"--saveEngine={engine}", acting_as="86")
+    assert "Mock GPU (sm_90, acting as sm_86)" in built.stdout
+
+    def plans_anew(*gpu):
+        flags = [f"--loadEngine={engine}", "--device=0", "--skipInference"]
+        return "[W]" in run_tool(*flags, env=machine(driver_folder, *gpu)).stderr
+
+    assert not plans_anew(90, "86")
+    assert plans_anew(90)
+    assert plans_anew(86)
+    assert plans_anew(90, "89")
+
+
+def test_a_family_that_the_gpu_cannot_act_as_is_refused(driver_folder):
+    report = run_tool("doctor", "--device=0", env=machine(driver_folder, 75, "86"), status=1).stdout
+    assert "choose from 60, 61, 70, 75, or unset it" in report
