@@ -33,14 +33,14 @@ constexpr const char* kModel = R"(
   })";
 
 /// Small enough for warps to split its depth.
-std::string small_product(std::string_view type) {
+std::string small_product(std::string_view type, int rows = 50) {
   return text(R"(
-    graph(%x: {0}[50,2048]) {{
+    graph(%x: {0}[{1},2048]) {{
       %weights = constant value={0}[2048,72]{{...}}
       %y = matmul %x, %weights
       return %y
     }})",
-              type);
+              type, rows);
 }
 
 constexpr const char* kDecodingStep = R"(
@@ -130,6 +130,7 @@ TEST_P(CudaTargets, CompileTheOtherTypesWithNoSpills) {
     if (type == "f8e4m3" && !GetParam().fp8) continue;
     EXPECT_TRUE(compile(program_of(small_product(type)), false).contains("matmul mma")) << type;
   }
+  EXPECT_TRUE(compile(program_of(small_product("f16", 4)), false).contains("matmul few_rows"));
 }
 
 TEST_P(CudaTargets, CompileADecodingStepWithNoSpills) {

@@ -24,6 +24,10 @@ INLINE u32 taps_outside(Index position, Index dilation, Index size) {
   return bits;
 }
 
+/// Aligned to once round the banks. Room to align it by hand would keep the best tiles out of 64
+/// KiB.
+extern __shared__ __align__(128) u8 mma_stages[];
+
 template <class P, class Arguments>
 class MmaGemm {
   using Index = typename P::Index;
@@ -31,9 +35,8 @@ class MmaGemm {
   using Sum = typename P::Sum;
   static constexpr int kTileWarps = P::kWarpsDown * P::kWarpsAcross;
   static constexpr int kThreads = 32 * kTileWarps * P::kWarpsDeep;
-  using Layout = MmaGemmLayout<int>;
-  static constexpr Layout kLayout{P::kTileRows, P::kTileColumns, P::kRowBytes, P::kStages,
-                                  P::kWarpsDeep};
+  static constexpr MmaGemmLayout<int> kLayout{P::kTileRows, P::kTileColumns, P::kRowBytes,
+                                              P::kStages, P::kWarpsDeep};
 
   /// A lane sums `kRuns` runs of 8 columns in each of `kRows` rows. Each such is a place.
   static constexpr int kRowBlocks = P::kTileRows / P::kWarpsDown / 16, kRows = 2 * kRowBlocks;
@@ -60,9 +63,9 @@ class MmaGemm {
   };
 
  public:
-  INLINE MmaGemm(const Arguments& arguments, const u8* shared)
+  INLINE explicit MmaGemm(const Arguments& arguments)
       : a(arguments),
-        base_((shared_address(shared) + Layout::kAlignment - 1) & ~(Layout::kAlignment - 1u)),
+        base_(shared_address(mma_stages)),
         stage_(base_ + (P::kStages - 1) * kLayout.stage_bytes) {
     locate_tile();
 #pragma unroll
@@ -75,6 +78,7 @@ class MmaGemm {
 
   INLINE void run() {
     const int iterations = (P::runs(a) + kChunks - 1) / kChunks;
+    if constexpr (P::kPrefetches) prefetch_weights();
     await_previous_kernel(a);
 #pragma unroll
     for (int iteration = 0; iteration < P::kStages - 1; ++iteration) {
@@ -127,6 +131,24 @@ class MmaGemm {
   /// sum.
   static INLINE constexpr int column_of(int row) {
     return (row & ~0x1E) | (row & 0x06) << 2 | (row & 0x18) >> 2;
+  }
+
+  /// The stages hold too little to cover the latency of memory, but cover that of the L2 cache. So
+  /// the first tiles of these columns share out their weights, in the order of use.
+  INLINE void prefetch_weights() const {
+    constexpr u32 kMostSharers = 4, kRunsAtOnce = 4;
+    const u32 sharers = lesser<u32>((P::rows(a) - 1) / P::kTileRows + 1, kMostSharers);
+    const u32 tile = m_ / P::kTileRows;
+    const u32 own = a.backwards ? (P::rows(a) - 1) / P::kTileRows - tile : tile;
+    if (own >= sharers) return;
+#pragma unroll 1
+    for (u32 item = own * kThreads + threadIdx.x;; item += sharers * kThreads) {
+      // Neighbouring lanes take the halves of a line.
+      const Index run = (item / 2 / P::kTileColumns * 2 + item % 2) * kRunsAtOnce;
+      if (run >= P::runs(a)) break;
+      prefetch(
+          P::right(a, 0, lesser<Index>(n_ + item / 2 % P::kTileColumns, group_end() - 1), run));
+    }
   }
 
   INLINE void aim(int iteration, u32 stage) {

@@ -26,12 +26,10 @@ template <class Int>
 struct MmaGemmLayout {
   Int rows, columns, row_bytes, stages, warps_deep;
 
-  /// Once round the banks.
-  static constexpr int kAlignment = 128;
   Int stage_bytes = (rows + columns) * row_bytes;
   Int ring_bytes = stages * stage_bytes;
   Int exchange_bytes = warps_deep > 1 ? 4 * warps_deep* rows* columns : 0;
-  Int total = kAlignment + (ring_bytes > exchange_bytes ? ring_bytes : exchange_bytes);
+  Int total = ring_bytes > exchange_bytes ? ring_bytes : exchange_bytes;
 };
 
 /// The queries; stages, each of keys and then values; barriers. Heads come in slabs of 128 bytes.

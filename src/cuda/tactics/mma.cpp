@@ -171,6 +171,8 @@ std::unique_ptr<Kernel> make_mma(Target& target, const Region& region, const Con
   const MmaWork work = operands.work(target, epilogue);
   const bool right_stays_cached =
       operands.groups() * work.columns * work.depth_bytes <= target.info().cache_bytes / 4;
+  const bool has_weights =
+      shape.batches == 1 && region.operands[anchor_of(region).inputs[1].operand].constant;
 
   problem.type("Operand", stored_type(work.type));
   problem.type("Sum", held_type(anchor_of(region).result_type));
@@ -186,6 +188,8 @@ std::unique_ptr<Kernel> make_mma(Target& target, const Region& region, const Con
   problem.constant("kBand", right_stays_cached ? 1 : 8);
   problem.flag("kTensorCores", work.tensor_cores);
   problem.flag("kCachesImage", tiling.caches_image);
+  problem.flag("kPrefetches", has_weights && right_stays_cached &&
+                                  work.depth_bytes > (tiling.stages - 1) * tiling.row_bytes);
   problem.flag("kBatched", shape.batches != 1);
   problem.flag("kWholeRows", shape.rows.divisible_by(tiling.rows));
   problem.flag("kWholeColumns", operands.group_columns().divisible_by(tiling.columns));
@@ -198,7 +202,7 @@ std::unique_ptr<Kernel> make_mma(Target& target, const Region& region, const Con
   problem.add(epilogue.members);
   const auto threads = static_cast<int>(32 * tiling.warps());
   const std::string entry = entry_point("run", threads, static_cast<int>(tiling.blocks_per_sm),
-                                        "MmaGemm<Problem, Arguments>(a, shared).run();");
+                                        "MmaGemm<Problem, Arguments>(a).run();");
   const Size blocks = shape.batches * ceil_div(shape.rows, tiling.rows) *
                       ceil_div(operands.group_columns(), tiling.columns) * operands.groups();
   return make_plain_kernel(target, region, problem.source("mma_gemm.cuh", entry), blocks, threads,

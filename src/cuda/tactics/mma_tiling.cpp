@@ -14,7 +14,8 @@ int64_t blocks_for_each_sm(const MmaTiling& tiling, const MmaWork& work, const D
       device.multiprocessors);
 }
 
-/// In cycles of one SM. These rank tilings on an H100; none was measured alone.
+/// In cycles of one SM. The constants are fitted: together they rank tilings well on an H200
+/// that acts as sm_86, but none was measured alone.
 class MmaCostModel {
  public:
   MmaCostModel(const MmaWork& work, const DeviceInfo& device) : work_(work), device_(device) {}
@@ -23,15 +24,15 @@ class MmaCostModel {
     const int64_t each_sm = blocks_for_each_sm(tiling, work_, device_);
     const auto iterations = static_cast<double>(ceil_div(work_.depth_bytes, tiling.row_bytes));
     const auto sums = static_cast<double>(tiling.rows * tiling.columns);
-    const int64_t exchange = tiling.warps_deep > 1 ? 3 * tiling.warps_deep : 0;
+    const int64_t exchange = tiling.warps_deep > 1 ? kExchangeInstructions * tiling.warps_deep : 0;
     const double epilogue =
         sums * static_cast<double>(work_.epilogue_cost + kStoreInstructions + exchange) / kLanes;
 
     const double busy = busy_cycles(tiling);
-    const double idle_share = std::max(4.0 / static_cast<double>(tiling.warps()), 1.0);
-    const double iteration = std::max((busy * idle_share) + kBarrierCycles,
-                                      kLoadCycles / static_cast<double>(tiling.stages - 1));
-    const double one_block = kStartCycles + (iterations * iteration) + (1.5 * epilogue);
+    const double refill = kLoadCycles + (kRefillShare * busy);
+    const double iteration =
+        std::max(busy + kBarrierCycles, refill / static_cast<double>(tiling.stages - 1));
+    const double one_block = kStartCycles + (iterations * iteration) + epilogue;
     const double by_latency =
         one_block *
         std::max(static_cast<double>(each_sm) / static_cast<double>(tiling.blocks_per_sm), 1.0);
@@ -42,17 +43,21 @@ class MmaCostModel {
  private:
   static constexpr double kLanes = 128;
   /// mma.sync reaches no more on the GPUs that have a later instruction.
-  static constexpr int kMostOperations = 2560;
+  static constexpr int kMostOperations = 2300;
   static constexpr double kSharedBytes = 128;
   /// One SM's share of the L2 cache's bandwidth, and a load's latency.
-  static constexpr double kLoadBytes = 36;
-  static constexpr double kLoadCycles = 700;
-  static constexpr double kBarrierCycles = 60;
+  static constexpr double kLoadBytes = 64;
+  static constexpr double kLoadCycles = 900;
+  /// How much of an iteration passes before a free stage's copies have all been started.
+  static constexpr double kRefillShare = 0.6;
+  static constexpr double kBarrierCycles = 30;
   /// From a block's start to its first product, and from its last store to its end.
-  static constexpr double kStartCycles = 1500;
+  static constexpr double kStartCycles = 1300;
   static constexpr int64_t kStoreInstructions = 4;
+  /// For each element and each warp that has a part of it.
+  static constexpr int64_t kExchangeInstructions = 8;
   /// The share of the lesser demands that does not hide behind the greatest.
-  static constexpr double kUnhidden = 0.25;
+  static constexpr double kUnhidden = 0.15;
 
   /// For one K iteration of one block.
   double busy_cycles(const MmaTiling& tiling) const {
@@ -104,6 +109,8 @@ std::vector<MmaTiling> all_mma_tilings() {
       for (const int64_t warp_bytes : {64, 128}) {
         // A round of copies must cover whole periods of the swizzle.
         if (warp_bytes > 64 * down * across) continue;
+        // Such a tile's addresses would spill.
+        if (rows * down > 384) continue;
         for (const int64_t blocks_per_sm : {4, 3, 2, 1}) {
           tilings.push_back({rows * down, columns * across, down, across, deep, warp_bytes * deep,
                              0, blocks_per_sm});
@@ -116,7 +123,7 @@ std::vector<MmaTiling> all_mma_tilings() {
 
 // Gives the tiling as many stages as are of use, or returns false if it is not worth having.
 bool add_stages(MmaTiling& tiling, const MmaWork& work, const DeviceInfo& device) {
-  constexpr int64_t kMostStages = 6;
+  constexpr int64_t kMostStages = 8;
   const Family family = device.family();
   const int64_t most_threads = family.sm == 75 ? 1024 : 1536;
   if (tiling.spare_registers(work, family) < 0 ||
