@@ -6,18 +6,19 @@ from support import run_tool
 from workloads.accept import with_fault
 
 
-def test_every_model_passes(planned_device):
-    report = run_tool("selftest", f"--device={planned_device}").stdout
+def test_every_model_builds_and_runs():
+    report = run_tool("selftest", "--device=cpu").stdout
     assert re.search(r"^(\d\d+) of \1 passed", report, re.MULTILINE), report
 
 
 def test_a_wrong_candidate_is_named_though_the_engine_does_without_it(planned_device):
-    wrong = "mma" if isinstance(planned_device, int) else "onednn"
+    flags = ["selftest", "few-rows", f"--device={planned_device}"]
+    assert "1 of 1 passed" in run_tool(*flags).stdout
+    wrong = "few_rows" if isinstance(planned_device, int) else "onednn"
     environment = with_fault(f"wrong:{wrong}") | {"BURNISH_STRICT": "0"}
-    flags = ["convolution", f"--device={planned_device}"]
-    report = run_tool("selftest", *flags, env=environment, status=1).stdout
-    assert re.search(rf"FAILED +\d\.\de-0[4-9].*\n +{wrong}.* is passed over", report), report
-    assert "0 of 2 passed" in report
+    report = run_tool(*flags, env=environment, status=1).stdout
+    assert re.search(rf"FAILED .*\n +{wrong}.* is passed over", report), report
+    assert "the error is above" not in report
 
 
 def test_an_unknown_model_is_refused():

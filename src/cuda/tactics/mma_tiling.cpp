@@ -109,8 +109,6 @@ std::vector<MmaTiling> all_mma_tilings() {
       for (const int64_t warp_bytes : {64, 128}) {
         // A round of copies must cover whole periods of the swizzle.
         if (warp_bytes > 64 * down * across) continue;
-        // Such a tile's addresses would spill.
-        if (rows * down > 384) continue;
         for (const int64_t blocks_per_sm : {4, 3, 2, 1}) {
           tilings.push_back({rows * down, columns * across, down, across, deep, warp_bytes * deep,
                              0, blocks_per_sm});
@@ -153,13 +151,16 @@ int64_t MmaTiling::spare_registers(const MmaWork& work, const Family& family) co
   const int64_t own_columns = columns / warps_across;
   const int64_t round_rows = 32 * warps() / (row_bytes / 16);
   const int64_t left_rounds = ceil_div(rows, round_rows);
+  const int64_t rounds = left_rounds + ceil_div(columns, round_rows);
   const int64_t sums = own_rows * own_columns / 32;
   // Two sets of fragments, or a chunk of each of a lane's rows and those widened.
   int64_t operands = work.tensor_cores ? (own_rows + own_columns) / 2 : (own_rows / 2) + 16;
   if (!work.tensor_cores && size_of(work.type) < 4) operands += own_rows;
   if (work.type == DataType::f8e4m3) operands += 24;
-  const int64_t passing = family.mma ? 0 : 4 * (left_rounds + ceil_div(columns, round_rows));
-  const int64_t addresses = work.taps > 1 ? (3 * left_rounds) + 6 : left_rounds;
+  const int64_t passing = family.mma ? 0 : 4 * rounds;
+  // With many rounds of copies, the compiler keeps a whole pointer for each.
+  const int64_t addresses = (work.taps > 1 ? (3 * left_rounds) + 6 : left_rounds) +
+                            (2 * std::max<int64_t>(rounds - 8, 0));
   // The epilogue has the sums, and some rows that were fetched ahead.
   const int64_t finishing =
       24 + (2 * work.row_registers) + std::min<int64_t>(work.epilogue_cost, 24);
