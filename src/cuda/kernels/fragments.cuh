@@ -34,6 +34,11 @@ INLINE void finish_run(const Arguments& a, Index batch, Index m, Index n, const 
                   Problem::fetch_rows(a, batch, near_m, near_n), near_m == m && near_n == n, check);
 }
 
+/// Brings memory into the L2 cache.
+INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 INLINE u32 load_shared_word(u32 from) {
   u32 word;
   asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(from) : "memory");

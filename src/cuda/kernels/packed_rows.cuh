@@ -144,9 +144,6 @@ class PackedRows {
 
   /// What registers have no room for waits in the L2 cache.
   INLINE void prefetch_the_rest() const {
-    const auto prefetch = [](const void* at) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
-    };
 #pragma unroll 4
     for (int round = kHeld; round < kRounds && is_within(round); ++round) {
 #pragma unroll
