@@ -16,7 +16,8 @@ class MmaOperands {
         shape_(region),
         left_(anchor_of(region).inputs[0]),
         right_(anchor_of(region).inputs[1]),
-        lanes_(static_cast<int64_t>(16 / size_of(left_.type))) {}
+        lanes_(static_cast<int64_t>(16 / size_of(left_.type))),
+        constant_right_(region.operands[right_.operand].constant) {}
 
   int64_t groups() const { return conv_ != nullptr ? conv_->groups : 1; }
   Size group_columns() const { return floor_div(shape_.columns, groups()); }
@@ -46,6 +47,9 @@ class MmaOperands {
         .type = left_.type,
         .tensor_cores = has_mma(target.info().family(), left_.type, target.options),
         .taps = element_count(depth_dims()).opt() / std::max<int64_t>(depth_dims().back().opt(), 1),
+        .has_weights = constant_right_ && shape_.batches == 1,
+        .right_stays_cached =
+            16 * runs().opt() * shape_.columns.opt() <= target.info().cache_bytes / 4,
         .row_registers = epilogue.row_registers,
         .epilogue_cost = epilogue.cost};
   }
@@ -139,6 +143,7 @@ class MmaOperands {
   const View& left_;
   const View& right_;
   int64_t lanes_;
+  bool constant_right_;
 };
 
 /// The ranking needs the epilogue, which is too slow to write twice.
@@ -169,10 +174,6 @@ std::unique_ptr<Kernel> make_mma(Target& target, const Region& region, const Con
   const MatrixShape shape(region);
   const MmaOperands operands(region);
   const MmaWork work = operands.work(target, epilogue);
-  const bool right_stays_cached =
-      operands.groups() * work.columns * work.depth_bytes <= target.info().cache_bytes / 4;
-  const bool has_weights =
-      shape.batches == 1 && region.operands[anchor_of(region).inputs[1].operand].constant;
 
   problem.type("Operand", stored_type(work.type));
   problem.type("Sum", held_type(anchor_of(region).result_type));
@@ -185,11 +186,10 @@ std::unique_ptr<Kernel> make_mma(Target& target, const Region& region, const Con
   problem.constant("kStages", tiling.stages);
   problem.constant("kSpareRegisters", tiling.spare_registers(work, target.info().family()));
   problem.constant("kGroups", operands.groups());
-  problem.constant("kBand", right_stays_cached ? 1 : 8);
+  problem.constant("kBand", work.right_stays_cached ? 1 : 8);
   problem.flag("kTensorCores", work.tensor_cores);
   problem.flag("kCachesImage", tiling.caches_image);
-  problem.flag("kPrefetches", has_weights && right_stays_cached &&
-                                  work.depth_bytes > (tiling.stages - 1) * tiling.row_bytes);
+  problem.flag("kPrefetches", tiling.prefetches);
   problem.flag("kBatched", shape.batches != 1);
   problem.flag("kWholeRows", shape.rows.divisible_by(tiling.rows));
   problem.flag("kWholeColumns", operands.group_columns().divisible_by(tiling.columns));

@@ -183,6 +183,8 @@ std::vector<MmaTiling> rank_mma_tilings(const MmaWork& work, const DeviceInfo& d
     if (crowded.blocks_per_sm <= 4 && add_stages(crowded, work, device) &&
         crowded.stages == tiling.stages)
       continue;
+    tiling.prefetches = work.has_weights && work.right_stays_cached &&
+                        work.depth_bytes > (tiling.stages - 1) * tiling.row_bytes;
     // Loads into registers always pass through the cache.
     if (work.taps <= 1 || device.family().mma) ranked.emplace_back(model.cycles(tiling), tiling);
     tiling.caches_image = true;
@@ -201,6 +203,9 @@ std::vector<MmaTiling> rank_mma_tilings(const MmaWork& work, const DeviceInfo& d
   sort();
   std::vector<MmaTiling> best;
   for (const auto& [cycles, tiling] : ranked) best.push_back(tiling);
+  // The model cannot tell whether prefetching pays, so the first is also timed without.
+  if (!best.empty() && best[0].prefetches)
+    best.insert(best.begin() + 1, best[0])->prefetches = false;
   return best;
 }
 

@@ -18,6 +18,9 @@ struct MmaWork {
   bool tensor_cores = true;
   /// Of a filter. With more than one, each row of A has an address and edges of its own.
   int64_t taps = 1;
+  /// Whether B is a constant, and whether it is small enough to stay in the L2 cache.
+  bool has_weights = false;
+  bool right_stays_cached = false;
   int64_t row_registers = 0;
   int64_t epilogue_cost = 0;
 };
@@ -34,6 +37,8 @@ struct MmaTiling {
   int64_t blocks_per_sm = 1;
   /// Whether A passes through the L1 cache, where a filter's next taps may find it.
   bool caches_image = false;
+  /// Whether the weights are all asked into the L2 cache at the start.
+  bool prefetches = false;
 
   Fields fields() {
     return {{"rows", &rows},
@@ -44,7 +49,8 @@ struct MmaTiling {
             {"row_bytes", &row_bytes},
             {"stages", &stages},
             {"blocks_per_sm", &blocks_per_sm},
-            {"caches_image", &caches_image}};
+            {"caches_image", &caches_image},
+            {"prefetches", &prefetches}};
   }
 
   int64_t warps() const { return warps_down * warps_across * warps_deep; }
