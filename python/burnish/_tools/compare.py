@@ -36,7 +36,11 @@ def precision_of(graph: Graph, settings: Settings, nodes: Iterable[int] | None =
     """The coarsest that the model, or these nodes of it, will meet."""
     chosen = list(range(len(graph.nodes)) if nodes is None else nodes)
     operators = (node.op_type for node in with_nested(graph.nodes[i] for i in chosen))
-    if settings.int8 or any(name.endswith(_QUANTIZING) for name in operators):
+    if (
+        settings.int8
+        or settings.weight_bits
+        or any(name.endswith(_QUANTIZING) for name in operators)
+    ):
         return EIGHT_BITS
     names = {name for i in chosen for name in graph.reads[i] + graph.writes[i]}
     own = {graph.declared[name].type.tensor_type.elem_type for name in names & set(graph.declared)}

@@ -61,6 +61,7 @@ class Settings:
     bf16: bool = False
     tf32: bool = True
     int8: bool = False
+    weight_bits: int = 0
     calibration_cache: str | None = None
     layer_precisions: dict[str, str] = field(default_factory=dict)
     layer_output_types: dict[str, list[str]] = field(default_factory=dict)
