@@ -87,8 +87,31 @@ def test_product(flow_device, build, rng, rows, depth, columns, block, bits, zer
         check(engine, {"x0": x}, expected(x), tolerance)
 
 
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "block", "bits", "zeros", "precision"),
+    [
+        (700, 1056, 1000, 32, 4, None, "fp16"),
+        (40, 32, 7, 32, 4, "bytes", "bf16"),
+        (130, 1920, 333, 128, 8, "bytes", "fp16"),
+        (65, 608, 136, 32, 8, "floats", "bf16"),
+    ],
+)
+@pytest.mark.parametrize("tactic", ["packed_wgmma", "unpacking"])
+def test_many_rows(
+    gpu, build, monkeypatch, rng, tactic, rows, depth, columns, block, bits, zeros, precision
+):
+    monkeypatch.setenv("BURNISH_TACTICS", tactic)
+    model, expected = n_bits(depth, columns, block, bits, zeros)
+    options, tolerance = PRECISIONS[precision]
+    x = rng.standard_normal((rows, depth), np.float32)
+    level = 5 if tactic == "packed_wgmma" else 1
+    engine = build(model, gpu, 1, shapes={"x0": x.shape}, optimization_level=level, **options)
+    check(engine, {"x0": x}, expected(x), tolerance)
+
+
 @pytest.mark.parametrize("columns", [20000, 16411])
-def test_weights_too_large_to_unpack_at_once(gpu, build, rng, columns):
+def test_weights_too_large_to_unpack_at_once(gpu, build, monkeypatch, rng, columns):
+    monkeypatch.setenv("BURNISH_TACTICS", "unpacking")
     model, expected = n_bits(2048, columns, 32, 4, dtype=np.float16)
     x = rng.standard_normal((300, 2048)).astype(np.float16)
     engine = build(model, gpu, 1, shapes={"x0": x.shape})

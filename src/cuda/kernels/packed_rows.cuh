@@ -11,22 +11,6 @@
 #include "functions.cuh"
 #include "packed_weights.cuh"
 
-template <class T>
-INLINE u32 fma_pairs(u32 a, u32 b, u32 c) {
-  if constexpr (kSame<T, f16>) {
-    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  } else {
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  }
-  return a;
-}
-
-/// bits & mask | set, which the compiler would make two instructions for its two constants.
-INLINE u32 mask_and_set(u32 bits, u32 mask, u32 set) {
-  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(set));
-  return bits;
-}
-
 /// 16 bytes that need no room in the L1 cache.
 INLINE uint4 load_once(const void* from) {
 #if __CUDA_ARCH__ >= 700
@@ -96,13 +80,8 @@ class PackedRows {
     }
     __syncthreads();
     if (threadIdx.x >= kPlaces) return;
-    f32 values[8] = {};
-#pragma unroll
-    for (int i = 0; i < 2 * P::kWarps; ++i) {
-      const auto part = load<4>(&parts[i / 2][own_row][own_run + i % 2 * 4]);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) values[i % 2 * 4 + j] += part[j];
-    }
+    f32 values[8];
+    add_parts<P::kWarps>(values, &parts[0][own_row][own_run], P::kRows * 16 * P::kTiles);
     OverflowCheck<P::kChecked> check;
     P::finish(a, 0, m, n, values, columns, rows, m == m_ + own_row && n == n_ + own_run, check);
     check.report(a);
@@ -205,28 +184,6 @@ class PackedRows {
   }
 
 #if __CUDA_ARCH__ >= 750
-  /// Pair `which` of a word's weights. Of 4-bit codes it has numbers `which` and `which + 4`.
-  static INLINE u32 weight_pair(u32 word, int which, const Block& block) {
-    constexpr bool kHalf = kSame<T, f16>;
-    const auto twice = [](f32 value) { return encode_pair<T>(value, value); };
-    if constexpr (Block::kWholeZero && (kHalf || P::kBits == 4)) {
-      // As in `steps`, the codes become the low bits of a power of 2. f16 has room for two nibbles.
-      constexpr u32 kBase = kHalf ? 0x64006400 : 0x43004300, kOne = kHalf ? 0x3C003C00 : 0x3F803F80;
-      const bool is_high = kHalf && P::kBits == 4 && which % 2 == 1;
-      const u32 raised = P::kBits == 8 ? __byte_perm(word, kBase, 0x5150 + which * 0x0202)
-                         : is_high     ? mask_and_set(word >> 4 * (which - 1), 0x00F000F0, kBase)
-                                       : mask_and_set(word >> 4 * which, 0x000F000F, kBase);
-      const f32 base = is_high ? 64 : kHalf ? 1024 : 128;
-      const u32 steps =
-          fma_pairs<T>(raised, is_high ? 0x2C002C00 : kOne, twice(-base - block.zero_point()));
-      return fma_pairs<T>(steps, __byte_perm(block.scale.word[0], 0, 0x1010), 0x80008000);
-    } else {
-      const int low = P::kBits == 4 ? which : 2 * which, high = low + (P::kBits == 4 ? 4 : 1);
-      return encode_pair<T>(block.steps(word, low) * block.scale[0],
-                            block.steps(word, high) * block.scale[0]);
-    }
-  }
-
   /// A run of one row's data, paired as the weights are.
   INLINE void load_data(int row, int round, u32 (&pairs)[kRun / 2]) const {
     const bool is_wanted = P::kDepth % (kHeld * kStride) == 0 || is_within(round);
@@ -260,8 +217,8 @@ class PackedRows {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             const Run& run = held_[slot][2 * tile + i % 2];
-            weights[i] = weight_pair(run.word(pair / kPairs), pair % kPairs + i / 2,
-                                     run.block(pair / kPairs));
+            weights[i] =
+                run.block(pair / kPairs).pair(run.word(pair / kPairs), pair % kPairs + i / 2);
           }
 #pragma unroll
           for (int set = 0; set < kSets; ++set)

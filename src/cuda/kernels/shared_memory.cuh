@@ -21,6 +21,21 @@ struct WgmmaGemmLayout {
   Int total = kAlignment + barriers + kBarrierBytes;
 };
 
+/// For each part, stages of data and then codes. The sums take their place later. Then barriers.
+template <class Int>
+struct PackedWgmmaLayout {
+  Int rows, columns, bits, parts, stages;
+
+  static constexpr int kAlignment = 1024;
+  Int code_bytes = 8 * bits, data_bytes = rows * 128;
+  Int stage_bytes = data_bytes + columns * code_bytes;
+  /// In sums. The padding keeps the lanes of a warp in different banks.
+  Int sum_pitch = columns + 4;
+  Int ring_bytes = stages * stage_bytes, sum_bytes = rows * sum_pitch * 4;
+  Int barriers = parts * (ring_bytes > sum_bytes ? ring_bytes : sum_bytes);
+  Int total = kAlignment + barriers + parts * stages * 16;
+};
+
 /// Stages, each of A and then B. Warps that split the depth later exchange their sums there.
 template <class Int>
 struct MmaGemmLayout {

@@ -109,7 +109,7 @@ bool suits_tma(const View& view, int64_t batch_axes) {
 
 // An asm statement needs each register by name, so the instruction is written out for each width.
 std::string wgmma_function(std::string_view name, DataType type, int64_t columns,
-                           bool left_in_registers) {
+                           bool left_in_registers, bool may_transpose) {
   const bool integer = type == DataType::i8;
   const std::string operand = integer                    ? "s8"
                               : type == DataType::f32    ? "tf32"
@@ -117,7 +117,7 @@ std::string wgmma_function(std::string_view name, DataType type, int64_t columns
                                                          : std::string(name_of(type));
   const char* options = integer              ? ""
                         : size_of(type) != 2 ? ", 1, 1"
-                        : left_in_registers  ? ", 1, 1, 1"
+                        : left_in_registers  ? (may_transpose ? ", 1, 1, 1" : ", 1, 1, 0")
                                              : ", 1, 1, 0, 0";
   const int64_t count = columns / 2;
   std::string registers;

@@ -61,9 +61,9 @@ Size stride_of(const View& view, int64_t axis);
 bool suits_tma(const View& view, int64_t batch_axes);
 
 /// A member `name(sums, left, right)` that adds one product of 64 rows by `columns`. `right` is a
-/// descriptor. So is `left`; or it is four registers, and then `right` has its columns contiguous.
-/// `name<false>` replaces the sums instead.
+/// descriptor. So is `left`; or it is four registers, and then `right` has its columns contiguous
+/// if it `may_transpose`. `name<false>` replaces the sums instead.
 std::string wgmma_function(std::string_view name, DataType type, int64_t columns,
-                           bool left_in_registers = false);
+                           bool left_in_registers = false, bool may_transpose = true);
 
 }  // namespace burnish::cuda

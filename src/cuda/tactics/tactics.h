@@ -9,6 +9,7 @@ std::unique_ptr<Tactic> make_wgmma_tactic(Target& target);
 std::unique_ptr<Tactic> make_mma_tactic(Target& target);
 std::unique_ptr<Tactic> make_few_rows_tactic(Target& target);
 std::unique_ptr<Tactic> make_packed_rows_tactic(Target& target);
+std::unique_ptr<Tactic> make_packed_wgmma_tactic(Target& target);
 /// It hands its products to one of `others`, which must outlive it.
 std::unique_ptr<Tactic> make_unpacking_tactic(Target& target, std::vector<Tactic*> others);
 std::unique_ptr<Tactic> make_split_attention_tactic(Target& target);
