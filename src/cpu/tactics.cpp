@@ -3,6 +3,7 @@
 #include "cpu/backend.h"
 #include "cpu/kernels.h"
 #include "cpu/matrix/problem.h"
+#include "cpu/sharing.h"
 #include "cpu/tile/kernel.h"
 
 namespace burnish::cpu {
@@ -125,13 +126,16 @@ Offer offer_generic(const CpuTarget& /*target*/, const Region& /*region*/) { ret
 
 std::unique_ptr<Kernel> make_generic(const CpuTarget& target, const Region& region,
                                      const Config& /*config*/) {
-  if (!region.anchor) return make_tile_kernel(region, target.set);
+  const auto shared = [&](auto make) {
+    return shared_kernel(region, target.set, [&] { return make(region, target.set); });
+  };
+  if (!region.anchor) return shared([](auto&... given) { return make_tile_kernel(given...); });
   if (is_any<MatMul, Conv>(region.anchor->op)) return make_product(target, region);
   if (is_any<PackedMatMul>(region.anchor->op)) return make_packed_kernel(region, target.set);
-  if (is_any<Attention>(region.anchor->op)) return make_attention_kernel(region, target.set);
+  if (is_any<Attention>(region.anchor->op)) return shared(make_attention_kernel);
   if (is_any<PluginCall>(region.anchor->op)) return make_plugin_kernel(region, false);
   if (is_composite(region.anchor->op)) return make_composite_kernel(region, target.set);
-  return make_ordered_kernel(region, target.set);
+  return shared(make_ordered_kernel);
 }
 
 }  // namespace

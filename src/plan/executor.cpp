@@ -22,6 +22,11 @@ Executor::Executor(const Plan& plan, Stream& stream, std::shared_ptr<void> arena
       blocks_(addresses_.size()) {
   set_arena(arena ? std::move(arena) : plan.backend->allocate(plan.arena_bytes));
   attach_plugins();
+  may_be_empty_.resize(plan.tuning.steps.size());
+  for (const ComputeStep* step : plan.program.layers()) {
+    may_be_empty_[step->id] = std::ranges::any_of(
+        step->region.outer, [](const Size& extent) { return extent.range().min < 1; });
+  }
 }
 
 void Executor::attach_plugins() {
@@ -259,9 +264,8 @@ void Executor::await(int buffer) {
 void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
                       std::span<void* const> addresses) {
   wave_has_begun_ = wave_has_begun_ && plan_.joins_wave[step.id];
-  for (const Size& extent : step.region.outer) {
-    if (extent.evaluate(symbols) == 0) return;
-  }
+  const auto is_empty = [&](const Size& extent) { return extent.evaluate(symbols) == 0; };
+  if (may_be_empty_[step.id] && std::ranges::any_of(step.region.outer, is_empty)) return;
   if (step.copied &&
       addresses[*step.copied] == addresses[step.buffers[step.region.stores[0].operand]])
     return;

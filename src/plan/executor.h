@@ -79,6 +79,8 @@ class Executor {
   Pool host_pool_;
   /// By step id. Null except for plugins.
   std::vector<std::shared_ptr<OpRunner>> runners_;
+  /// By step id. The others' sizes need not be fetched and worked out.
+  std::vector<bool> may_be_empty_;
   const RunArguments* arguments_ = nullptr;
 
   /// By buffer. A buffer has no block if its memory is not a pool's.

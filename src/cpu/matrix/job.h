@@ -42,6 +42,15 @@ std::optional<Finish::Matrix> as_matrix(const Region& region, int operand, const
 std::optional<Finish> match_finish(const Region& epilogue);
 std::optional<Requantization> match_requantization(const Region& epilogue, InstructionSet set);
 
+/// All that a product's kernel needs but its weights. Equal layers share one.
+struct ProductForm {
+  static std::shared_ptr<const ProductForm> of(const Region& region, InstructionSet set);
+
+  SymbolicProblem problem;
+  Epilogue epilogue;
+  std::optional<Finish> finish = match_finish(epilogue.region());
+};
+
 struct MatrixJob {
   const Launch& launch;
   const Problem& problem;

@@ -2,6 +2,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/matrix/job.h"
+#include "cpu/sharing.h"
 
 namespace burnish::cpu {
 namespace {
@@ -18,11 +19,10 @@ DataType type_of_terms(const Anchor& anchor, const SymbolicProblem& problem, Ins
 class MatrixKernel : public Kernel {
  public:
   MatrixKernel(const Region& region, const Anchor& anchor, InstructionSet set, bool winograd)
-      : problem_(describe_problem(region)),
+      : form_(ProductForm::of(region, set)),
+        problem_(form_->problem),
         routines_(product_routines(set, type_of_terms(anchor, problem_, set))),
-        epilogue_(region, set),
-        finish_(match_finish(epilogue_.region())),
-        requantization_(match_requantization(epilogue_.region(), set)),
+        requantization_(match_requantization(form_->epilogue.region(), set)),
         left_(anchor.inputs[0]),
         right_(anchor.inputs[1]),
         right_elements_(region.operands[right_.operand].elements),
@@ -71,8 +71,8 @@ class MatrixKernel : public Kernel {
     const MatrixJob job{launch,
                         problem,
                         routines_,
-                        epilogue_,
-                        finish_,
+                        form_->epilogue,
+                        form_->finish,
                         elements(launch.operands, left_),
                         elements(launch.operands, right_),
                         static_cast<const float*>(packed_.get()),
@@ -96,10 +96,9 @@ class MatrixKernel : public Kernel {
            problem_.columns.is_constant() && std::ranges::all_of(problem_.batches, is_own);
   }
 
-  SymbolicProblem problem_;
+  std::shared_ptr<const ProductForm> form_;
+  const SymbolicProblem& problem_;
   const ProductRoutines& routines_;
-  Epilogue epilogue_;
-  std::optional<Finish> finish_;
   std::optional<Requantization> requantization_;
   View left_;
   View right_;
@@ -110,6 +109,12 @@ class MatrixKernel : public Kernel {
 };
 
 }  // namespace
+
+std::shared_ptr<const ProductForm> ProductForm::of(const Region& region, InstructionSet set) {
+  return std::static_pointer_cast<const ProductForm>(share_by_region(region, set, "product", [&] {
+    return std::make_shared<ProductForm>(ProductForm{describe_problem(region), {region, set}});
+  }));
+}
 
 std::unique_ptr<Kernel> make_matrix_kernel(const Region& region, InstructionSet set,
                                            bool winograd) {

@@ -1,11 +1,9 @@
 #include "cpu/matrix/operands.h"
 
 #include <algorithm>
-#include <map>
 
 #include "cpu/half.h"
 #include "cpu/simd/moves.h"
-#include "support/fork.h"
 
 namespace burnish::cpu {
 namespace {
@@ -196,26 +194,6 @@ void pack_panel(const Problem& problem, const Panels& panels, Elements array, in
                  out + (term * pitch));
     }
   }
-}
-
-std::shared_ptr<void> share_packed(std::string_view contents, const std::string& layout,
-                                   const std::function<std::shared_ptr<void>()>& make) {
-  static std::map<std::string, std::weak_ptr<void>> made;
-  static size_t live_at_last_sweep = 0;
-  const std::string key = digest(contents) + layout;
-  {
-    const TableLock lock;
-    // Sweeping on every call would be quadratic in the number of weights.
-    if (made.size() > 2 * live_at_last_sweep) {
-      std::erase_if(made, [](const auto& entry) { return entry.second.expired(); });
-      live_at_last_sweep = made.size();
-    }
-    if (std::shared_ptr<void> earlier = made[key].lock()) return earlier;
-  }
-  std::shared_ptr<void> packed = make();
-  const TableLock lock;
-  made[key] = packed;
-  return packed;
 }
 
 }  // namespace burnish::cpu

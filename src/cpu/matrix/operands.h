@@ -1,8 +1,6 @@
 // The operands of matrix work, in the forms that ProductTile reads.
 #pragma once
 
-#include <functional>
-
 #include "cpu/matrix/problem.h"
 #include "cpu/simd/products.h"
 #include "cpu/threads.h"
@@ -100,10 +98,5 @@ struct Panels {
 /// `start` is where the batch's right operand starts.
 void pack_panel(const Problem& problem, const Panels& panels, Elements array, int64_t start,
                 int64_t panel, float* out);
-
-/// The result of `make`, or an earlier one from equal contents and layout if that is still in use.
-/// A weight that several steps read, as in a loop that has been peeled, is then packed only once.
-std::shared_ptr<void> share_packed(std::string_view contents, const std::string& layout,
-                                   const std::function<std::shared_ptr<void>()>& make);
 
 }  // namespace burnish::cpu

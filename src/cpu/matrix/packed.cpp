@@ -7,6 +7,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/matrix/job.h"
+#include "cpu/sharing.h"
 
 namespace burnish::cpu {
 namespace {
@@ -73,11 +74,9 @@ class Interleaved {
 class PackedKernel : public Kernel {
  public:
   PackedKernel(const Region& region, const PackedMatMul& op, InstructionSet set)
-      : problem_(describe_problem(region)),
+      : form_(ProductForm::of(region, set)),
         routines_(packed_routines(set, op.bits)),
         plain_routines_(product_routines(set, DataType::f32)),
-        epilogue_(region, set),
-        finish_(match_finish(epilogue_.region())),
         left_(anchor_of(region).inputs[0]),
         width_(PackedRoutines::kVectors * routines_.lanes) {
     const std::span weights = std::span(anchor_of(region).inputs).subspan(1);
@@ -89,11 +88,11 @@ class PackedKernel : public Kernel {
           std::ranges::count(region.nodes, view.operand, &Node::operand) > 0;
       if (!is_read_otherwise) owned_.push_back(view.operand);
     }
-    form_ = {.scale_type = weights[1].type,
-             .zero_type = weights.back().type,
-             .blocks = weights[1].dim(1).constant_term()};
-    form_.block = problem_.depth.constant_term() / form_.blocks;
-    is_coarse_ = op.coarse && routines_.coarse_rows > 0 && form_.block % op.kGroup == 0;
+    blank_ = {.scale_type = weights[1].type,
+              .zero_type = weights.back().type,
+              .blocks = weights[1].dim(1).constant_term()};
+    blank_.block = form_->problem.depth.constant_term() / blank_.blocks;
+    is_coarse_ = op.coarse && routines_.coarse_rows > 0 && blank_.block % op.kGroup == 0;
   }
 
   bool packs(int operand) const override { return std::ranges::count(owned_, operand) > 0; }
@@ -104,7 +103,7 @@ class PackedKernel : public Kernel {
 
   void launch(const Launch& launch) const override {
     thread_local Problem problem;
-    evaluate(problem_, launch.symbols, problem);
+    evaluate(form_->problem, launch.symbols, problem);
     if (is_coarse_) return multiply_coarsely(launch, problem);
     if (problem.rows() <= PackedRoutines::kExactRows) return multiply_few(launch, problem);
     const auto unpack = [this](int64_t column, int64_t pitch, float* out) {
@@ -116,15 +115,15 @@ class PackedKernel : public Kernel {
     multiply_directly({.launch = launch,
                        .problem = problem,
                        .routines = plain_routines_,
-                       .epilogue = epilogue_,
-                       .finish = finish_,
+                       .epilogue = form_->epilogue,
+                       .finish = form_->finish,
                        .left = {launch.operands[left_.operand], left_.type},
                        .make_panel = unpack});
   }
 
  private:
   PackedPanel panel(int64_t number) const {
-    PackedPanel found = form_;
+    PackedPanel found = blank_;
     found.words = static_cast<const uint32_t*>(arrays_[0].panel(number));
     found.scales = arrays_[1].panel(number);
     if (arrays_.size() > 2) found.zeros = arrays_[2].panel(number);
@@ -202,19 +201,17 @@ class PackedKernel : public Kernel {
                      sums + (row * pitch) + (i * width_), pitch);
           }
         }
-        epilogue_.run(launch, first_row, height, first * width_,
-                      std::min(pitch, problem.columns - (first * width_)),
-                      {reinterpret_cast<char*>(sums), pitch * int64_t{sizeof(float)}});
+        form_->epilogue.run(launch, first_row, height, first * width_,
+                            std::min(pitch, problem.columns - (first * width_)),
+                            {reinterpret_cast<char*>(sums), pitch * int64_t{sizeof(float)}});
         task += count;
       }
     });
   }
 
-  SymbolicProblem problem_;
+  std::shared_ptr<const ProductForm> form_;
   const PackedRoutines& routines_;
   const ProductRoutines& plain_routines_;
-  Epilogue epilogue_;
-  std::optional<Finish> finish_;
   View left_;
   /// The columns of a panel.
   int64_t width_;
@@ -222,7 +219,7 @@ class PackedKernel : public Kernel {
   std::vector<Interleaved> arrays_;
   std::vector<int> owned_;
   /// A panel without its addresses.
-  PackedPanel form_;
+  PackedPanel blank_;
   bool is_coarse_ = false;
 };
 
