@@ -81,7 +81,7 @@ def test_product(flow_device, build, rng, rows, depth, columns, block, bits, zer
     model, expected = n_bits(depth, columns, block, bits, zeros)
     options, tolerance = PRECISIONS[precision]
     shapes = {"x0": [(1, depth), (rows, depth), (2 * rows + 1, depth)]}
-    engine = build(model, flow_device, 1, shapes=shapes, **options)
+    engine = build(model, flow_device, 1, shapes=shapes, optimization_level=2, **options)
     for count in {1, rows, 2 * rows + 1}:
         x = rng.standard_normal((count, depth), np.float32)
         check(engine, {"x0": x}, expected(x), tolerance)

@@ -1,7 +1,6 @@
 // Products of few rows by packed weights, through kernels/packed_rows.cuh.
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "cuda/codegen/epilogue.h"
 #include "cuda/tactics/packed_weights.h"
@@ -17,10 +16,17 @@ struct PackedTiling {
   int64_t warps = 0;
   /// How many rounds of weights wait in registers.
   int64_t held = 0;
+  /// Whether the first blocks fetch all the weights into the L2 cache, for those that must wait.
+  bool fetches_all = false;
 
   Fields fields() {
-    return {{"rows", &rows}, {"tiles", &tiles}, {"warps", &warps}, {"held", &held}};
+    return {{"rows", &rows},
+            {"tiles", &tiles},
+            {"warps", &warps},
+            {"held", &held},
+            {"fetches_all", &fetches_all}};
   }
+  bool operator==(const PackedTiling&) const = default;
 };
 
 bool multiplies_packed_on_tensor_cores(const Target& target, const Region& region) {
@@ -30,46 +36,58 @@ bool multiplies_packed_on_tensor_cores(const Target& target, const Region& regio
          inputs[2].type == inputs[0].type;
 }
 
-Candidates<PackedTiling> packed_tilings(const Target& target, const Region& region) {
-  constexpr int64_t kMostRows = 256;
+/// Best first. Blocks are fastest when they hold all their weights before the data is there.
+std::vector<PackedTiling> packed_shapes(int64_t rows, int64_t column_bytes) {
+  constexpr int64_t kHeld = 4;
   constexpr int64_t kRoundBytes = 64;
   constexpr int64_t kMostWarps = 16;
-  constexpr int64_t kWarpsToFill = 16;
-  constexpr int64_t kMostParts = 8192;
+  constexpr int64_t kMostSums = 8192;
+  const int64_t rounds = ceil_div(column_bytes, kRoundBytes);
+  const int64_t enough =
+      std::min<int64_t>(std::bit_ceil<uint64_t>(ceil_div(rounds, kHeld)), kMostWarps);
+  // Wider blocks read the data less often, which matters only if it has many rows.
+  const std::vector<PackedTiling> wanted =
+      rows > 8 ? std::vector<PackedTiling>{{rows, 2, 2 * enough, 1},
+                                           {rows, 2, 4 * enough, 1},
+                                           {rows, 2, enough, 1},
+                                           {rows, 1, 4 * enough, 2}}
+               : std::vector<PackedTiling>{{rows, 1, enough, kHeld},
+                                           {rows, 1, 4 * enough, kHeld},
+                                           {rows, 2, 2 * enough, kHeld / 2},
+                                           {rows, 1, 2 * enough, kHeld}};
+  std::vector<PackedTiling> shapes;
+  for (PackedTiling shape : wanted) {
+    // Each thread of the epilogue takes 8 sums, and each warp leaves all of them in shared memory.
+    const int64_t sums = rows * 16 * shape.tiles;
+    shape.warps =
+        std::clamp<int64_t>(std::min<int64_t>(shape.warps, std::bit_ceil<uint64_t>(rounds)),
+                            ceil_div(sums, 8 * 32), std::min(kMostWarps, kMostSums / sums));
+    if (std::ranges::count(shapes, shape) == 0) shapes.push_back(shape);
+  }
+  return shapes;
+}
+
+Candidates<PackedTiling> packed_tilings(const Target& target, const Region& region) {
+  constexpr int64_t kMostRows = 64;
   if (region.anchored_by<PackedMatMul>() == nullptr) return {};
   const bool tensor_cores = multiplies_packed_on_tensor_cores(target, region);
   const Size& all_rows = region.outer[0];
-  if (all_rows.opt() > (tensor_cores ? kMostRows : kMostRows / 8)) return {};
+  if (all_rows.opt() > (tensor_cores ? kMostRows : kMostRows / 2)) return {};
   // On tensor cores a second row is free.
   const int64_t wanted = std::max<int64_t>(all_rows.opt(), tensor_cores && all_rows != 1 ? 2 : 1);
   const int64_t rows = std::min<int64_t>(std::bit_ceil<uint64_t>(wanted), tensor_cores ? 32 : 4);
-  const int64_t rounds = ceil_div(anchor_of(region).inputs[1].dim(1).constant_term(), kRoundBytes);
-
-  std::vector<std::pair<double, PackedTiling>> ranked;
-  for (const int64_t tiles : {1, 2, 4}) {
-    // Wider blocks read the data less often, which matters only if it has many rows.
-    if (tiles > (rows > 8 ? 4 : 2) || (tiles == 1 && rows > 16)) continue;
-    const int64_t blocks = ceil_div(region.outer[1].opt(), 16 * tiles) * ceil_div(wanted, rows);
-    for (int64_t warps = 1; warps <= kMostWarps; warps *= 2) {
-      const bool can_finish =
-          rows * 2 * tiles <= 32 * warps && warps * rows * 16 * tiles <= kMostParts;
-      if (!can_finish || (warps >= 2 * rounds && !ranked.empty())) continue;
-      const double filled = static_cast<double>(blocks * warps) /
-                            static_cast<double>(kWarpsToFill * target.info().multiprocessors);
-      const double cost =
-          std::abs(std::log2(filled)) + (rows > 8 ? 0 : 0.3 * static_cast<double>(tiles));
-      const int64_t held = std::max<int64_t>((rows > 8 ? 2 : 4) / tiles, 1);
-      ranked.emplace_back(cost, PackedTiling{rows, tiles, warps, held});
-      if (held > 1 && rounds > warps * held / 2)
-        ranked.emplace_back(cost + 0.5, PackedTiling{rows, tiles, warps, held / 2});
-    }
-  }
-  std::ranges::stable_sort(ranked, {}, [](const auto& each) { return each.first; });
-  return {map_items(ranked, [](const auto& each) { return each.second; })};
+  const View& codes = anchor_of(region).inputs[1];
+  std::vector<PackedTiling> tilings = packed_shapes(rows, codes.dim(1).constant_term());
+  // Less is all in registers early anyway, and more would push other data out of the cache.
+  const int64_t bytes = element_count(codes.shape).constant_term();
+  const int64_t cache = target.info().cache_bytes;
+  if (target.info().family().overlap && bytes > cache / 16 && bytes < cache / 3)
+    tilings.insert(tilings.begin() + 1, tilings[0])->fetches_all = true;
+  return {tilings};
 }
 
 Offer offer_packed_rows(const Target& target, const Region& region) {
-  return packed_tilings(target, region).offer(target.shortlist(6));
+  return packed_tilings(target, region).offer(target.shortlist(5));
 }
 
 std::unique_ptr<Kernel> make_packed_rows(Target& target, const Region& region,
@@ -83,14 +101,18 @@ std::unique_ptr<Kernel> make_packed_rows(Target& target, const Region& region,
   problem.constant("kTiles", tiling.tiles);
   problem.constant("kWarps", tiling.warps);
   problem.constant("kHeld", tiling.held);
+  const Size column_tiles = ceil_div(shape.columns, 16 * tiling.tiles);
+  problem.constant("kFetchers",
+                   tiling.fetches_all
+                       ? std::min<int64_t>(column_tiles.opt(), target.info().multiprocessors)
+                       : 0);
   const Index row{Size::variable(AtomKind::index, 0, shape.rows), 0};
   problem.function("left", 1, problem.syntax().address(anchor_of(region).inputs[0], row));
   problem.add(write_epilogue(region, problem.syntax()).members);
   const auto threads = static_cast<int>(32 * tiling.warps);
   const std::string entry =
       entry_point("run", threads, 0, "PackedRows<Problem, Arguments>(a).run();");
-  const Size blocks =
-      ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, 16 * tiling.tiles);
+  const Size blocks = ceil_div(shape.rows, tiling.rows) * column_tiles;
   const auto run = [=](const GeneratedKernel& kernel, const Launch& launch) {
     kernel.start(
         launch,

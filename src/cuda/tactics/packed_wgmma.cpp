@@ -5,6 +5,7 @@
 #include "cuda/tactics/hopper.h"
 #include "cuda/tactics/packed_weights.h"
 #include "cuda/tactics/tactics.h"
+#include "support/file.h"
 
 namespace burnish::cuda {
 namespace {
@@ -43,12 +44,13 @@ int64_t packed_wgmma_time(const PackedWgmmaTiling& tiling, const Region& region,
 }
 
 Candidates<PackedWgmmaTiling> packed_wgmma_tilings(const Target& target, const Region& region) {
-  constexpr int64_t kLeastRows = 17;
+  constexpr int64_t kLeastRows = 9;
   constexpr int64_t kMostStages = 6;
   constexpr int kReservedBytes = 1024;
   const auto* op = region.anchored_by<PackedMatMul>();
   if (op == nullptr || !target.info().family().wgmma || region.outer[0].opt() < kLeastRows)
     return {};
+  if (environment_variable("BURNISH_PACKED_WGMMA").empty()) return Candidates<PackedWgmmaTiling>{};
   const std::vector<View>& inputs = anchor_of(region).inputs;
   if (size_of(inputs[0].type) != 2 || inputs[2].type != inputs[0].type)
     return {.declined = "its data and scales do not have one type of 16 bits"};
@@ -56,7 +58,7 @@ Candidates<PackedWgmmaTiling> packed_wgmma_tilings(const Target& target, const R
   if (!suits_tma(inputs[0], 0)) return {.declined = "TMA cannot read its data"};
   std::vector<PackedWgmmaTiling> tilings{{128, 256},    {128, 128},   {256, 128},  {64, 256},
                                          {128, 128, 2}, {64, 128, 2}, {64, 64, 4}, {32, 256},
-                                         {32, 128, 2},  {32, 64, 4}};
+                                         {32, 128, 2},  {32, 64, 4},  {16, 64, 4}};
   for (PackedWgmmaTiling& tiling : tilings) {
     const int room = (target.info().shared_bytes / tiling.blocks_per_sm()) - kReservedBytes;
     tiling.stages = kMostStages;
