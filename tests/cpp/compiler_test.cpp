@@ -6,6 +6,7 @@
 #include <atomic>
 #include <filesystem>
 
+#include "scoped_variable.h"
 #include "support/file.h"
 #include "support/log.h"
 
@@ -17,14 +18,13 @@ class Compiling : public testing::Test {
   Compiling() {
     std::string pattern = testing::TempDir() + "kernels XXXXXX";
     folder = mkdtemp(pattern.data());
-    setenv("BURNISH_CACHE_DIR", folder.c_str(), 1);
+    cache.emplace("BURNISH_CACHE_DIR", folder);
     set_log_sink([this](Severity, std::string_view message) { warnings += message; },
                  Severity::warning);
   }
   ~Compiling() override {
     set_log_sink({}, Severity::warning);
     unsetenv("BURNISH_COMPILE_SECONDS");
-    old_cache ? setenv("BURNISH_CACHE_DIR", old_cache->c_str(), 1) : unsetenv("BURNISH_CACHE_DIR");
     std::filesystem::remove_all(folder);
   }
 
@@ -37,8 +37,7 @@ class Compiling : public testing::Test {
     return compiler.save();
   }
 
-  const char* const given = std::getenv("BURNISH_CACHE_DIR");
-  std::optional<std::string> old_cache = given ? std::optional<std::string>(given) : std::nullopt;
+  std::optional<ScopedVariable> cache;
   std::filesystem::path folder;
   std::string warnings;
   Gpu gpu{DeviceInfo{"A100", 80}};

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 #include "cuda/backend.h"
@@ -11,6 +10,7 @@
 #include "fusion/fuse.h"
 #include "ir/text.h"
 #include "passes/optimize.h"
+#include "scoped_variable.h"
 #include "support/log.h"
 
 namespace burnish {
@@ -104,17 +104,7 @@ class CudaTargets : public testing::TestWithParam<cuda::Family> {
 
  private:
   /// A cached kernel has no report from the compiler.
-  struct NoKernelCache {
-    NoKernelCache() { setenv("BURNISH_CACHE_DIR", "", 1); }
-    NoKernelCache(const NoKernelCache&) = delete;
-    NoKernelCache& operator=(const NoKernelCache&) = delete;
-    ~NoKernelCache() {
-      before ? setenv("BURNISH_CACHE_DIR", before->c_str(), 1) : unsetenv("BURNISH_CACHE_DIR");
-    }
-    const char* const given = std::getenv("BURNISH_CACHE_DIR");
-    const std::optional<std::string> before =
-        given != nullptr ? std::optional<std::string>(given) : std::nullopt;
-  } no_kernel_cache_;
+  ScopedVariable no_kernel_cache_{"BURNISH_CACHE_DIR", ""};
 };
 
 TEST_P(CudaTargets, CompileEveryKindOfMatrixWorkWithNoSpills) {

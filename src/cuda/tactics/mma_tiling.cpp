@@ -1,9 +1,9 @@
 #include "cuda/tactics/mma_tiling.h"
 
 #include <algorithm>
-#include <map>
 
 #include "cuda/kernels/shared_memory.cuh"
+#include "cuda/tactics/ranking.h"
 
 namespace burnish::cuda {
 namespace {
@@ -170,8 +170,6 @@ int64_t MmaTiling::spare_registers(const MmaWork& work, const Family& family) co
 }
 
 std::vector<MmaTiling> rank_mma_tilings(const MmaWork& work, const DeviceInfo& device) {
-  /// The model errs alike on tilings of one size, so each one taken makes its kin look this much
-  /// worse.
   constexpr double kHandicap = 0.12;
   const MmaCostModel model(work, device);
   std::vector<std::pair<double, MmaTiling>> ranked;
@@ -190,19 +188,8 @@ std::vector<MmaTiling> rank_mma_tilings(const MmaWork& work, const DeviceInfo& d
     tiling.caches_image = true;
     if (work.taps > 1) ranked.emplace_back(model.cycles(tiling), tiling);
   }
-  const auto sort = [&] {
-    std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
-  };
-  sort();
-  std::map<std::pair<int64_t, int64_t>, double> handicaps;
-  for (auto& [cycles, tiling] : ranked) {
-    double& handicap = handicaps[{tiling.rows, tiling.columns}];
-    cycles *= 1 + handicap;
-    handicap += kHandicap;
-  }
-  sort();
-  std::vector<MmaTiling> best;
-  for (const auto& [cycles, tiling] : ranked) best.push_back(tiling);
+  const auto size = [](const MmaTiling& tiling) { return std::pair(tiling.rows, tiling.columns); };
+  std::vector<MmaTiling> best = rank_with_variety(std::move(ranked), size, kHandicap);
   // The model cannot tell whether prefetching pays, so the first is also timed without.
   if (!best.empty() && best[0].prefetches)
     best.insert(best.begin() + 1, best[0])->prefetches = false;

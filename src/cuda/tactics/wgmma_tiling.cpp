@@ -1,9 +1,9 @@
 #include "cuda/tactics/wgmma_tiling.h"
 
 #include <algorithm>
-#include <map>
 
 #include "cuda/kernels/shared_memory.cuh"
+#include "cuda/tactics/ranking.h"
 
 namespace burnish::cuda {
 namespace {
@@ -50,8 +50,6 @@ constexpr double kEarlyStartCycles = 1500;
 constexpr double kStallCyclesPerColumn = 8;
 /// Clusters cannot straddle the groups that SMs come in, so large ones leave one in so many idle.
 constexpr int kSmsPerIdleSm = 11;
-/// The model errs alike on tilings of one kind, so each one taken makes its kin look this much
-/// worse.
 constexpr double kKinHandicap = 0.06;
 
 int64_t sum_registers(const WgmmaTiling& tiling, const GemmWork& work) {
@@ -253,21 +251,11 @@ std::vector<WgmmaTiling> shortlist_tilings(const GemmWork& work, const DeviceInf
   for (WgmmaTiling tiling : all_tilings()) {
     if (complete(tiling, work, device)) ranked.emplace_back(estimate(tiling, work, device), tiling);
   }
-  const auto sort = [&] {
-    std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  const auto kind = [](const WgmmaTiling& tiling) {
+    return std::tuple(tiling.warpgroups, tiling.ping_pong, tiling.split_k > 1, tiling.multicast,
+                      tiling.blocks_per_sm, tiling.keeps_weights);
   };
-  sort();
-  std::map<std::tuple<int64_t, bool, bool, int64_t, int64_t, bool>, double> handicaps;
-  for (auto& [cycles, tiling] : ranked) {
-    double& handicap = handicaps[{tiling.warpgroups, tiling.ping_pong, tiling.split_k > 1,
-                                  tiling.multicast, tiling.blocks_per_sm, tiling.keeps_weights}];
-    cycles *= 1 + handicap;
-    handicap += kKinHandicap;
-  }
-  sort();
-  std::vector<WgmmaTiling> best;
-  for (const auto& [cycles, tiling] : ranked) best.push_back(tiling);
-  return best;
+  return rank_with_variety(std::move(ranked), kind, kKinHandicap);
 }
 
 }  // namespace burnish::cuda
