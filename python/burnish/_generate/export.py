@@ -139,9 +139,9 @@ def _check(
             given["position_ids"] = slots[:, done : done + _TOKENS]
         results = decode(given)
         given |= {name.replace("present", "past_key_values"): results[name] for name in results}
-    expected = plain(tokens).logits
-    if not (results["logits"] - expected).abs().max() <= 1e-3 * expected.abs().max():
-        raise ValueError("it gives other scores with a cache of fixed capacity than without")
+        expected = plain(tokens[:, : done + _TOKENS]).logits
+        if not (results["logits"] - expected).abs().max() <= 1e-3 * expected.abs().max():
+            raise ValueError("it gives other scores with a cache of fixed capacity than without")
 
 
 def _varying_axes(name: str, tensor: torch.Tensor) -> dict[int, str]:

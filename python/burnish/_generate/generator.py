@@ -153,7 +153,7 @@ class Generator:
     ) -> Iterator[tuple[int, str]]:
         search = make_search(self._config.generation, settings)
         stop = self._config.generation.get("stop_strings", []) if stop is None else stop
-        stops = list(stop) if isinstance(stop, list | tuple) else [stop]
+        stops: list[Any] = list(stop) if isinstance(stop, list | tuple) else [stop]
         if not all(isinstance(each, str) and each for each in stops):
             raise Error(f"the stop strings are {stop!r}", "give strings that are not empty")
         tokenizer = self._tokenizer

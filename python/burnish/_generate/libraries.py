@@ -29,8 +29,11 @@ def reported_as(subject: str, remedy: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except Exception as error:
-        lines = [line for line in str(error).splitlines() if line.strip()]
-        raise Error(lines[0].strip() if lines else repr(error), remedy, subject) from error
+        first: BaseException = error
+        while first.__cause__ is not None:
+            first = first.__cause__
+        cause = str(first).strip().partition("\n")[0]
+        raise Error(cause or repr(first), remedy, subject) from error
 
 
 @contextlib.contextmanager
