@@ -120,6 +120,27 @@ def test_genais_config_gives_the_defaults(tmp_path):
         generator.generate_tokens([[1] * 40])
 
 
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("genai_config.json", {"model": {"type": "phi3", "context_length": 131_072}}),
+        (
+            "config.json",
+            {
+                "max_position_embeddings": 131_072,
+                "original_max_position_embeddings": 4096,
+                "rope_scaling": {"type": "longrope"},
+            },
+        ),
+    ],
+)
+def test_the_context_ends_where_rotary_tables_change(name, config, tmp_path):
+    onnx.save(decoder(GROUPED), tmp_path / "model.onnx")
+    (tmp_path / name).write_text(json.dumps(config))
+    with pytest.raises(burnish.Error, match="at most 4096"):
+        burnish.Generator(tmp_path, device="cpu").generate_tokens([[1] * 5000])
+
+
 def test_a_step_that_overflows_fp16_is_repeated(rounding_device, tmp_path):
     """The values of position 9 are too large, and only a step that was queued meets them."""
     large = weights()["places_table"]

@@ -5,6 +5,9 @@ from typing import Any
 
 from burnish._generate.files import read_json
 
+# Where their rotary tables change, which genai's files do not record.
+_PHI_ORIGINAL_CONTEXT = 4096
+
 
 class Config:
     def __init__(self, folder: Path) -> None:
@@ -33,7 +36,9 @@ class Config:
     def context(self) -> int | None:
         """The most tokens that the decoder has positions for."""
         if self.is_genai:
-            return self._genai.get("context_length")
+            stated: int | None = self._genai.get("context_length")
+            is_phi = str(self._genai.get("type")).startswith(("phi3", "phimoe"))
+            return min(stated, _PHI_ORIGINAL_CONTEXT) if stated and is_phi else stated
         rotary = self._first("rope_parameters", "rope_scaling") or {}
         # Past their original length, these tables change for the earlier tokens too.
         for table in (rotary, *(each for each in rotary.values() if isinstance(each, dict))):
