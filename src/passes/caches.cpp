@@ -158,6 +158,9 @@ std::optional<Value> without_unused_keys(Value value, Rewriter& b) {
   cut(operands[1], last - 1);
   cut(operands[2], last - 1);
   cut(operands[3], last);
+  // Or else the whole mask would be stored, as what a broadcast repeats.
+  operands[3] =
+      b.broadcast_to(b.emit(Stored{}, {before_broadcast(operands[3])}), operands[3].shape());
   const Expr from_end = spans.sliced(last, 1, 2) - least;
   operands[4] = b.broadcast_to(b.concat({spans.sliced(last, 0, 1), from_end.at_least(0)}, last),
                                operands[4].shape());

@@ -185,22 +185,29 @@ class LengthPadder {
     return gather(x, from, indices, shape);
   }
 
-  Value view(Value old, const Expr& x, Op padded) {
+  /// Whether the view, with its sizes `padded`, still lies within `x`.
+  bool still_fits(Value old, Value x, const Op& padded) const {
     const Shape shape = length_.padded(old.shape());
+    if (is_any<Reshape>(padded)) return element_count(shape) == element_count(x.shape());
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      if (is_any<Broadcast>(padded) && x.dim(axis) != 1 && x.dim(axis) != shape[axis] &&
+          length_.occurs_in(old.dim(axis)))
+        return false;
+      const auto* slice = std::get_if<Slice>(&padded);
+      if (slice != nullptr && length_.occurs_in(old.dim(axis)) &&
+          (slice->steps[axis] != 1 ||
+           !provably_at_most(slice->starts[axis] + shape[axis], x.dim(axis))))
+        return false;
+    }
+    return !is_any<Window>(padded);
+  }
+
+  Value view(Value old, const Expr& x, Op padded) {
     const Index index =
         operand_index(old.op(), old.operand(0).shape(), variables(AtomKind::index, old.shape()));
-    bool stays_a_view = !is_any<Window>(padded) && std::ranges::none_of(index, [&](const Size& at) {
-      return length_.replaced(at, 0) != length_.replaced(at, 2);
-    });
-    if (const auto* slice = std::get_if<Slice>(&padded)) {
-      for (int64_t axis = 0; axis < x.rank(); ++axis) {
-        stays_a_view =
-            stays_a_view && (!length_.occurs_in(old.dim(axis)) ||
-                             (slice->steps[axis] == 1 &&
-                              provably_at_most(slice->starts[axis] + shape[axis], x.dim(axis))));
-      }
-    }
-    return stays_a_view ? b_.emit(std::move(padded), {x}) : read_at(x, index, shape);
+    if (!length_.occurs_in(index) && still_fits(old, x, padded))
+      return b_.emit(std::move(padded), {x});
+    return read_at(x, index, length_.padded(old.shape()));
   }
 
   Value concat(Value old, const std::vector<Value>& parts) {

@@ -50,8 +50,10 @@ Mask take_mask(Node& node, const Expr& scores) {
   if (node.optional_input(4)) first = literal(b, DataType::i64, input(node, b, 4, 4).dim(2));
   const Expr query = positions(b, scores.dim(2), 0, 2) + first;
   mask.may_blind = mask.added || mask.visible;
-  mask.sees_first_keys = !node.optional_input(3);
-  if (node.take("is_causal", false)) mask.hide_unless(key <= query);
+  const bool is_causal = node.take("is_causal", false);
+  if (is_causal) mask.hide_unless(key <= query);
+  if (lengths && !node.optional_input(3))
+    mask.sees_any = is_causal ? (*lengths > 0) & (query >= 0) : *lengths > 0;
   const auto limit = [&](std::string_view name, const Expr& distance) {
     const int64_t size = node.opset() < 25 ? -1 : node.take(name, int64_t{-1});
     if (size < -1)
@@ -59,7 +61,7 @@ Mask take_mask(Node& node, const Expr& scores) {
     if (size == -1) return;
     mask.hide_unless(distance <= size);
     mask.may_blind = true;
-    mask.sees_first_keys = false;
+    mask.sees_any.reset();
   };
   limit("left_window_size", query - key);
   limit("right_window_size", key - query);
@@ -70,8 +72,7 @@ Mask take_mask(Node& node, const Expr& scores) {
 Expr zeroed_if_blind(const Expr& rows, Mask mask) {
   if (!mask.may_blind) return rows;
   if (mask.added) mask.hide_unless(~mask.added->equals(-kInfinity));
-  Expr seen = mask.visible.value();
-  if (mask.sees_first_keys) seen = seen.sliced(seen.rank() - 1, 0, minimum(seen.dim(-1), 1));
+  const Expr seen = mask.sees_any.value_or(mask.visible.value());
   return where(seen.reduced(Fn::max, {seen.rank() - 1}), rows, 0);
 }
 

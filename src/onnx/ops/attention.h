@@ -18,8 +18,8 @@ struct Mask {
   double hidden = -kInfinity;
   /// Whether a query may be left with no key.
   bool may_blind = false;
-  /// Whether a query that sees any key sees the first, so that no other need be looked at.
-  bool sees_first_keys = false;
+  /// Whether each does see one, where that is known without going through all the keys.
+  std::optional<Expr> sees_any;
 
   void add(const Expr& term) { added = added ? *added + term : term; }
   void hide_unless(const Expr& seen) { visible = visible ? *visible & seen : seen; }
