@@ -148,7 +148,10 @@ std::optional<Value> without_unused_keys(Value value, Rewriter& b) {
   const int64_t last = value.rank() - 1;
   const Expr spans(b, before_broadcast(operands.back()));
   const Expr least = spans.at(last, 1).flattened().reduced(Fn::min, {0}).at_most(keys);
-  const Size used = b.read_sizes(keys - least, {0, keys.range().max})[0];
+  // Stored, or it might be traced to the values of an input, which the run no longer reads.
+  const Value count = keys - least;
+  const Size used = b.read_sizes(b.known_sizes(count) ? count : b.emit(Stored{}, {count}),
+                                 {0, keys.range().max})[0];
   const auto cut = [&](Value& x, int64_t axis) {
     Shape shape = x.shape();
     shape[axis] = used;

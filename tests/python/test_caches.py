@@ -19,8 +19,8 @@ from support import assert_outputs_match, model_from_text, run_onnxruntime
 
 CACHES = {"k2": "k", "v2": "v"}
 STEP = """
-    g (float[b,2,c,{depth}] k, float[b,2,c,{depth}] v, float[b,2,s,{depth}] new,
-       float[b,{heads},s,{depth}] q, int64[b] at, int64[b] used) => (y, k2, v2) {{
+    g (float[{b},2,c,{depth}] k, float[{b},2,c,{depth}] v, float[{b},2,{s},{depth}] new,
+       float[{b},{heads},{s},{depth}] q, int64[{b}] at, int64[{b}] used) => (y, k2, v2) {{
         k2 = TensorScatter(k, new, at) twice = Add(new, new) v2 = TensorScatter(v, twice, at)
         y = Attention<is_causal=1>(q, k2, v2, "", "", "", used)
     }}"""
@@ -30,8 +30,8 @@ def normal(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def step_model(heads=8, depth=16):
-    return model_from_text(STEP.format(heads=heads, depth=depth), opset=24)
+def step_model(heads=8, depth=16, batch="b", tokens="s"):
+    return model_from_text(STEP.format(heads=heads, depth=depth, b=batch, s=tokens), opset=24)
 
 
 def step_feed(rng, starts, tokens, capacity, heads=8, depth=16):
@@ -134,9 +134,10 @@ def test_keys_are_split_among_blocks(gpu, rng, monkeypatch, heads, depth, precis
         assert_outputs_match({"y": engine.run(feed | held)["y"]}, {"y": want}, rel_l2=tolerance)
 
 
-def test_a_step_touches_only_the_tokens_in_use(rng):
+@pytest.mark.parametrize("sizes", [{}, {"batch": 1, "tokens": 1}], ids=["open", "fixed"])
+def test_a_step_touches_only_the_tokens_in_use(rng, sizes):
     capacity = 1 << 20
-    engine = burnish.build(step_model(), device="cpu")
+    engine = burnish.build(step_model(**sizes), device="cpu")
     feed = step_feed(rng, [40], 1, 41)
     want = expected_step(feed)["y"]
     for name in "kv":
