@@ -202,6 +202,7 @@ Expr gather_codes(Value lookup, const Expr& bytes, int64_t bits) {
 int64_t packed_bits(Value weights) {
   if (const auto found = match_dequantizer(weights)) return fits_nibble(found->codes) ? 4 : 8;
   if (!is_view(weights.op()) && !is_any<Concat>(weights.op()) && !only_rounds(weights)) return 0;
+  if (uses_symbols(weights.op())) return 0;
   int64_t bits = 0;
   for (const Value operand : weights.instruction().operands) {
     const int64_t own = packed_bits(operand);

@@ -40,7 +40,7 @@ Value before_conversion(Value value) {
 bool is_trained(Value value) {
   value = before_conversion(value);
   if (value.as<Constant>() != nullptr) return is_float(value.element());
-  return is_any<Reshape, Transpose, Slice, Concat>(value.op()) &&
+  return is_any<Reshape, Transpose, Slice, Concat>(value.op()) && !uses_symbols(value.op()) &&
          std::ranges::all_of(value.instruction().operands, is_trained);
 }
 
@@ -129,11 +129,9 @@ class WeightPacker {
       return quantize_in_blocks({b, rows}, options_.weight_bits, scale_type(product));
     }
     // A layer between Q/DQ nodes is meant for many rows, where plain weights are faster.
-    const bool has_quantized_data =
-        dequantizing_cast_behind(
-            before_conversion(without_views(before_conversion(product.operand(0)))))
-            .has_value();
-    if (is_rounded_on_purpose(matrix) || (has_quantized_data && packed_bits(matrix) == 8))
+    const Value data = before_conversion(without_views(before_conversion(product.operand(0))));
+    if (is_rounded_on_purpose(matrix) ||
+        (dequantizing_cast_behind(data) && packed_bits(matrix) == 8))
       return std::nullopt;
     auto weights = match_block_weights(matrix, 0, b);
     const DataType type = data_type(product);

@@ -14,7 +14,7 @@ from graphs import Graph
 from quantized_nodes import Case, Chooser
 from quantized_nodes.blocks import block_weights
 from quantized_nodes.case import by_element, packed, real
-from support import assert_outputs_match, run_tool
+from support import assert_outputs_match, model_from_text, run_tool
 
 PRECISIONS = {
     "fp32": ({"tf32": False}, 1e-5),
@@ -104,17 +104,17 @@ def test_many_rows(
     model, expected = n_bits(depth, columns, block, bits, zeros)
     options, tolerance = PRECISIONS[precision]
     x = rng.standard_normal((rows, depth), np.float32)
-    level = 5 if tactic == "packed_wgmma" else 1
+    level = 5 if tactic == "packed_wgmma" else 2
     engine = build(model, gpu, 1, shapes={"x0": x.shape}, optimization_level=level, **options)
     check(engine, {"x0": x}, expected(x), tolerance)
 
 
-@pytest.mark.parametrize("columns", [20000, 16411])
+@pytest.mark.parametrize("columns", [2000, 1411])
 def test_weights_too_large_to_unpack_at_once(gpu, build, monkeypatch, rng, columns):
     monkeypatch.setenv("BURNISH_TACTICS", "unpacking")
     model, expected = n_bits(2048, columns, 32, 4, dtype=np.float16)
     x = rng.standard_normal((300, 2048)).astype(np.float16)
-    engine = build(model, gpu, 1, shapes={"x0": x.shape})
+    engine = build(model, gpu, 1, shapes={"x0": x.shape}, workspace=2**21, optimization_level=2)
     assert engine.layers[-1].tactic.startswith("unpacking")
     assert engine.arena_bytes < 2048 * columns * 2
     check(engine, {"x0": x}, expected(x.astype(np.float64)), 1.5e-3)
@@ -200,6 +200,22 @@ def test_scales_that_fp16_cannot_hold(rounding_device, build, scale):
     model = g.model(feed, g.add("MatMul", "x", weights))
     engine = burnish.build(model, device=rounding_device, fp16=True, tf32=False)
     check(engine, feed, feed["x"] @ matrix, 1e-5)
+
+
+def test_weights_in_a_branch_and_a_slice_that_moves(flow_device, build):
+    g, c = Graph(), Chooser("branch", 0)
+    _, matrix = dequantized(g, c, [64, 48], 0, ml_dtypes.int4, 32)
+    text = """g (float[2,64] x, bool whole, int64[1] first) => (y) {
+        w = DequantizeLinear<axis=0, block_size=32>(w0, w1)
+        y = If(whole) <
+            then_branch = a () => (p) { p = MatMul(x, w) },
+            else_branch = b () => (q) {
+                last = Add(first, width) part = Slice(w, first, last, axis)
+                q = MatMul(x, part) }> }"""
+    model = model_from_text(text, g.weights | {"width": np.int64([16]), "axis": np.int64([1])})
+    engine, x = build(model, flow_device, 1, tf32=False), c.floats([2, 64])
+    for whole, want in [(True, matrix), (False, matrix[:, 5:21])]:
+        check(engine, {"x": x, "whole": np.array(whole), "first": np.int64([5])}, x @ want, 1e-5)
 
 
 def test_merged_products_stay_packed(rounding_device, build):

@@ -12,15 +12,17 @@ namespace {
 /// A region anchored by a PackedMatMul, as plain products that each make a band of its columns.
 class Bands {
  public:
-  explicit Bands(const Region& region)
+  Bands(const Region& region, size_t workspace)
       : columns_(region.outer[1].constant_term()),
         unit_(std::gcd(columns_, kAlignment)),
         plain_(region) {
     const View& left = anchor_of(region).inputs[0];
     const Size& depth = left.dim(1);
     const int64_t column_bytes = depth.constant_term() * static_cast<int64_t>(size_of(left.type));
-    const int64_t wanted = ceil_div(columns_, ceil_div(columns_ * column_bytes, kMostBytes));
-    width_ = std::min(ceil_div(wanted, kAlignment) * kAlignment, columns_);
+    const auto room = static_cast<int64_t>(std::min(workspace, kMostBytes));
+    const int64_t widest = std::max<int64_t>(room / column_bytes / kAlignment, 1) * kAlignment;
+    const int64_t even = ceil_div(columns_, ceil_div(columns_, widest));
+    width_ = std::min(ceil_div(even, kAlignment) * kAlignment, columns_);
     bytes_ = ceil_div(width_ * column_bytes, kAlignment) * kAlignment;
     const Shape symbols = region.symbols();
     first_symbol_ = symbols.empty() ? 0 : symbols.back().as_atom()->id + 1;
@@ -56,7 +58,7 @@ class Bands {
   }
 
  private:
-  static constexpr int64_t kMostBytes = int64_t{64} << 20;
+  static constexpr size_t kMostBytes = size_t{64} << 20;
   static constexpr int64_t kAlignment = 256;
 
   // Nodes keep their numbers, which name them in a fault.
@@ -168,7 +170,7 @@ class UnpackingTactic : public Tactic {
     constexpr int64_t kLeastRows = 17;
     if (region.anchored_by<PackedMatMul>() == nullptr || region.outer[0].opt() < kLeastRows)
       return {};
-    const Bands bands(region);
+    const Bands bands(region, target_.options.workspace);
     for (Tactic* other : others_) {
       std::vector<Config> configs = other->offer(bands.plain()).configs;
       if (configs.empty()) continue;
@@ -184,7 +186,7 @@ class UnpackingTactic : public Tactic {
     const auto other = std::ranges::find(others_, config.name.substr(0, colon), &Tactic::name);
     if (region.anchored_by<PackedMatMul>() == nullptr || other == others_.end())
       throw Error("the tactic has no such config for this layer");
-    Bands bands(region);
+    Bands bands(region, target_.options.workspace);
     auto product = (*other)->make(bands.plain(), {config.name.substr(colon + 1), config.opaque});
     return std::make_unique<UnpackingKernel>(target_, region, std::move(bands), std::move(product));
   }
