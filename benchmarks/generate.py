@@ -22,8 +22,8 @@ from benchmarks.gpu import gpu_name
 
 _WARM_UPS = 2
 _REPEATS = 5
-# A random token has a regret of 3 to 4.5. Quantizing random weights loses far more than real ones.
-_MOST_MEAN_REGRET = {0: 0.005, 8: 0.02, 4: 1.0}
+# A random token has a regret of 3 to 4.5.
+_MOST_MEAN_REGRET = 0.005
 
 
 def _regret(model: llama.TorchLlama, prompt: list[int], new: list[int], device: str) -> float:
@@ -84,7 +84,8 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     cached, new, _, token_ms = time_texts(generator, shape, rng, arguments.cached, arguments.tokens)
     prompt, _, prompt_ms, _ = time_texts(generator, shape, rng, arguments.prompt, 1)
     device = f"cuda:{arguments.device}" if on_gpu else "cpu"
-    model = llama.TorchLlama(shape, folder, device, torch.float16 if on_gpu else torch.float32)
+    dtype = torch.float16 if on_gpu else torch.float32
+    model = llama.TorchLlama(shape, folder, device, dtype, arguments.weight_bits)
     result = {
         "shape": arguments.shape,
         "device": gpu_name(arguments.device) if on_gpu else "cpu",
@@ -112,7 +113,7 @@ def main(words: list[str] | None = None) -> int:
     arguments = parser.parse_args(words)
     result = measure(arguments)
     print(json.dumps(result), flush=True)
-    if result["regret"] <= _MOST_MEAN_REGRET[arguments.weight_bits]:
+    if result["regret"] <= _MOST_MEAN_REGRET:
         return 0
     print("the tokens are not those that PyTorch would choose", file=sys.stderr)
     return 1

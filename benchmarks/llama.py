@@ -219,10 +219,23 @@ def torch_layer(
     return x + functional.linear(functional.silu(gate) * up, weights["down"]), k, v
 
 
+def _quantized(matrix: torch.Tensor, bits: int) -> torch.Tensor:
+    """As `weight_bits` rounds it."""
+    blocks, middle = matrix.float().unflatten(1, (-1, 32)), 2 ** (bits - 1)
+    low, high = blocks.aminmax(dim=2, keepdim=True)
+    on_gpu = matrix.dtype == torch.float16
+    step = torch.maximum(high, -low) / middle + (2**-24 if on_gpu else 0)
+    scales = torch.where(high > -low, -step, step).to(torch.float16 if on_gpu else torch.bfloat16)
+    steps = (blocks / scales).round().clamp(-middle, middle - 1)
+    return (steps * scales).flatten(1).to(matrix.dtype)
+
+
 class TorchLlama:
     """The model in `folder`, with no cache to read."""
 
-    def __init__(self, shape: Shape, folder: Path, device: str, dtype: torch.dtype) -> None:
+    def __init__(
+        self, shape: Shape, folder: Path, device: str, dtype: torch.dtype, weight_bits: int = 0
+    ) -> None:
         def moved(array: np.ndarray[Any, Any]) -> torch.Tensor:
             return torch.from_numpy(array).to(device, dtype)
 
@@ -232,6 +245,9 @@ class TorchLlama:
             name: noise[number * _WINDOW_STEP :][: math.prod(dims)].view(dims).clone()
             for number, (name, dims) in enumerate(shape.matrices())
         }
+        for name, matrix in matrices.items():
+            if weight_bits and name != "embedding":
+                matrices[name] = _quantized(matrix, weight_bits)
         self._embedding, self._head = (
             matrices["embedding"] * shape.embedding_scale,
             matrices["head"],
