@@ -38,7 +38,6 @@ class RequantizationMatcher {
   RequantizingArrays<std::optional<Finish::Matrix>>& arrays() { return found_.arrays; }
   const Node& node(int id) const { return region_.nodes[id]; }
   bool is(int id, Fn fn) const { return node(id).kind == Kind::apply && node(id).fn == fn; }
-  static bool is_byte(DataType type) { return type == DataType::i8 || type == DataType::u8; }
 
   std::optional<double> number(int id) const {
     if (node(id).kind != Kind::constant) return std::nullopt;

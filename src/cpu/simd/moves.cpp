@@ -141,7 +141,11 @@ HWY_INLINE bool shuffle_columns(const uint32_t* from, const int64_t* starts, con
   std::array<int32_t, kLanes> places{};
   for (int64_t i = 0; i < kLanes; ++i) places[i] = static_cast<int32_t>(offsets[i] - low);
   const auto order = hn::SetTableIndices(Tag<uint32_t>(), places.data());
+  // Going down the columns hides from the processor that the next rows follow these.
+  const int64_t ahead = starts[rows - 1] - starts[0];
   for (int64_t row = 0; row < rows; ++row) {
+    __builtin_prefetch(from + starts[row] + low + ahead, 0, 2);
+    __builtin_prefetch(to + ((row + rows) * to_pitch), 1, 2);
     const auto near = load_first<uint32_t>(from + starts[row] + low, high - low + 1, 0);
     store(hn::TableLookupLanes(near, order), to + (row * to_pitch));
   }

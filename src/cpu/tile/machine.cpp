@@ -22,8 +22,8 @@ void join_rows(Call& call, const Instruction& instruction) {
   call.rows = 1;
 }
 
-// By sign bits, which every processor has vectors for.
-bool copy_if_below(const uint64_t* indices, int64_t count, uint64_t extent, uint64_t* out) {
+/// Copies them all, and says whether all are in range: by sign bits, which vectorise anywhere.
+bool copy_in_range(const uint64_t* indices, int64_t count, uint64_t extent, uint64_t* out) {
   uint64_t signs = 0;
   for (int64_t i = 0; i < count; ++i) {
     out[i] = indices[i];
@@ -200,7 +200,7 @@ void TileMachine::clamp(const Instruction& instruction) {
   const Rows out = hold(instruction, call.columns);
   for (int64_t row = 0; row < call.rows; ++row) {
     if (!call.in[0].broadcast && call.in[1].broadcast &&
-        copy_if_below(call.in[0].row<uint64_t>(row), call.columns, *call.in[1].row<uint64_t>(row),
+        copy_in_range(call.in[0].row<uint64_t>(row), call.columns, *call.in[1].row<uint64_t>(row),
                       out.row<uint64_t>(row))) {
       continue;
     }

@@ -161,6 +161,7 @@ Tiling TilingCosts::judge(TileAxes axes, std::span<const int64_t> extents) const
     if (across == Stride::alternate) cycles += kPerElement * 3;
     if (across <= Stride::alternate) continue;
     const bool transposes = down == Stride::unit && extent(axes.row) >= 4;
+    // Offsets that serve many rows are cheap, and neighbouring ones become a shuffle.
     const bool shares_offsets =
         across == Stride::irregular && extent(axes.row) >= 4 && down == Stride::far;
     cycles += shares_offsets ? 1 : (transposes ? 1 : 2) + (across == Stride::irregular ? 1 : 0);

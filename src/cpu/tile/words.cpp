@@ -12,8 +12,6 @@ constexpr int kDeepestWordForm = 6;
 constexpr std::array kWordFns{Fn::add,    Fn::sub,     Fn::mul,    Fn::bit_and,
                               Fn::bit_or, Fn::bit_xor, Fn::bit_not};
 
-bool is_byte(DataType type) { return type == DataType::i8 || type == DataType::u8; }
-
 /// Whether it is min(max(x, low), high) in f32, with bounds that the byte type holds.
 bool is_clamped_to(const Region& region, int id, DataType type) {
   const double lowest = type == DataType::i8 ? -128 : 0;

@@ -7,6 +7,8 @@
 
 namespace burnish::cpu {
 
+inline bool is_byte(DataType type) { return type == DataType::i8 || type == DataType::u8; }
+
 /// Whether the node is an i8, u8 or i32 that is loaded, constant, an anchor's sum, a float's
 /// bits or a float clamped to its range; or else is sums, products and bit functions of those, in
 /// i32.
