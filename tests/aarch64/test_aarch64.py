@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import pytest
 
-from support import REPOSITORY, assert_outputs_match, run_onnxruntime, run_tool
+import burnish
+from support import REPOSITORY, assert_outputs_match, run_tool
 from workloads import skeletons
 
 BUILD = REPOSITORY / "build/aarch64"
@@ -18,7 +19,7 @@ SYSTEM = Path("/usr/aarch64-linux-gnu")
 
 def emulate(program, *arguments, root=SYSTEM, **options):
     """The program sees the files under `root` in place of the host's."""
-    # A Jetson Orin's processor has no more than this one, and qemu's own is far slower.
+    # The nearest to a Jetson Orin's processor.
     command = ["qemu-aarch64", "-cpu", "cortex-a76", "-L", root, BUILD / program, *arguments]
     environment = os.environ | {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
     done = subprocess.run(
@@ -29,8 +30,9 @@ def emulate(program, *arguments, root=SYSTEM, **options):
 
 
 def test_the_cpp_tests():
-    # The others need an NVRTC for Arm.
-    assert "[  PASSED  ]" in emulate("tests/cpp/burnish_tests", "--gtest_brief=1")
+    # These would need an NVRTC for Arm.
+    others = "--gtest_filter=-Compiling.*:Families/CudaTargets.*:Installations.NvrtcIsAsked*"
+    assert "[  PASSED  ]" in emulate("tests/cpp/burnish_tests", "--gtest_brief=1", others)
 
 
 @pytest.mark.parametrize("name", [*skeletons.TINY, *skeletons.IN_CI])
@@ -50,16 +52,14 @@ def test_an_engine_of_x86_opens_and_is_right(name, tmp_path):
     once = ["--duration=0", "--warmUp=0", "--iterations=1"]
     emulate("bin/burnish", "--loadEngine=engine", *flags, *once, cwd=tmp_path)
 
-    want = run_onnxruntime(model, feed)
-    got = {
-        each["name"]: np.array(each["values"], want[each["name"]].dtype).reshape(
-            want[each["name"]].shape
-        )
-        for each in json.loads((tmp_path / "outputs.json").read_text())
-    }
-    assert_outputs_match(
-        got, want, rel_l2=case["rel_l2"] if "qdq" in name or "fp8" in name else 1e-4
-    )
+    want = burnish.build(model, device="reference").run(feed)
+    got = {}
+    for output in json.loads((tmp_path / "outputs.json").read_text()):
+        like = want[output["name"]]
+        got[output["name"]] = np.array(output["values"], like.dtype).reshape(like.shape)
+    # A value that is quantized may be one step away.
+    is_quantized = any(node.op_type.endswith("QuantizeLinear") for node in model.graph.node)
+    assert_outputs_match(got, want, rel_l2=case["rel_l2"] if is_quantized else 1e-4)
 
 
 @pytest.fixture

@@ -95,6 +95,12 @@ HWY_INLINE void for_each_sum(const Visit& visit) {
 
 #define BURNISH_VISITOR HWY_ATTR __attribute__((always_inline))
 
+// Braces would not do: on Arm, a vector's constructor leaves it as it is.
+template <int kRows>
+HWY_INLINE void clear(PanelSums<kRows>& sums) {
+  for_each_sum<kRows>([&](int row, int i) BURNISH_VISITOR { sums[row][i] = splat(0.0F); });
+}
+
 template <int kRows>
 HWY_INLINE void store_sums(const PanelSums<kRows>& sums, float* out, int64_t out_pitch) {
   for_each_sum<kRows>([&](int row, int i) BURNISH_VISITOR {
@@ -115,9 +121,12 @@ void multiply_exactly(const PackedPanel& panel, const float* left, float* out, i
   constexpr int kWays = kRows == 1 ? 4 : kRows == 2 ? 2 : 1;
   const int64_t depth = panel.blocks * panel.block;
   const uint32_t* words = panel.words;
-  PanelSums<kRows> sums{};
+  PanelSums<kRows> sums;
+  clear<kRows>(sums);
   for (int64_t block = 0; block < panel.blocks; ++block, left += panel.block) {
-    std::array<PanelSums<kRows>, kWays> parts{};
+    std::array<PanelSums<kRows>, kWays> parts;
+    BURNISH_UNROLL
+    for (int way = 0; way < kWays; ++way) clear<kRows>(parts[way]);
     for (int64_t term = 0; term < panel.block; term += kCodes, words += kPanelWidth) {
       BURNISH_UNROLL
       for (int i = 0; i < kPanelVectors; ++i) {
@@ -225,7 +234,8 @@ void multiply_coarsely(const PackedPanel& panel, const CoarseGroup* left, float*
   constexpr int kQuadsInWord = 8 / kBits;
   const Words mask = splat(kBits == 4 ? 0x0F0F0F0FU : ~0U);
   const uint32_t* words = panel.words;
-  PanelSums<kRows> sums{};
+  PanelSums<kRows> sums;
+  clear<kRows>(sums);
   for (int64_t block = 0; block < panel.blocks; ++block) {
     for (int64_t term = 0; term < panel.block; term += kGroup, left += kCoarseRows) {
       std::array<std::array<Integers, kPanelVectors>, kRows> parts;

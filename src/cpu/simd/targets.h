@@ -7,6 +7,15 @@
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | BURNISH_ANY_NEON | HWY_EMU128 | HWY_SCALAR))
 #define HWY_IS_DEBUG_BUILD 0
 
+// Every 64-bit Arm has NEON. Highway would compile it as a target with AES, whose functions the
+// standard library's cannot inline.
+#ifdef __aarch64__
+#define HWY_COMPILE_ONLY_STATIC
+#include <hwy/detect_targets.h>
+#undef HWY_HAVE_RUNTIME_DISPATCH
+#define HWY_HAVE_RUNTIME_DISPATCH 0
+#endif
+
 #include <type_traits>
 
 #include "cpu/simd/instruction_set.h"
