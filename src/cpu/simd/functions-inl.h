@@ -24,6 +24,7 @@ HWY_INLINE Floats at_most(Floats x, float limit) {
 struct Exponential {
   Floats mantissa;
   Vector<int32_t> exponent;
+  Floats float_exponent;
 };
 
 HWY_INLINE Exponential split_exp(Floats x) {
@@ -37,27 +38,33 @@ HWY_INLINE Exponential split_exp(Floats x) {
   const Floats r = hn::NegMulAdd(n, splat(kTail), hn::NegMulAdd(n, splat(kHead), x));
   return {polynomial(r, 0.00138207432F, 0.0083686756F, 0.0416682661F, 0.166665211F, 0.49999994F,
                      1.0F, 1.0F),
-          hn::BitCast(Tag<int32_t>(), shifted) - hn::BitCast(Tag<int32_t>(), shift)};
+          hn::BitCast(Tag<int32_t>(), shifted) - hn::BitCast(Tag<int32_t>(), shift), n};
 }
 
-HWY_INLINE Floats power_of_two(Vector<int32_t> exponent) {
-  return hn::BitCast(Tag<float>(), hn::ShiftLeft<23>(exponent + splat<int32_t>(127)));
+/// Unless it is `kExtreme`, the result must be normal.
+template <bool kExtreme>
+HWY_INLINE Floats value_of(const Exponential& parts) {
+#if HWY_TARGET == HWY_AVX3
+  return Floats{_mm512_maskz_scalef_ps(0xFFFF, parts.mantissa.raw, parts.float_exponent.raw)};
+#else
+  const auto power_of_two = [](Vector<int32_t> exponent) HWY_ATTR {
+    return hn::BitCast(Tag<float>(), hn::ShiftLeft<23>(exponent + splat<int32_t>(127)));
+  };
+  if (!kExtreme) return parts.mantissa * power_of_two(parts.exponent);
+  // Two factors reach the subnormals and infinity.
+  const auto half = hn::ShiftRight<1>(parts.exponent);
+  return parts.mantissa * power_of_two(half) * power_of_two(parts.exponent - half);
+#endif
 }
 
 /// For |x| below 87, and NaN.
-HWY_INLINE Floats moderate_exp(Floats x) {
-  const Exponential parts = split_exp(x);
-  return parts.mantissa * power_of_two(parts.exponent);
-}
+HWY_INLINE Floats moderate_exp(Floats x) { return value_of<false>(split_exp(x)); }
 
 HWY_INLINE Floats vector_exp(Floats x) {
   // Masked scores come here as -inf, and a product that underflows is very slow on some processors.
   const auto vanishes = hn::Lt(x, splat(-104.0F));
   const Exponential parts = split_exp(hn::IfThenZeroElse(vanishes, at_most(x, 89)));
-  // Two factors reach the subnormals and infinity.
-  const auto half = hn::ShiftRight<1>(parts.exponent);
-  return hn::IfThenZeroElse(
-      vanishes, parts.mantissa * power_of_two(half) * power_of_two(parts.exponent - half));
+  return hn::IfThenZeroElse(vanishes, value_of<true>(parts));
 }
 
 HWY_INLINE Floats vector_sigmoid(Floats x) {
