@@ -32,7 +32,10 @@ NAMES = [
 _TOLERANCE = 1e-3
 # A quantized model may be this much further from its float model than onnxruntime is.
 _QUANTIZED_RATIO = 1.5
-_LEAST_RUNS = 3
+_LEAST_TURNS = 2
+_TURN_S = 0.1
+# Idle threads spin for less than this, and must not do so in the other side's turn.
+_SPIN_S = 0.15
 
 Outputs = Sequence[np.ndarray]
 
@@ -41,8 +44,6 @@ def _session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    # Its threads would go on spinning through our turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
@@ -81,18 +82,21 @@ def _error_and_limit(name: str, ours: Outputs, theirs: Outputs, truth: Path) -> 
 def _race(
     calls: Sequence[Callable[[Feed], Outputs]], feed: Feed, threads: int, duration_s: float
 ) -> list[tuple[float, Outputs]]:
-    """Each call's best time in ms, and its last outputs. They take turns, two runs at a time."""
+    """Each call's best time in ms, and its last outputs. They take turns."""
     # Other work on the machine does not count towards one thread's processor time.
     clock = time.thread_time if threads == 1 else time.perf_counter
     results: list[tuple[float, Outputs]] = [(math.inf, [])] * len(calls)
-    begin, runs = clock(), 0
-    while runs < _LEAST_RUNS or clock() - begin < duration_s:
+    begin, turns = clock(), 0
+    while turns < _LEAST_TURNS or clock() - begin < duration_s:
         for side, call in enumerate(calls):
-            for _ in range(2):
+            time.sleep(_SPIN_S if threads > 1 else 0)
+            end, runs = clock() + _TURN_S, 0
+            while runs < 2 or clock() < end:
                 start = clock()
                 outputs = call(feed)
                 results[side] = (min(results[side][0], 1000 * (clock() - start)), outputs)
-        runs += 2
+                runs += 1
+        turns += 1
     return results
 
 
