@@ -38,7 +38,8 @@ def outside(tmp_path_factory):
     folder = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.delenv("PYTHONPATH", raising=False)
+        for name in ("PYTHONPATH", "BURNISH_PYTHON"):
+            patch.delenv(name, raising=False)
         for name in ("TMPDIR", "CCACHE_BASEDIR"):
             patch.setenv(name, str(folder))
         yield folder
