@@ -1,7 +1,8 @@
-"""Times generation on one core, beside onnxruntime-genai, on folders that its model builder wrote.
+"""Times generation on the CPU, beside onnxruntime-genai, on folders that its model builder wrote.
 
-Each figure is the least processor time of several turns, in ms. The two take turns, so that both
-meet the same load. A GGUF file is timed with llama.cpp's llama-bench, by the clock.
+Each figure is the least time of several turns, in ms. All take turns, so that they meet the same
+load. A GGUF file is timed with llama.cpp's llama-bench. OMP_NUM_THREADS, by default 1, sets the
+threads of each. With one, the time is the processor's, except for llama.cpp.
 """
 
 import argparse
@@ -15,14 +16,16 @@ from pathlib import Path
 import numpy as np
 
 NEW_TOKENS = 32
+THREADS = int(os.environ.setdefault("OMP_NUM_THREADS", "1"))
 # For a prompt: the time until its first new token, and that of each later one.
 Timer = Callable[[list[int]], tuple[float, float]]
 
 
 def _ms(work: Callable[[], object]) -> float:
-    start = time.process_time()
+    clock = time.process_time if THREADS == 1 else time.perf_counter
+    start = clock()
     work()
-    return 1000 * (time.process_time() - start)
+    return 1000 * (clock() - start)
 
 
 def burnish_timer(folder: Path, quantize: int | None) -> Timer:
@@ -45,7 +48,7 @@ def genai_timer(folder: Path) -> Timer:
     import onnxruntime_genai as genai
 
     config = genai.Config(str(folder))
-    session = {"session_options": {"intra_op_num_threads": 1}}
+    session = {"session_options": {"intra_op_num_threads": THREADS}}
     config.overlay(json.dumps({"model": {"decoder": session}}))
     model = genai.Model(config)
 
@@ -65,7 +68,7 @@ def genai_timer(folder: Path) -> Timer:
 
 def llama_timer(file: Path) -> Timer:
     def least(*flags: object) -> float:
-        command = ["llama-bench", "-m", file, "-t", 1, "-r", 1, "-o", "json", *flags]
+        command = ["llama-bench", "-m", file, "-t", THREADS, "-r", 1, "-o", "json", *flags]
         done = subprocess.run(list(map(str, command)), capture_output=True, check=True)
         return float(min(json.loads(done.stdout)[0]["samples_ns"])) / 1e6
 
@@ -83,7 +86,6 @@ def main() -> None:
     parser.add_argument("--prompts", type=int, nargs="+", default=[32, 512])
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
-    os.environ["OMP_NUM_THREADS"] = "1"
     timers = {
         "burnish": burnish_timer(arguments.folder, arguments.quantize),
         "onnxruntime-genai": genai_timer(arguments.folder),

@@ -183,8 +183,8 @@ class PackedKernel : public Kernel {
     const int64_t panels = ceil_div(problem.columns, width_);
     const int64_t most_panels = std::max<int64_t>(kMostSums / block_rows / width_, 1);
     // However few the rows, the weights take their time to arrive.
-    const int threads =
-        threads_for(static_cast<double>((rows + tile_rows) * panels * problem.depth) / 3);
+    const double cycles_per_term = 2 + (static_cast<double>(rows) / (is_coarse_ ? 3 : 1));
+    const int threads = threads_for(cycles_per_term * static_cast<double>(panels * problem.depth));
     parallel_for(ceil_div(rows, block_rows) * panels, threads, [&](int64_t task, int64_t last) {
       thread_local Workspace memory;
       auto* const sums = memory.reserve<float>(block_rows * most_panels * width_);
