@@ -91,7 +91,7 @@ def test_product(flow_device, build, rng, rows, depth, columns, block, bits, zer
     ("rows", "depth", "columns", "block", "bits", "zeros", "precision"),
     [
         (700, 1056, 1000, 32, 4, None, "fp16"),
-        (40, 32, 7, 32, 4, "bytes", "bf16"),
+        (40, 288, 7, 32, 4, "bytes", "bf16"),
         (130, 1920, 333, 128, 8, "bytes", "fp16"),
         (65, 608, 136, 32, 8, "floats", "bf16"),
     ],

@@ -67,13 +67,7 @@ class PackedRows {
     if constexpr (!P::kConstantB) await_previous_kernel(a);
 #pragma unroll
     for (int round = 0; round < kHeld; ++round) fetch(round, held_[round]);
-    if constexpr (P::kFetchers > 0) {
-      const u32 weights = u32(P::columns(a)) * P::kDepth;
-      prefetch_share(P::codes(a), weights / 8 * P::kBits);
-      prefetch_share(P::scales(a), weights / P::kBlock * sizeof(typename P::Scale));
-    } else if (kRounds > kHeld && m_ == 0) {
-      prefetch_the_rest();
-    }
+    if (kRounds > kHeld && m_ == 0) prefetch_the_rest();
     const auto columns = P::fetch_columns(a, n);
     if constexpr (P::kConstantB) await_previous_kernel(a);
     const auto rows = P::fetch_rows(a, 0, m, n);
@@ -137,20 +131,6 @@ class PackedRows {
         prefetch(P::scales(a) + block_at(i, round));
       }
     }
-  }
-
-  /// Most blocks find no room until the previous kernel ends, so the first ones fetch for them.
-  static INLINE void prefetch_share(const void* array, u32 bytes) {
-#if __CUDA_ARCH__ >= 900
-    constexpr u32 kPiece = 4096;
-    if (threadIdx.x != 0 || blockIdx.x >= P::kFetchers) return;
-#pragma unroll 1
-    for (u32 at = blockIdx.x * kPiece; at + kPiece <= bytes; at += P::kFetchers * kPiece) {
-      asm volatile(
-          "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const u8*>(array) + at),
-          "n"(kPiece));
-    }
-#endif
   }
 
   /// Calls `take(round, slot)` for each round, once `held_[slot]` has its weights.

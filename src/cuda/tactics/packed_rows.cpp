@@ -16,15 +16,9 @@ struct PackedTiling {
   int64_t warps = 0;
   /// How many rounds of weights wait in registers.
   int64_t held = 0;
-  /// Whether the first blocks fetch all the weights into the L2 cache, for those that must wait.
-  bool fetches_all = false;
 
   Fields fields() {
-    return {{"rows", &rows},
-            {"tiles", &tiles},
-            {"warps", &warps},
-            {"held", &held},
-            {"fetches_all", &fetches_all}};
+    return {{"rows", &rows}, {"tiles", &tiles}, {"warps", &warps}, {"held", &held}};
   }
   bool operator==(const PackedTiling&) const = default;
 };
@@ -76,18 +70,11 @@ Candidates<PackedTiling> packed_tilings(const Target& target, const Region& regi
   // On tensor cores a second row is free.
   const int64_t wanted = std::max<int64_t>(all_rows.opt(), tensor_cores && all_rows != 1 ? 2 : 1);
   const int64_t rows = std::min<int64_t>(std::bit_ceil<uint64_t>(wanted), tensor_cores ? 32 : 4);
-  const View& codes = anchor_of(region).inputs[1];
-  std::vector<PackedTiling> tilings = packed_shapes(rows, codes.dim(1).constant_term());
-  // Less is all in registers early anyway, and more would push other data out of the cache.
-  const int64_t bytes = element_count(codes.shape).constant_term();
-  const int64_t cache = target.info().cache_bytes;
-  if (target.info().family().overlap && bytes > cache / 16 && bytes < cache / 3)
-    tilings.insert(tilings.begin() + 1, tilings[0])->fetches_all = true;
-  return {tilings};
+  return {packed_shapes(rows, anchor_of(region).inputs[1].dim(1).constant_term())};
 }
 
 Offer offer_packed_rows(const Target& target, const Region& region) {
-  return packed_tilings(target, region).offer(target.shortlist(5));
+  return packed_tilings(target, region).offer(target.shortlist(4));
 }
 
 std::unique_ptr<Kernel> make_packed_rows(Target& target, const Region& region,
@@ -101,18 +88,14 @@ std::unique_ptr<Kernel> make_packed_rows(Target& target, const Region& region,
   problem.constant("kTiles", tiling.tiles);
   problem.constant("kWarps", tiling.warps);
   problem.constant("kHeld", tiling.held);
-  const Size column_tiles = ceil_div(shape.columns, 16 * tiling.tiles);
-  problem.constant("kFetchers",
-                   tiling.fetches_all
-                       ? std::min<int64_t>(column_tiles.opt(), target.info().multiprocessors)
-                       : 0);
   const Index row{Size::variable(AtomKind::index, 0, shape.rows), 0};
   problem.function("left", 1, problem.syntax().address(anchor_of(region).inputs[0], row));
   problem.add(write_epilogue(region, problem.syntax()).members);
   const auto threads = static_cast<int>(32 * tiling.warps);
   const std::string entry =
       entry_point("run", threads, 0, "PackedRows<Problem, Arguments>(a).run();");
-  const Size blocks = ceil_div(shape.rows, tiling.rows) * column_tiles;
+  const Size blocks =
+      ceil_div(shape.rows, tiling.rows) * ceil_div(shape.columns, 16 * tiling.tiles);
   const auto run = [=](const GeneratedKernel& kernel, const Launch& launch) {
     kernel.start(
         launch,

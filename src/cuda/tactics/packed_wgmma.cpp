@@ -5,7 +5,6 @@
 #include "cuda/tactics/hopper.h"
 #include "cuda/tactics/packed_weights.h"
 #include "cuda/tactics/tactics.h"
-#include "support/file.h"
 
 namespace burnish::cuda {
 namespace {
@@ -31,34 +30,35 @@ struct PackedWgmmaTiling {
 /// In clocks of one multiprocessor.
 int64_t packed_wgmma_time(const PackedWgmmaTiling& tiling, const Region& region, int64_t bits,
                           const DeviceInfo& device) {
-  constexpr int64_t kDecodingClocks = 140;
+  constexpr int64_t kDecodingClocks = 200;
   constexpr int64_t kCacheBytesPerClock = 32;
   constexpr int64_t kElementsFinishedPerClock = 10;
   const int64_t tiles = ceil_div(region.outer[0].opt(), tiling.rows) *
                         ceil_div(region.outer[1].opt(), tiling.columns);
   const int64_t slabs = ceil_div(anchor_of(region).inputs[0].dim(1).opt(), 64);
-  const int64_t slab = std::max(tiling.columns / 64 * std::max(2 * tiling.rows, kDecodingClocks),
+  const int64_t slab = std::max(tiling.columns / 64 * ((2 * tiling.rows) + kDecodingClocks),
                                 tiling.layout(bits).stage_bytes / kCacheBytesPerClock);
   return ceil_div(tiles, device.multiprocessors) *
          ((slabs * slab) + (tiling.rows * tiling.columns / kElementsFinishedPerClock));
 }
 
 Candidates<PackedWgmmaTiling> packed_wgmma_tilings(const Target& target, const Region& region) {
-  constexpr int64_t kLeastRows = 9;
+  constexpr int64_t kLeastRows = 33;
+  constexpr int64_t kLeastDepth = 256;
   constexpr int64_t kMostStages = 6;
   constexpr int kReservedBytes = 1024;
   const auto* op = region.anchored_by<PackedMatMul>();
   if (op == nullptr || !target.info().family().wgmma || region.outer[0].opt() < kLeastRows)
     return {};
-  if (environment_variable("BURNISH_PACKED_WGMMA").empty()) return Candidates<PackedWgmmaTiling>{};
   const std::vector<View>& inputs = anchor_of(region).inputs;
   if (size_of(inputs[0].type) != 2 || inputs[2].type != inputs[0].type)
     return {.declined = "its data and scales do not have one type of 16 bits"};
   if (inputs[0].dim(1) == inputs[2].dim(1) * 16) return {.declined = "its blocks are of 16"};
+  if (inputs[0].dim(1).opt() < kLeastDepth) return {.declined = "its sums are short"};
   if (!suits_tma(inputs[0], 0)) return {.declined = "TMA cannot read its data"};
   std::vector<PackedWgmmaTiling> tilings{{128, 256},    {128, 128},   {256, 128},  {64, 256},
                                          {128, 128, 2}, {64, 128, 2}, {64, 64, 4}, {32, 256},
-                                         {32, 128, 2},  {32, 64, 4},  {16, 64, 4}};
+                                         {32, 128, 2},  {32, 64, 4}};
   for (PackedWgmmaTiling& tiling : tilings) {
     const int room = (target.info().shared_bytes / tiling.blocks_per_sm()) - kReservedBytes;
     tiling.stages = kMostStages;
