@@ -162,7 +162,7 @@ _MISTRANSLATED: dict[str, Callable[[Mapping[str, Any]], object]] = {
     name: is_wrong
     for names, is_wrong in [
         ("erfc special_erfc special_erfcx logaddexp2 logdet signbit", lambda _: True),
-        ("hamming_window sym_storage_offset", lambda _: True),
+        ("hamming_window", lambda _: True),
         ("addbmm addmv", lambda given: given["beta"] == 0),
         ("allclose", lambda given: given["equal_nan"]),
         ("avg_pool2d avg_pool3d", lambda given: given["divisor_override"]),
