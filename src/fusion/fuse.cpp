@@ -259,7 +259,11 @@ class Fuser {
     if (const auto found = find(value); found && suits(*found)) return *found;
     const auto order_for = [&](Value copied) {
       Axes order = identity_axes(copied.rank());
-      if (is_any<MatMul>(anchor.op) && position == 1)
+      if (!is_any<MatMul>(anchor.op) || position != 1) return order;
+      // A back end that takes even weights by rows gains nothing from a copy that transposes.
+      const View by_rows{0, copied.element(), copied.shape(), row_major_offset(copied.shape())};
+      if (info(copied).constant || !accepts_(anchor.op, position, by_rows, /*constant=*/true) ||
+          natural_order(copied).back() != order.back())
         std::iter_swap(order.end() - 2, order.end() - 1);
       return order;
     };
