@@ -4,13 +4,13 @@ import argparse
 import io
 import logging
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from burnish import Device, Error, GenerationReport, Generator
+from burnish import Device, GenerationReport, Generator
+from burnish._commands import RaisingParser, exit_on_failure
 from burnish._generate.engines import PRECISIONS
 from burnish._generate.libraries import logger
 from burnish._generate.search import KEYWORDS, USUAL_TOKENS
@@ -25,18 +25,13 @@ _ENDS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise Error(message, f"see {self.prog} --help")
-
-
 def _device(name: str) -> Device:
     return "cpu" if name == "cpu" else "reference" if name == "reference" else int(name)
 
 
-def _parser() -> _Parser:
+def _parser() -> RaisingParser:
     usage = "%(prog)s MODEL (--prompt=TEXT | --prompt-file=FILE | --chat | --audio=FILE) [FLAGS]"
-    parser = _Parser("burnish generate", usage, _DESCRIPTION, allow_abbrev=False)
+    parser = RaisingParser("burnish generate", usage, _DESCRIPTION, allow_abbrev=False)
     about = "a name on the Hugging Face hub, a folder, or a decoder's ONNX file or engine"
     parser.add_argument("model", metavar="MODEL", help=about)
     groups: dict[str, list[tuple[str, Any, str]]] = {
@@ -137,7 +132,7 @@ def _prompts(flags: argparse.Namespace) -> list[str]:
     return prompts
 
 
-def _run(parser: _Parser) -> None:
+def _run(parser: RaisingParser) -> None:
     flags = parser.parse_args()
     logging.basicConfig(format="burnish: %(message)s")
     logging.getLogger("burnish").setLevel(logging.DEBUG if flags.verbose else logging.WARNING)
@@ -167,21 +162,15 @@ def _run(parser: _Parser) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    try:
-        _run(_parser())
-    except BrokenPipeError:
-        # Its reader, such as head, has had enough. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
-    except (Error, OSError) as error:
-        sys.exit(f"error: {error}")
-    except MemoryError:
-        sys.exit("error: out of host memory\n  remedy: use a smaller model or --context")
-    except KeyboardInterrupt:
-        sys.exit("error: interrupted")
+    with exit_on_failure("use a smaller model or --context"):
+        try:
+            _run(_parser())
+        except BrokenPipeError:
+            # Its reader, such as head, has had enough. Python would complain again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
 
 
 if __name__ == "__main__":

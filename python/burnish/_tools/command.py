@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 import shutil
-import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import burnish
-from burnish import Error
+from burnish._commands import RaisingParser, exit_on_failure
 from burnish._tools.settings import Settings
 
 _FLAGS_HELP = """\
@@ -48,7 +47,7 @@ class Request:
     settings: Settings
 
 
-class Parser(argparse.ArgumentParser):
+class Parser(RaisingParser):
     def __init__(self, name: str, usage: str, description: str, more_flags: str = "") -> None:
         super().__init__(
             f"burnish {name}",
@@ -71,9 +70,6 @@ class Parser(argparse.ArgumentParser):
             choices=["onnxruntime", "reference"],
             help="what gives the right values (default: onnxruntime, if it can run the model)",
         )
-
-    def error(self, message: str) -> NoReturn:
-        raise Error(message, f"see {self.prog} --help")
 
 
 def say(message: str) -> None:
@@ -114,14 +110,9 @@ def _make_request(parser: Parser, words: Sequence[str], folder: Path) -> Request
 
 def run_command(parser: Parser, words: Sequence[str], work: Callable[[Request], bool]) -> NoReturn:
     """Exits with 0 if `work` succeeds, and with 1 on any failure."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with tempfile.TemporaryDirectory(prefix="burnish-") as folder:
-            tempfile.tempdir = folder  # So that the parts of the model go with it.
-            sys.exit(0 if work(_make_request(parser, words, Path(folder))) else 1)
-    except (Error, OSError) as error:
-        sys.exit(f"error: {error}")
-    except MemoryError:
-        sys.exit("error: out of host memory\n  remedy: use smaller inputs")
-    except KeyboardInterrupt:
-        sys.exit("error: interrupted")
+    with (
+        exit_on_failure("use smaller inputs"),
+        tempfile.TemporaryDirectory(prefix="burnish-") as folder,
+    ):
+        tempfile.tempdir = folder  # So that the parts of the model go with it.
+        sys.exit(0 if work(_make_request(parser, words, Path(folder))) else 1)
