@@ -185,11 +185,11 @@ Compiler::Compiler(Gpu gpu, const Toolchain& toolchain)
   if (major * 100 + minor >= 1204) flags_.emplace_back("--minimal");
   // Newer versions would keep a second cache, through the driver.
   if (major * 100 + minor >= 1209) flags_.emplace_back("--no-cache");
-  context_ = digest(version_ + join(flags_, " ") + NvrtcInstance::headers());
+  context_ = digest(version_ + join(flags_, " "));
 }
 
 std::shared_ptr<Binary> Compiler::request(std::string source) {
-  const std::string key = digest(context_ + source);
+  const std::string key = digest(context_ + NvrtcInstance::header_digests(source) + source);
   std::shared_ptr<Binary> binary = binaries_[key].lock();
   if (binary) return binary;
   binaries_[key] = binary = std::make_shared<Binary>(gpu_, std::move(source));

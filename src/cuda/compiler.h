@@ -69,7 +69,7 @@ class Compiler {
   NvrtcInstance nvrtc_;
   std::string version_;
   std::vector<std::string> flags_;
-  /// A digest of everything but the source that the result depends on.
+  /// A digest of all that the result depends on, but for the source and its headers.
   std::string context_;
   std::map<std::string, std::weak_ptr<Binary>> binaries_;
   std::map<std::string, std::string, std::less<>> restored_;

@@ -13,6 +13,7 @@
 #include <set>
 
 #include "cuda/driver.h"
+#include "support/bytes.h"
 #include "support/error.h"
 #include "support/file.h"
 #include "support/fork.h"
@@ -31,6 +32,22 @@ struct KernelHeader {
 constexpr std::array kHeaders = {
 #include "kernel_headers.inc"
 };
+
+/// Positions in kHeaders.
+std::vector<size_t> includes_of(std::string_view source) {
+  std::vector<size_t> included;
+  for (size_t i = 0; i < kHeaders.size(); ++i) {
+    if (source.find(text("#include \"{}\"", kHeaders.at(i).name)) != std::string_view::npos)
+      included.push_back(i);
+  }
+  return included;
+}
+
+std::string whole_text(const KernelHeader& header) {
+  std::string all = header.contents;
+  for (const size_t included : includes_of(all)) all += whole_text(kHeaders.at(included));
+  return all;
+}
 
 struct Nvrtc {
   const SharedLibrary& library;
@@ -112,9 +129,11 @@ std::pair<int, int> NvrtcInstance::version() const {
   return version;
 }
 
-std::string NvrtcInstance::headers() {
+std::string NvrtcInstance::header_digests(std::string_view source) {
+  static const auto digests =
+      map_items(kHeaders, [](const KernelHeader& header) { return digest(whole_text(header)); });
   std::string all;
-  for (const KernelHeader& header : kHeaders) all += header.contents;
+  for (const size_t included : includes_of(source)) all += digests[included];
   return all;
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "support/library.h"
 
@@ -21,8 +22,8 @@ class NvrtcInstance {
 
   /// Major and minor.
   std::pair<int, int> version() const;
-  /// The text of every header that a source may include.
-  static std::string headers();
+  /// Changes with any header that `source` includes, at whatever depth, and with no other.
+  static std::string header_digests(std::string_view source);
 
   /// Returns the machine code. Throws an Error with the compiler's log, or if it was stopped.
   std::string compile(const std::string& source, std::span<const std::string> flags,
