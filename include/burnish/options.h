@@ -71,6 +71,8 @@ struct BuildOptions {
   std::vector<Format> output_formats;
   /// 8 or 4 quantizes the float weights of matrix products to so many bits. 0 leaves them.
   int weight_bits = 0;
+  /// Permits sparse tensor cores for weights that have two zeros in every four. None is changed.
+  bool sparse_weights = false;
 };
 
 struct LoadOptions {
@@ -128,6 +130,8 @@ void for_each_build_option(Visit visit) {
       {"int8", "int8", "Quantize a float model, with --calib; without it, only for timing"});
   add(&B::weight_bits,
       {"weight_bits", "weightBits=N", "Quantize the weights of matrix products to 8 or 4 bits"});
+  add(&B::sparse_weights, {"sparse_weights", "sparsity=enable|disable",
+                           "Permit sparse tensor cores for weights that are already 2:4"});
   add(&B::calibrating, {"calibrating"});
   add(&B::scales, {.name = "scales", .key = "scale"});
   add(&B::layer_precisions, {"layer_precisions", "layerPrecisions=NODE:TYPE,...",

@@ -57,6 +57,7 @@ def build(
     tf32: bool = True,
     int8: bool = False,
     weight_bits: int = 0,
+    sparse_weights: bool = False,
     calibration: Iterable[Inputs] | None = None,
     calibration_method: str = "percentile",
     calibration_tolerance: float | None = None,
@@ -83,6 +84,7 @@ def build(
         fp16, bf16, tf32: Permit matrix work in these types on a GPU.
         int8: Quantize a model that has no Q/DQ nodes. With no scales, it stays in float.
         weight_bits: 8 or 4 quantizes the float weights of matrix products, with no calibration.
+        sparse_weights: Permit sparse tensor cores for weights that have two zeros in every four.
         calibration: Sample inputs, each as for `Engine.run`, to find the int8 scales from.
         calibration_method: "percentile", "entropy" or "minmax".
         calibration_tolerance: The relative error that int8 may give the outputs on the samples,

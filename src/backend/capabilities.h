@@ -29,6 +29,10 @@ struct Capabilities {
   SharedHostMemory shared_host_memory = SharedHostMemory::none;
   /// Whether the kernel of a 16-bit product can also sum runs of its result, for a norm.
   bool product_statistics = false;
+  /// Whether it has kernels that skip the zeros of 2:4 weights.
+  bool sparse_products = false;
+  /// Whether its attention kernels take queries and keys in FP8.
+  bool fp8_scores = false;
 
   bool runs(std::string_view composite) const {
     return std::ranges::count(composites, composite) > 0;
@@ -40,7 +44,9 @@ struct Capabilities {
     return {.tensor_cores = true,
             .attention = true,
             .narrow_types = {DataType::f16, DataType::bf16, DataType::i8, DataType::f8e4m3},
-            .tf32 = true};
+            .tf32 = true,
+            .sparse_products = true,
+            .fp8_scores = true};
   }
 };
 

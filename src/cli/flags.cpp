@@ -64,11 +64,12 @@ void check_platform(Options& /*options*/, Value value) {
               "use SameAsBuild");
 }
 
-void set_sparsity(Options& options, Value value) {
-  if (value != "enable" && value != "disable") {
-    throw Error("burnish has no sparse kernels, and never alters weights", "leave the flag out");
-  }
-  options.warnings.emplace_back("--sparsity is ignored: all kernels are dense");
+bool permits_sparsity(Value value) {
+  if (value == "force")
+    throw Error("burnish never alters weights", "prune the model, and give --sparsity=enable");
+  if (value != "enable" && value != "disable")
+    throw Error(text("there is no sparsity '{}'", value), "choose enable or disable");
+  return value == "enable";
 }
 
 void set_constraints(Options& options, Value value) {
@@ -81,7 +82,8 @@ template <class Option>
 void read_option(BuildOptions& build, Option BuildOptions::* member, int64_t most, Value value) {
   Option& option = build.*member;
   if constexpr (std::is_same_v<Option, bool>) {
-    option = is_on(value) != BuildOptions().*member;
+    option = member == &BuildOptions::sparse_weights ? permits_sparsity(value)
+                                                     : is_on(value) != BuildOptions().*member;
   } else if constexpr (std::is_integral_v<Option>) {
     option = static_cast<Option>(parse_integer(value, 0, most));
   } else if constexpr (std::is_floating_point_v<Option>) {
@@ -188,7 +190,6 @@ const auto kBuildFlags = with_build_options({
      off(&Options::builder_cache)},
     {"markDebug", "NAME,...", "Make these tensors outputs too, for --saveDebugTensors",
      add_debug_tensors},
-    {"sparsity", "enable|disable", "Accepted: all kernels are dense", set_sparsity},
     {"runtimePlatform", "SameAsBuild", "Accepted: an engine opens on any Linux machine",
      check_platform},
 });

@@ -33,6 +33,7 @@ template <class Number>
 std::string flag_value(Number value) {
   return text("{}", value);
 }
+std::string flag_value(bool value) { return value ? "enable" : "disable"; }
 std::string flag_value(const std::string& value) { return value; }
 std::string flag_value(const std::optional<size_t>& bytes) { return text("{}B", *bytes); }
 std::string flag_value(const std::map<std::string, DataType>& layers) {

@@ -89,6 +89,8 @@ struct Instruction {
   std::optional<DataType> storage;
   /// In that type it is held times 2^-exponent. A finite value that f16 cannot hold is an Overflow.
   int64_t exponent = 0;
+  /// For a MatMul or a Conv: whether its weights are 2:4, so that a kernel may skip their zeros.
+  bool sparse = false;
 };
 
 /// An atom that equals a simpler size, or itself with a narrower range, throughout a block. A Check

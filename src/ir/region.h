@@ -17,6 +17,8 @@ struct Operand {
   Size elements;
   bool constant = false;
   bool written = false;
+  /// For the anchor's weights: whether each four terms of a sum, from its start, have two zeros.
+  bool sparse = false;
 };
 
 /// A tensor within an operand.

@@ -28,6 +28,7 @@ struct PassOptions {
   bool tf32 = false;
   /// See BuildOptions.
   int weight_bits = 0;
+  bool sparse_weights = false;
 };
 
 /// Whether anything is converted from a type of 8 bits or fewer.

@@ -122,7 +122,6 @@ def test_all_bad_flags_are_listed_at_once():
     ("flag", "warning"),
     [
         ("--tacticSources=-CUDNN", "--tacticSources is ignored"),
-        ("--sparsity=enable", "--sparsity is ignored"),
         ("--best", "int8 "),
         ("--memPoolSize=dlaSRAM:1", "dlaSRAM is ignored"),
         ("--dumpOutput", "inference is skipped"),
