@@ -34,6 +34,7 @@ class CudaBackend : public Backend {
     tactics_.push_back(make_unpacking_tactic(target_, others));
     tactics_.push_back(make_generic_tactic(target_));
     chain_tactics_.push_back(make_chained_products_tactic(target_));
+    chain_tactics_.push_back(make_mma_chain_tactic(target_));
     chain_tactics_.push_back(make_chained_attention_tactic(target_));
     chain_tactics_.push_back(make_stem_tactic(target_));
     for (const auto make : {make_few_rows_chain_tactic, make_packed_rows_chain_tactic})
@@ -92,7 +93,8 @@ Capabilities capabilities_of(int sm) {
   Capabilities can{true, true, family.tensor_cores, {DataType::f16, DataType::i8}};
   if (family.mma) can.narrow_types.push_back(DataType::bf16);
   can.tf32 = family.mma;
-  can.product_statistics = family.wgmma;
+  // The libraries cannot gather them.
+  can.product_statistics = family.mma && !family.favours_libraries();
   if (family.fp8) can.narrow_types.push_back(DataType::f8e4m3);
   can.composites = {Compact::kName, Suppress::kName, Fourier::kName, RoiAlign::kName};
   // Without its tensor-core kernel, a loop of cuBLAS's products is faster for large batches.

@@ -26,6 +26,9 @@ struct Family {
   bool overlap = false;
   /// With TMA and clusters. Only the architecture-specific target, such as sm_90a, has it.
   bool wgmma = false;
+
+  /// Whether its tensor cores are much faster with instructions that only the libraries use.
+  constexpr bool favours_libraries() const { return sm >= 100 && sm < 120; }
 };
 
 /// In order of `sm`.

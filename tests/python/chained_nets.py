@@ -1,10 +1,11 @@
 """Small networks whose layers can be chained, in 16 bits or with Q/DQ nodes."""
 
 import numpy as np
+import pytest
 
 import burnish
 from graphs import Graph
-from support import assert_outputs_match, run_onnxruntime
+from support import assert_outputs_match, gpu_family, run_onnxruntime
 
 # In INT8 every scale is a power of two, so that all arithmetic is exact.
 TOLERANCES = {"fp16": 3e-3, "bf16": 2e-2, "int8": 1e-6}
@@ -69,6 +70,8 @@ class Net(Graph):
 
     def check(self, device, *outputs, chains, **options):
         """`chains` has the number of products in each chain that the engine must have."""
+        if self.precision == "bf16" and device != "cpu" and gpu_family(device) < 80:
+            pytest.skip("this GPU has no bf16")
         model = self.model(self.feed, *outputs)
         engine = self.build(model, device, **options)
         names = [layer.name for layer in chained_layers(engine)]

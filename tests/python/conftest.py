@@ -16,7 +16,7 @@ import pytest
 import burnish
 import language_models
 import lookup_model
-from support import TOOL, compute_capability, model_from_text
+from support import TOOL, gpu_family, model_from_text
 
 # Otherwise the tuner would pass over a wrong kernel, and its test would pass.
 os.environ.setdefault("BURNISH_STRICT", "1")
@@ -100,21 +100,33 @@ def distant_device(request):
     return usable_or_simulated(request)
 
 
-def skip_unless_hopper(gpu):
-    if compute_capability(gpu) != 9 or os.environ.get("BURNISH_GPU_FAMILY", "90") != "90":
-        pytest.skip("only Hopper has kernels for chains")
+@pytest.fixture
+def hopper(gpu):
+    if gpu_family(gpu) != 90:
+        pytest.skip("only Hopper has this kernel")
     return gpu
 
 
-@pytest.fixture
-def hopper(gpu):
-    return skip_unless_hopper(gpu)
+def with_chains(gpu):
+    if gpu_family(gpu) < 75:
+        pytest.skip("chains need tensor cores")
+    return gpu
+
+
+@pytest.fixture(params=["own", "mma"])
+def chaining_gpu(request, gpu, monkeypatch):
+    """A GPU that chains products. Hopper does so a second time, as sm_86."""
+    if request.param == "mma":
+        if gpu_family(gpu) != 90:
+            pytest.skip("its own kernels use mma.sync")
+        monkeypatch.setenv("BURNISH_GPU_FAMILY", "86")
+    return with_chains(gpu)
 
 
 @pytest.fixture
 def chaining_device(distant_device):
-    """Each device that has a tactic for chains: Hopper, and a simulated GPU."""
-    return distant_device if distant_device == "cpu" else skip_unless_hopper(distant_device)
+    """Each device that has a tactic for chains: a GPU with tensor cores, and a simulated one."""
+    return distant_device if distant_device == "cpu" else with_chains(distant_device)
 
 
 @pytest.fixture

@@ -35,12 +35,15 @@ def multiplies_bytes(device):
     return device != "cpu" or "avx512_vnni" in Path("/proc/cpuinfo").read_text()
 
 
-def compute_capability(gpu):
-    """Its major number, by what the driver says."""
-    major, attribute = ctypes.c_int(), 75
+def gpu_family(gpu):
+    """Such as 90 for compute capability 9.0: the one that it acts as, or else its own."""
+    if acting := os.environ.get("BURNISH_GPU_FAMILY"):
+        return int(acting.removeprefix("sm_"))
     driver = ctypes.CDLL("libcuda.so.1")
-    assert driver.cuDeviceGetAttribute(ctypes.byref(major), attribute, gpu) == 0
-    return major.value
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    for number, attribute in [(major, 75), (minor, 76)]:
+        assert driver.cuDeviceGetAttribute(ctypes.byref(number), attribute, gpu) == 0
+    return 10 * major.value + minor.value
 
 
 def chosen_seeds(usual_count):

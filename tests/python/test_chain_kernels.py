@@ -1,4 +1,4 @@
-"""Hopper's kernels for chains, at odd and tiny sizes. A build checks each candidate too."""
+"""The kernels for chains, at odd and tiny sizes. A build checks each candidate too."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,31 +21,31 @@ pytestmark = pytest.mark.usefixtures("chains_win")
         ("fp16", (2, 13, 14), (128, 512, 128), 1, 2),
     ],
 )
-def test_bottleneck(hopper, rng, precision, image, widths, window, stride):
+def test_bottleneck(chaining_gpu, rng, precision, image, widths, window, stride):
     net = Net(rng, precision)
     outputs = bottleneck(net, image, *widths, window, stride)
-    net.check(hopper, *outputs, chains=[3])
+    net.check(chaining_gpu, *outputs, chains=[3])
 
 
 @pytest.mark.parametrize(
     ("precision", "image", "widths"),
     [("fp16", (21, 55, 57), (32, 160, 32)), ("int8", (75, 27, 29), (128, 512, 128))],
 )
-def test_bottleneck_with_more_tiles_than_the_gpu_holds(hopper, rng, precision, image, widths):
+def test_bottleneck_with_more_tiles_than_the_gpu_holds(chaining_gpu, rng, precision, image, widths):
     net = Net(rng, precision)
-    net.check(hopper, *bottleneck(net, image, *widths), chains=[3], optimization_level=2)
+    net.check(chaining_gpu, *bottleneck(net, image, *widths), chains=[3], optimization_level=2)
 
 
 @pytest.mark.parametrize(
     ("precision", "widths", "stride"),
     [("bf16", (72, 264, 48), 2), ("int8", (80, 320, 64), 1), ("fp16", (40, 56, 328), 1)],
 )
-def test_a_wide_filter_and_the_pointwise_one_after_it(hopper, rng, precision, widths, stride):
+def test_a_wide_filter_and_the_pointwise_one_after_it(chaining_gpu, rng, precision, widths, stride):
     net = Net(rng, precision)
     activation = "Relu" if precision == "int8" else "Gelu"
     x = net.conv(net.image(2, 13, 10, widths[0]), *widths[:2], 3, stride, activation)
     y = net.conv(x, *widths[1:], activation=None)
-    net.check(hopper, y, chains=[2])
+    net.check(chaining_gpu, y, chains=[2])
 
 
 @pytest.mark.parametrize(
@@ -57,11 +57,11 @@ def test_a_wide_filter_and_the_pointwise_one_after_it(hopper, rng, precision, wi
         ("fp16", 30011, 64, 136),
     ],
 )
-def test_mlp(hopper, rng, precision, rows, width, hidden):
+def test_mlp(chaining_gpu, rng, precision, rows, width, hidden):
     net = Net(rng, precision)
     x = net.held(net.input(rows, width))
     y = net.dense(net.dense(x, width, hidden), hidden, width, None, residual=x)
-    net.check(hopper, y, chains=[2])
+    net.check(chaining_gpu, y, chains=[2])
 
 
 def stem(net, image, channels, window, stride, pooling):

@@ -1,13 +1,21 @@
-"""Norms that Hopper folds into the products before and after them."""
+"""Norms that are folded into the products before and after them."""
 
 import numpy as np
 import pytest
 
 import burnish
 from graphs import Graph
-from support import assert_outputs_match, run_onnxruntime
+from support import assert_outputs_match, gpu_family, run_onnxruntime
 
 TOLERANCES = {"fp16": 3e-3, "bf16": 2e-2}
+
+
+@pytest.fixture
+def folding_device(distant_device):
+    family = 90 if distant_device == "cpu" else gpu_family(distant_device)
+    if family < 80 or 100 <= family < 120:
+        pytest.skip("this GPU's norms keep their kernels")
+    return distant_device
 
 
 class Layers(Graph):
@@ -70,31 +78,29 @@ def norm_kernels(engine):
     ("kind", "width", "precision"),
     [("layer", 64, "fp16"), ("spelled", 96, "fp16"), ("rms", 160, "fp16"), ("layer", 96, "bf16")],
 )
-def test_norms_between_products_have_no_kernel(
-    chaining_device, rng, kind, width, precision, before
-):
+def test_norms_between_products_have_no_kernel(folding_device, rng, kind, width, precision, before):
     g = Layers(rng, width)
-    assert not norm_kernels(g.check(g.blocks(kind, before), chaining_device, precision=precision))
+    assert not norm_kernels(g.check(g.blocks(kind, before), folding_device, precision=precision))
 
 
-def test_two_norms_of_one_input_keep_their_own_gains(chaining_device, rng):
+def test_two_norms_of_one_input_keep_their_own_gains(folding_device, rng):
     g = Layers(rng, 64)
     x = g.dense("x", 24, 64)
     both = g.add("Add", g.mlp(g.norm(x)), g.mlp(g.norm(x)))
-    assert not norm_kernels(g.check(both, chaining_device))
+    assert not norm_kernels(g.check(both, folding_device))
 
 
-def test_a_16_bit_model(chaining_device, rng):
+def test_a_16_bit_model(folding_device, rng):
     g = Layers(rng, 64, np.float16)
-    assert not norm_kernels(g.check(g.blocks(before=False), chaining_device, tolerance=5e-3))
+    assert not norm_kernels(g.check(g.blocks(before=False), folding_device, tolerance=5e-3))
 
 
-def test_one_engine_serves_any_number_of_rows(chaining_device, rng):
+def test_one_engine_serves_any_number_of_rows(folding_device, rng):
     g = Layers(rng, 64)
     output = g.blocks(before=False)
     model = g.model({"x": (np.float32, ["batch", "tokens", 24])}, output)
     shapes = {"x": ((1, 1, 24), (2, 20, 24), (5, 60, 24))}
-    engine = burnish.build(model, device=chaining_device, fp16=True, shapes=shapes)
+    engine = burnish.build(model, device=folding_device, fp16=True, shapes=shapes)
     assert not norm_kernels(engine)
     for rows in [(1, 1), (2, 20), (5, 59)]:
         feed = {"x": g.normal(*rows, 24)}
@@ -106,28 +112,28 @@ def test_one_engine_serves_any_number_of_rows(chaining_device, rng):
     [(1e5, 0, 3e-3), (1e8, 0, 3e-3), (0.05, 0, 3e-3), (1, 20, 1e-2), (0, 0, 1e-3), (0, 4, 1e-3)],
     ids=["large", "overflowing", "small", "off_centre", "zeros", "constant"],
 )
-def test_rows_of_any_size(chaining_device, rng, gain, offset, tolerance):
+def test_rows_of_any_size(folding_device, rng, gain, offset, tolerance):
     g = Layers(rng, 64)
     x = g.add("MatMul", "x", g.normal(24, 64, scale=min(gain, 1e3) / 5))
     x = g.add("Add", x, g.normal(64, scale=gain) + np.float32(offset))
-    g.check(g.dense(g.norm(x), 64, 40), chaining_device, tolerance=tolerance)
+    g.check(g.dense(g.norm(x), 64, 40), folding_device, tolerance=tolerance)
 
 
 @pytest.mark.parametrize(("norm_gain", "weight_gain"), [(1e-3, 1e-2), (1e3, 1e3)])
 def test_weights_that_the_gain_would_spoil_keep_their_norm(
-    chaining_device, rng, norm_gain, weight_gain
+    folding_device, rng, norm_gain, weight_gain
 ):
     g = Layers(rng, 64)
     y = g.norm(g.dense("x", 24, 64), gain=norm_gain)
     y = g.add("MatMul", y, g.normal(64, 40, scale=weight_gain))
-    assert norm_kernels(g.check(y, chaining_device))
+    assert norm_kernels(g.check(y, folding_device))
 
 
-def test_a_nan_stays_in_its_row(chaining_device, rng):
+def test_a_nan_stays_in_its_row(folding_device, rng):
     g = Layers(rng, 64)
     feed = {"x": g.normal(40, 24)}
     feed["x"][7, 3] = np.nan
-    engine = burnish.build(g.model(feed, g.blocks()), device=chaining_device, fp16=True)
+    engine = burnish.build(g.model(feed, g.blocks()), device=folding_device, fp16=True)
     (got,) = engine.run(feed).values()
     assert np.array_equal(np.isnan(got), np.broadcast_to(np.arange(40)[:, None] == 7, got.shape))
 

@@ -8,7 +8,7 @@ import pytest
 
 import burnish
 from graphs import Graph
-from support import assert_outputs_match, compute_capability, multiplies_bytes, run_onnxruntime
+from support import assert_outputs_match, gpu_family, multiplies_bytes, run_onnxruntime
 
 FP8 = ml_dtypes.float8_e4m3fn
 
@@ -37,7 +37,7 @@ def multiplies_fp8(device):
     """By what the driver says of a GPU, and not the build."""
     if not isinstance(device, int):
         return device == "reference"
-    return compute_capability(device) >= 9
+    return gpu_family(device) >= 89
 
 
 def assert_within_a_step(got, real, dtype):

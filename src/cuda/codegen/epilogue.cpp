@@ -43,9 +43,8 @@ std::vector<bool> nodes_of_line(const Region& run) {
   return count >= kLeastNodes ? of_line : std::vector<bool>(of_line.size());
 }
 
-/// The Line and fetch_line. `printer` is told of what they provide.
-std::string write_line(const Region& run, const std::vector<bool>& of_line, const Syntax& syntax,
-                       Printer& printer) {
+/// The nodes of a line that the rest of the run reads.
+std::set<int> results_of_line(const Region& run, const std::vector<bool>& of_line) {
   std::set<int> provided;
   const auto need = [&](int id) {
     if (of_line[id] && run.nodes[id].kind != Node::Kind::constant) provided.insert(id);
@@ -54,6 +53,12 @@ std::string write_line(const Region& run, const std::vector<bool>& of_line, cons
     if (!of_line[id]) for_each_needed(run.nodes[id], need);
   }
   for (const Store& store : run.stores) need(store.node);
+  return provided;
+}
+
+/// The Line and fetch_line. `printer` is told of what they provide.
+std::string write_line(const Region& run, const std::set<int>& provided, const Syntax& syntax,
+                       Printer& printer) {
   for (const int id : provided) printer.bind_node(id, text("by_row.line.n{}", id));
   std::string body = "  return {};\n";
   if (!provided.empty()) {
@@ -107,7 +112,8 @@ Epilogue write_epilogue(const Region& region, const Syntax& syntax, const Epilog
   run.anchor = region.anchor;
   Printer printer(run, syntax);
   const std::vector<bool> of_line = nodes_of_line(run);
-  const std::string line = write_line(run, of_line, syntax, printer);
+  const std::set<int> line_results = results_of_line(run, of_line);
+  const std::string line = write_line(run, line_results, syntax, printer);
   Fetch columns;
   Fetch rows;
   for (size_t position = 0; lanes == form.run && position < printer.loads().size(); ++position) {
@@ -172,7 +178,8 @@ Epilogue write_epilogue(const Region& region, const Syntax& syntax, const Epilog
            form.handed < 0 ? "" : ", uint4& handed");
   const int sharers = pairs_columns(region) ? 2 : 1;
   const auto cost = static_cast<int>(std::ssize(region.nodes) - std::ranges::count(of_line, true));
-  return {line + members, rows.registers, cost / sharers, columns.registers};
+  return {line + members, rows.registers, cost / sharers, columns.registers,
+          static_cast<int>(line_results.size())};
 }
 
 }  // namespace burnish::cuda

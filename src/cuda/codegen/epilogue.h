@@ -38,6 +38,8 @@ struct Epilogue {
   int cost = 0;
   /// Those that one result of fetch_columns takes.
   int column_registers = 0;
+  /// And one of fetch_line.
+  int line_registers = 0;
 };
 
 /// For the links of a chain.

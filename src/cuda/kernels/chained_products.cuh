@@ -244,12 +244,8 @@ class ChainedProducts {
     L::wgmma(sums, left[1], right + 2);
   }
 
-  /// The host orders the next weights' depth to match.
   static INLINE void as_operand(u32 (&left)[2][4], const uint4 (&handed)[2]) {
-    left[0][0] = handed[0].x, left[0][1] = handed[1].x;
-    left[0][2] = handed[0].y, left[0][3] = handed[1].y;
-    left[1][0] = handed[0].z, left[1][1] = handed[1].z;
-    left[1][2] = handed[0].w, left[1][3] = handed[1].w;
+    as_fragments(left, handed);
     pin_registers(left[0]), pin_registers(left[1]);
   }
 

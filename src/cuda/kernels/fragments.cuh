@@ -6,6 +6,12 @@
 
 INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+/// Part of an array, as an array.
+template <int kCount, class T>
+INLINE T (&part_of(T* first))[kCount] {
+  return *reinterpret_cast<T(*)[kCount]>(first);
+}
+
 /// From the lane's pair in each of four fragments, to the whole of fragment `lane % 4`.
 template <class Sum>
 INLINE void gather_run(Sum (&values)[8]) {
@@ -37,6 +43,30 @@ INLINE void finish_run(const Arguments& a, Index batch, Index m, Index n, const 
   const Index near_n = lesser(n, (Problem::columns(a) - 1) / 8 * 8);
   Problem::finish(a, batch, m, n, values, Problem::fetch_columns(a, near_n),
                   Problem::fetch_rows(a, batch, near_m, near_n), near_m == m && near_n == n, check);
+}
+
+/// Keeps the compiler from moving the use of registers across products that are in flight.
+template <class T, int kCount>
+INLINE void pin_registers(T (&values)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kSame<T, f32>) {
+      asm volatile("" : "+f"(values[i])::"memory");
+    } else {
+      asm volatile("" : "+r"(values[i])::"memory");
+    }
+  }
+}
+
+/// Has a value computed here, and not put off until it is used.
+template <class T>
+INLINE void pin_words(T& value) {
+  if constexpr (!__is_empty(T)) {
+    u32 words[sizeof(T) / 4];
+    memcpy(words, &value, sizeof(T));
+    pin_registers(words);
+    memcpy(&value, words, sizeof(T));
+  }
 }
 
 /// Brings memory into the L2 cache.

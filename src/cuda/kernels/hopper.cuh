@@ -1,7 +1,7 @@
 // Hopper's barriers, clusters, Tensor Memory Accelerator (TMA) and warpgroup products.
 #pragma once
 
-#include "prelude.cuh"
+#include "fragments.cuh"
 
 struct alignas(64) TensorMap {
   u64 opaque[16];
@@ -175,28 +175,4 @@ INLINE void wgmma_end() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "m
 template <int kStillPending>
 INLINE void wgmma_await() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillPending) : "memory");
-}
-
-/// Keeps the compiler from moving the use of registers across products that are in flight.
-template <class T, int kCount>
-INLINE void pin_registers(T (&values)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    if constexpr (kSame<T, f32>) {
-      asm volatile("" : "+f"(values[i])::"memory");
-    } else {
-      asm volatile("" : "+r"(values[i])::"memory");
-    }
-  }
-}
-
-/// Has a value computed here, and not put off until it is used.
-template <class T>
-INLINE void pin_words(T& value) {
-  if constexpr (!__is_empty(T)) {
-    u32 words[sizeof(T) / 4];
-    memcpy(words, &value, sizeof(T));
-    pin_registers(words);
-    memcpy(&value, words, sizeof(T));
-  }
 }

@@ -1,40 +1,15 @@
 // Matrix products and convolutions on any GPU: out[m, n] = epilogue(sum of A[m, k] * B[n, k]).
 //
-// All threads copy 16-byte runs into a ring of shared-memory stages. An address is a row's offset
-// plus a run's, so a convolution of any rank is just another A. Warps multiply with mma.sync, a
-// step of 32 bytes at a time, and load the next step's fragments meanwhile. For a type that has no
-// such instruction, each lane makes the same sums with plain arithmetic. In a small problem, warps
-// split each stage's depth, and add their sums at the end.
+// All threads copy 16-byte runs into a ring of shared-memory stages. Warps multiply with mma.sync,
+// a step of 32 bytes at a time, and load the next step's fragments meanwhile. For a type that has
+// no such instruction, each lane makes the same sums with plain arithmetic. In a small problem,
+// warps split each stage's depth, and add their sums at the end.
 //
 // B's rows are permuted on the way in, such that each lane ends up with 8 neighbouring columns.
 #pragma once
 
-#include "copies.cuh"
+#include "mma_left.cuh"
 #include "shared_memory.cuh"
-
-/// Bit t says whether tap t of a filter, whose first is at `position`, lies outside the image.
-template <int kTaps, class Index>
-INLINE u32 taps_outside(Index position, Index dilation, Index size) {
-  u32 bits = 0;
-#pragma unroll
-  for (int tap = 0; tap < kTaps; ++tap) {
-    const Index at = position + tap * dilation;
-    bits |= u32(at < 0 || at >= size) << tap;
-  }
-  return bits;
-}
-
-/// `start + offset` in one instruction. Left to itself, the compiler keeps each offset in 64 bits.
-template <class T, class Index>
-INLINE const T* advanced(const T* start, Index offset) {
-  if constexpr (sizeof(Index) == 8) return start + offset;
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(i32(offset)), "n"(sizeof(T)));
-  return start;
-}
-
-/// Aligned to once round the banks. Room to align it by hand would keep the best tiles out of 64
-/// KiB.
-extern __shared__ __align__(128) u8 mma_stages[];
 
 template <class P, class Arguments>
 class MmaGemm {
@@ -53,15 +28,17 @@ class MmaGemm {
   static constexpr int kSteps = P::kRowBytes / 32 / P::kWarpsDeep;
   static_assert(kSteps == 2 || kSteps == 4);
 
-  /// In each round, the block copies `kRoundRows` rows.
-  static constexpr int kChunks = P::kRowBytes / 16, kRoundRows = kThreads / kChunks;
-  static constexpr int kLeftRounds = (P::kTileRows - 1) / kRoundRows + 1;
-  static constexpr int kRounds = kLeftRounds + (P::kTileColumns - 1) / kRoundRows + 1;
-  static_assert(kRoundRows % 8 == 0 && (kAsyncCopies || P::kStages == 2));
+  /// B's rows are copied as A's are, in the rounds after those.
+  using Left = LeftTile<P, kThreads, P::kRowBytes>;
+  static constexpr int kChunks = Left::kChunks, kRoundRows = Left::kRoundRows;
+  static constexpr int kRounds = Left::kRounds + (P::kTileColumns - 1) / kRoundRows + 1;
+  static_assert(kAsyncCopies || P::kStages == 2);
 
+  /// The different rows among a lane's places.
+  static constexpr int kLines = P::kWarpsDeep > 1 ? kFinished : kRows;
   /// What the epilogue reads is asked for before the products, as far as registers allow.
   static constexpr int kColumnRegisters = sizeof(typename P::Columns) / 4;
-  static constexpr int kRowRegisters = greater<int>(sizeof(typename P::Rows) / 4, 1);
+  static constexpr int kRowRegisters = greater(P::kRowRegisters, 1);
   static constexpr bool kEarlyColumns = kColumnRegisters <= P::kSpareRegisters;
   static constexpr int kEarlyRows =
       lesser(greater(P::kSpareRegisters - kColumnRegisters, 0) / kRowRegisters, kFinished);
@@ -76,12 +53,7 @@ class MmaGemm {
         base_(shared_address(mma_stages)),
         stage_(base_ + (P::kStages - 1) * kLayout.stage_bytes) {
     locate_tile();
-#pragma unroll
-    for (int round = 0; round < kLeftRounds; ++round) {
-      const Index m = m_ + copied_row() + round * kRoundRows;
-      row_offsets_[round] = P::left_row(a, batch_, m, group_);
-      outside_[round] = P::outside(a, m);
-    }
+    left_.locate(a, batch_, m_, group_);
   }
 
   INLINE void run() {
@@ -97,6 +69,7 @@ class MmaGemm {
     if constexpr (kEarlyColumns) fetch_columns();
 #pragma unroll
     for (int i = 0; i < kEarlyRows; ++i) fetch_rows(i);
+    fetch_lines();
 
     if constexpr (P::kTensorCores) {
       multiply_on_tensor_cores(iterations);
@@ -112,7 +85,6 @@ class MmaGemm {
   static INLINE u32 layer() { return P::kWarpsDeep == 1 ? 0 : threadIdx.x / 32 / kTileWarps; }
   static INLINE int own_row() { return warp() / P::kWarpsAcross * 16 * kRowBlocks; }
   static INLINE int own_column() { return warp() % P::kWarpsAcross * 32 * kRuns; }
-  static INLINE int copied_row() { return threadIdx.x / kChunks; }
   INLINE Index group_end() const { return (group_ + 1) * P::group_columns(a); }
 
   /// Tiles are taken down bands of `kBand` of them, so that blocks share a B that is too large to
@@ -130,10 +102,7 @@ class MmaGemm {
     m_ = Index(down - batch_ * row_tiles) * P::kTileRows;
   }
 
-  /// Swizzled, so that the same chunk of 8 neighbouring rows lies in 8 different banks.
-  static INLINE u32 offset_of(u32 row, u32 chunk) {
-    return row * P::kRowBytes + (chunk ^ (kChunks == 4 ? row / 2 % 4 : row % 8)) * 16;
-  }
+  static INLINE u32 offset_of(u32 row, u32 chunk) { return swizzled<P::kRowBytes>(row, chunk); }
 
   /// The column that a row of B's tile holds. It swaps bits, so it can be applied to parts of a
   /// sum.
@@ -161,36 +130,32 @@ class MmaGemm {
 
   INLINE void aim(int iteration, u32 stage) {
     wanted_ = iteration * kChunks < P::runs(a);
-    run_ = iteration * kChunks + threadIdx.x % kChunks;
+    run_ = Left::own_run(iteration);
     copies_.aim(stage);
+  }
+
+  INLINE void copy_right(int round, bool wanted) {
+    const int first = (round - Left::kRounds) * kRoundRows;
+    const Index n = n_ + column_of(Left::own_row());
+    const bool in_tile =
+        first + kRoundRows <= P::kTileColumns || first + Left::own_row() < P::kTileColumns;
+    const bool valid =
+        Left::is_in_depth(a, run_) & (P::kWholeColumns || n + column_of(first) < group_end());
+    copies_.start(round, Left::own_offset() + (P::kTileRows + first) * P::kRowBytes,
+                  P::right(a, batch_, n, run_) + column_of(first) * P::right_pitch(a), valid,
+                  wanted & in_tile);
   }
 
   template <int kSlices>
   INLINE void copy_slice(int slice) {
-    const u32 own = offset_of(copied_row(), threadIdx.x % kChunks);
-    // Beyond the depth, storing zeros from registers is cheaper than a branch round it.
-    const bool in_depth = (kAsyncCopies && P::kWholeStages) || run_ < P::runs(a);
     const bool has_stage = !kAsyncCopies || wanted_;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       if (round * kSlices / kRounds != slice) continue;
-      const bool is_left = round < kLeftRounds;
-      const int first = (is_left ? round : round - kLeftRounds) * kRoundRows;
-      const int count = is_left ? P::kTileRows : P::kTileColumns;
-      const bool wanted = has_stage & (first + kRoundRows <= count || first + copied_row() < count);
-      if (is_left) {
-        const Index m = m_ + copied_row() + first;
-        const bool valid = in_depth & (P::kWholeRows || m < P::rows(a)) &
-                           ((outside_[round] & P::taps(a, run_)) == 0) & P::has_left(a, m, run_);
-        copies_.template start<P::kCachesImage>(round, own + first * P::kRowBytes,
-                                                advanced(P::left(a, run_), row_offsets_[round]),
-                                                valid, wanted);
+      if (round < Left::kRounds) {
+        left_.copy(a, copies_, round, run_, has_stage);
       } else {
-        const Index n = n_ + column_of(copied_row());
-        const bool valid = in_depth & (P::kWholeColumns || n + column_of(first) < group_end());
-        copies_.start(round, own + (P::kTileRows + first) * P::kRowBytes,
-                      P::right(a, batch_, n, run_) + column_of(first) * P::right_pitch(a), valid,
-                      wanted);
+        copy_right(round, has_stage);
       }
     }
   }
@@ -315,8 +280,18 @@ class MmaGemm {
     columns_ = P::fetch_columns(a, near_column(n_ + own_column() + lane() % (4 * kRuns) * 8));
   }
   INLINE void fetch_rows(int i) {
-    rows_[i] = P::fetch_rows(a, batch_, lesser(m_of(i), P::rows(a) - 1),
-                             lesser(n_of(i), (P::columns(a) - 1) / 8 * 8));
+    rows_[i] = P::fetch_run(a, batch_, lesser(m_of(i), P::rows(a) - 1),
+                            lesser(n_of(i), (P::columns(a) - 1) / 8 * 8));
+  }
+
+  /// The lanes of a quad have the same rows, and share out the work on them.
+  INLINE void fetch_lines() {
+#pragma unroll
+    for (int i = 0; i < kLines; i += 4) {
+      const Index m = m_of(lesser<int>(i + lane() % 4, kLines - 1));
+      lines_[i / 4] = P::fetch_line(a, batch_, lesser(m, P::rows(a) - 1));
+      pin_words(lines_[i / 4]);
+    }
   }
 
   INLINE void pick_run(u32 place, Sum (&values)[8]) const {
@@ -369,6 +344,7 @@ class MmaGemm {
         if (i + kAhead < kFinished) fetch_rows(i + kAhead);
         if (P::kWarpsDeep > 1 || i % kRows == 0)
           columns = from_lane(columns_, place_of(i) / kRows * 4 + lane() % 4);
+        rows_[i].line = from_lane(lines_[i % kLines / 4], lane() / 4 * 4 + i % kLines % 4);
         Sum values[8] = {};
         if constexpr (P::kWarpsDeep > 1) {
           add_received(place_of(i), values);
@@ -389,9 +365,7 @@ class MmaGemm {
   /// The one that is being read.
   u32 stage_;
   Index batch_, group_, m_, n_;
-  /// For each row of A that this thread copies.
-  Index row_offsets_[kLeftRounds];
-  u32 outside_[kLeftRounds];
+  Left left_;
 
   /// What is being copied: this thread's run of the depth, and whether the stage has any.
   Index run_;
@@ -401,4 +375,5 @@ class MmaGemm {
   Sum sums_[kRowBlocks][4 * kRuns][4] = {};
   typename P::Columns columns_;
   typename P::Rows rows_[kFinished];
+  typename P::Line lines_[(kLines + 3) / 4];
 };

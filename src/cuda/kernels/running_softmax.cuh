@@ -283,9 +283,3 @@ INLINE void locate_queries(const Arguments& a, Index& batch, Index& first_query)
   batch = block / tiles;
   first_query = block % tiles * 16 * P::kWarps;
 }
-
-/// Part of an array, as an array.
-template <int kCount, class T>
-INLINE T (&part_of(T* first))[kCount] {
-  return *reinterpret_cast<T(*)[kCount]>(first);
-}

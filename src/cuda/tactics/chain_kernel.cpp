@@ -121,7 +121,9 @@ std::string LinkWriter::product(std::string_view name, const ProductLink& link, 
       "kPaddedColumns = {}, kColumnParts = {}, kTableAt = {};\n{}{}{}  }};\n",
       name, held_type(anchor_of(link.region).result_type), tile.columns,
       link.padded_columns(tile.columns), table_parts(), tile.table_at, more_members, members_,
-      wgmma_function("wgmma", link.left().type, tile.columns, tile.left_in_registers, false));
+      tile.has_wgmma
+          ? wgmma_function("wgmma", link.left().type, tile.columns, tile.left_in_registers, false)
+          : "");
 }
 
 std::vector<int64_t> words_in_order(int64_t first, int64_t bytes) {

@@ -1,4 +1,4 @@
-// What the tactics for chains of products share: the host's side of kernels/chain_links.cuh.
+// What the tactics for chains of products share: the host's side of kernels/link_tile.cuh.
 #pragma once
 
 #include "backend/chain_tactic.h"
@@ -10,7 +10,7 @@ namespace burnish::cuda {
 
 /// A link that multiplies one matrix or image by weights, with the chain's operands.
 struct ProductLink : Link {
-  /// Whether wgmma can, in 16 bits or INT8, with results that come in whole runs.
+  /// Whether tensor cores can, in 16 bits or INT8, with results that come in whole runs.
   static bool suits(const Link& link);
   explicit ProductLink(Link link);
 
@@ -44,6 +44,7 @@ class LinkWriter {
     /// Where its table lies among the others.
     int64_t table_at = 0;
     bool left_in_registers = false;
+    bool has_wgmma = true;
   };
   std::string product(std::string_view name, const ProductLink& link, const Tile& tile,
                       std::string_view more_members = "") const;
@@ -56,7 +57,8 @@ class LinkWriter {
   int run_;
 };
 
-/// Weights as wgmma reads them: for each `row_bytes` of the depth, a swizzled row for each column.
+/// Weights as they lie in shared memory: for each `row_bytes` of the depth, a swizzled row for each
+/// column.
 struct WeightPiece {
   size_t link = 0;
   int64_t first_column = 0;

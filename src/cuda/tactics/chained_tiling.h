@@ -1,7 +1,7 @@
 // The shapes that kernels/chained_products.cuh can take, and a model of which are worth timing.
 #pragma once
 
-#include "cuda/tactics/chain_kernel.h"
+#include "cuda/tactics/product_chain.h"
 #include "cuda/tactics/wgmma_tiling.h"
 
 namespace burnish::cuda {
@@ -42,33 +42,15 @@ struct ChainedTiling {
   }
 };
 
-/// The links of a chain with their epilogues, and the parts that they play.
-struct ChainedWork {
+struct ChainedWork : ProductChain {
   ChainedWork(const Chain& chain, const Syntax& syntax);
 
-  bool has_head() const { return body > 0; }
-  bool has_tail() const { return body + 1 < links.size(); }
-  int64_t tile_columns(size_t link, const ChainedTiling& tiling) const;
-  /// The depth of one piece of a link's weights, and of one row of that.
-  int64_t piece_depth(size_t link, const ChainedTiling& tiling) const;
-  int64_t row_bytes(size_t link, const ChainedTiling& tiling) const;
-  int64_t piece_bytes(size_t link, const ChainedTiling& tiling) const {
-    return tile_columns(link, tiling) * piece_depth(link, tiling);
+  ChainCut cut(const ChainedTiling& tiling) const {
+    return {*this, tiling.columns, first.row_bytes, first.k_iterations};
   }
-  int64_t turns(const ChainedTiling& tiling) const {
-    return ceil_div(links[body].columns, tiling.columns);
-  }
-  /// How many of a link's pieces one tile takes.
-  int64_t pieces(size_t link, const ChainedTiling& tiling) const;
 
-  std::vector<ProductLink> links;
-  std::vector<LinkWriter> writers;
-  size_t body = 0;
   GemmWork first;
 };
-
-/// Which link is the body, if the others are narrow enough.
-std::optional<size_t> body_among(std::span<const int64_t> widths);
 
 /// Shared memory, in bytes.
 struct ChainedLayout {
@@ -80,8 +62,6 @@ struct ChainedLayout {
   int64_t weight_bytes = 0;
   int64_t weight_stage_bytes = 0;
   int64_t tables_at = 0;
-  /// By link, from `tables_at`.
-  std::vector<int64_t> table_at;
   int64_t barriers_at = 0;
   int64_t total = 0;
 };

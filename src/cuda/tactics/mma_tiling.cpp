@@ -1,6 +1,7 @@
 #include "cuda/tactics/mma_tiling.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cuda/kernels/shared_memory.cuh"
 #include "cuda/tactics/ranking.h"
@@ -14,13 +15,12 @@ int64_t blocks_for_each_sm(const MmaTiling& tiling, const MmaWork& work, const D
       device.multiprocessors);
 }
 
-/// In cycles of one SM. The constants are fitted: together they rank tilings well on an H200
-/// that acts as sm_86, but none was measured alone.
 class MmaCostModel {
  public:
   MmaCostModel(const MmaWork& work, const DeviceInfo& device) : work_(work), device_(device) {}
 
   double cycles(const MmaTiling& tiling) const {
+    using namespace mma_cost;
     const int64_t each_sm = blocks_for_each_sm(tiling, work_, device_);
     const auto iterations = static_cast<double>(ceil_div(work_.depth_bytes, tiling.row_bytes));
     const auto sums = static_cast<double>(tiling.rows * tiling.columns);
@@ -37,48 +37,33 @@ class MmaCostModel {
         one_block *
         std::max(static_cast<double>(each_sm) / static_cast<double>(tiling.blocks_per_sm), 1.0);
     const double by_throughput = static_cast<double>(each_sm) * ((iterations * busy) + epilogue);
-    return std::max(by_latency, by_throughput) + (kUnhidden * std::min(by_latency, by_throughput));
+    return overlapped({by_latency, by_throughput});
   }
 
  private:
-  static constexpr double kLanes = 128;
-  /// mma.sync reaches no more on the GPUs that have a later instruction.
-  static constexpr int kMostOperations = 2300;
-  static constexpr double kSharedBytes = 128;
-  /// One SM's share of the L2 cache's bandwidth, and a load's latency.
-  static constexpr double kLoadBytes = 64;
-  static constexpr double kLoadCycles = 900;
   /// How much of an iteration passes before a free stage's copies have all been started.
   static constexpr double kRefillShare = 0.6;
-  static constexpr double kBarrierCycles = 30;
-  /// From a block's start to its first product, and from its last store to its end.
-  static constexpr double kStartCycles = 1300;
-  static constexpr int64_t kStoreInstructions = 4;
   /// For each element and each warp that has a part of it.
   static constexpr int64_t kExchangeInstructions = 8;
-  /// The share of the lesser demands that does not hide behind the greatest.
-  static constexpr double kUnhidden = 0.15;
 
   /// For one K iteration of one block.
   double busy_cycles(const MmaTiling& tiling) const {
+    using namespace mma_cost;
     const auto bytes = static_cast<double>(tiling.row_bytes);
     const auto sums = static_cast<double>(tiling.rows * tiling.columns);
-    const int operations =
-        std::min(family_of(device_.hardware_sm()).f16_operations, kMostOperations);
     // A lane multiplies one element in a cycle, or four of i8.
     const double lane_bytes =
         work_.type == DataType::i8 ? 4 : static_cast<double>(size_of(work_.type));
-    const double multiply = sums * bytes / (work_.tensor_cores ? operations : lane_bytes * kLanes);
+    const double multiply =
+        sums * bytes / (work_.tensor_cores ? tensor_bytes(device_) : lane_bytes * kLanes);
     const double copied = static_cast<double>(tiling.rows + tiling.columns) * bytes;
     const double read = static_cast<double>((tiling.rows * tiling.warps_across) +
                                             (tiling.columns * tiling.warps_down)) *
                         bytes * (work_.tensor_cores ? 1 : 4);
     // About half of a filter's taps hit. The cache shares its bandwidth with shared memory.
     const double hits = tiling.caches_image ? static_cast<double>(tiling.rows) * bytes / 2 : 0;
-    const std::array demands{multiply, (copied + read + (2 * hits)) / kSharedBytes,
-                             (copied - hits) / kLoadBytes};
-    const double greatest = std::ranges::max(demands);
-    return greatest + (kUnhidden * (demands[0] + demands[1] + demands[2] - greatest));
+    return overlapped(
+        {multiply, (copied + read + (2 * hits)) / kSharedBytes, (copied - hits) / kLoadBytes});
   }
 
   const MmaWork& work_;
@@ -123,15 +108,10 @@ std::vector<MmaTiling> all_mma_tilings() {
 bool add_stages(MmaTiling& tiling, const MmaWork& work, const DeviceInfo& device) {
   constexpr int64_t kMostStages = 8;
   const Family family = device.family();
-  const int64_t most_threads = family.sm == 75 ? 1024 : 1536;
-  if (tiling.spare_registers(work, family) < 0 ||
-      32 * tiling.warps() * tiling.blocks_per_sm > most_threads)
-    return false;
+  if (tiling.spare_registers(work, family) < 0 || !tiling.residents().fit(family)) return false;
   if (tiling.blocks_per_sm > blocks_for_each_sm(tiling, work, device)) return false;
   if (tiling.row_bytes > 64 && tiling.row_bytes >= 2 * work.depth_bytes) return false;
-  // From sm_80 on, the driver keeps 1 KiB for itself in each block.
-  const int64_t reserved = family.mma ? 1024 : 0;
-  const int64_t room = ((device.shared_bytes + reserved) / tiling.blocks_per_sm) - reserved;
+  const int64_t room = tiling.residents().shared_bytes(device);
   const int64_t of_use = ceil_div(work.most_depth_bytes, tiling.row_bytes) + 1;
   tiling.stages = family.mma ? std::clamp<int64_t>(of_use, 2, kMostStages) : 2;
   while (tiling.stages > 2 && tiling.shared_bytes() > room) --tiling.stages;
@@ -139,6 +119,31 @@ bool add_stages(MmaTiling& tiling, const MmaWork& work, const DeviceInfo& device
 }
 
 }  // namespace
+
+bool Residents::fit(const Family& family) const {
+  return 32 * warps * blocks <= (family.sm == 75 ? 1024 : 1536);
+}
+
+int64_t Residents::registers() const {
+  return std::min<int64_t>(2048 / (warps * blocks) / 8 * 8, 255);
+}
+
+int64_t Residents::shared_bytes(const DeviceInfo& device) const {
+  // Before sm_80, the driver keeps none for itself.
+  return device.family().mma ? device.shared_bytes_each(blocks) : device.shared_bytes / blocks;
+}
+
+double mma_cost::tensor_bytes(const DeviceInfo& device) {
+  /// mma.sync reaches no more on the GPUs that have a later instruction.
+  constexpr int kMostOperations = 2300;
+  return std::min(family_of(device.hardware_sm()).f16_operations, kMostOperations);
+}
+
+double mma_cost::overlapped(std::initializer_list<double> demands) {
+  constexpr double kUnhidden = 0.15;
+  const double greatest = std::max(demands);
+  return greatest + (kUnhidden * (std::accumulate(demands.begin(), demands.end(), 0.0) - greatest));
+}
 
 int64_t MmaTiling::shared_bytes() const {
   return MmaGemmLayout<int64_t>{rows, columns, row_bytes, stages, warps_deep}.total;
@@ -164,8 +169,9 @@ int64_t MmaTiling::spare_registers(const MmaWork& work, const Family& family) co
   // The epilogue has the sums, and some rows that were fetched ahead.
   const int64_t finishing =
       24 + (2 * work.row_registers) + std::min<int64_t>(work.epilogue_cost, 24);
-  const int64_t limit = std::min<int64_t>(2048 / (warps() * blocks_per_sm) / 8 * 8, 255);
-  const int64_t left = limit - kBookkeeping - sums;
+  const int64_t lines = ceil_div(warps_deep > 1 ? ceil_div(sums / 8, warps_deep) : own_rows / 8, 4);
+  const int64_t left =
+      residents().registers() - kBookkeeping - sums - (lines * work.line_registers);
   return left < finishing ? -1 : left - operands - passing - addresses;
 }
 

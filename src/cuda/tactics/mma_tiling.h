@@ -22,8 +22,38 @@ struct MmaWork {
   bool has_weights = false;
   bool right_stays_cached = false;
   int64_t row_registers = 0;
+  int64_t line_registers = 0;
   int64_t epilogue_cost = 0;
 };
+
+/// What each of so many blocks on one SM may have.
+struct Residents {
+  int64_t warps = 0;
+  int64_t blocks = 1;
+
+  bool fit(const Family& family) const;
+  int64_t registers() const;
+  int64_t shared_bytes(const DeviceInfo& device) const;
+};
+
+/// For cost models, in cycles of one SM. The constants are fitted: together they rank tilings well
+/// on an H200 that acts as sm_86, but none was measured alone.
+namespace mma_cost {
+constexpr double kLanes = 128;
+constexpr double kSharedBytes = 128;
+/// One SM's share of the L2 cache's bandwidth, and a load's latency.
+constexpr double kLoadBytes = 64;
+constexpr double kLoadCycles = 900;
+constexpr double kBarrierCycles = 30;
+/// From a block's start to its first product, and from its last store to its end.
+constexpr double kStartCycles = 1300;
+constexpr int64_t kStoreInstructions = 4;
+
+/// The bytes of depth that tensor cores add to one sum in a cycle.
+double tensor_bytes(const DeviceInfo& device);
+/// The greatest of some demands on different units, and what of the others it does not hide.
+double overlapped(std::initializer_list<double> demands);
+}  // namespace mma_cost
 
 struct MmaTiling {
   int64_t rows = 0;
@@ -54,6 +84,7 @@ struct MmaTiling {
   }
 
   int64_t warps() const { return warps_down * warps_across * warps_deep; }
+  Residents residents() const { return {warps(), blocks_per_sm}; }
   int64_t shared_bytes() const;
   /// What a thread has left during the products. Negative if they would spill.
   int64_t spare_registers(const MmaWork& work, const Family& family) const;

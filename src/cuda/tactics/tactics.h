@@ -24,6 +24,7 @@ std::unique_ptr<Tactic> make_cudnn_tactic(Target& target);
 std::unique_ptr<Tactic> make_generic_tactic(Target& target);
 
 std::unique_ptr<ChainTactic> make_chained_products_tactic(Target& target);
+std::unique_ptr<ChainTactic> make_mma_chain_tactic(Target& target);
 std::unique_ptr<ChainTactic> make_chained_attention_tactic(Target& target);
 std::unique_ptr<ChainTactic> make_stem_tactic(Target& target);
 
