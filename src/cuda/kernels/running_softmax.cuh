@@ -49,10 +49,12 @@ struct KeyBlocks {
   INLINE void write(u32 note) const {
     store_shared(note, {u32(first), u32(end), u32(first_plain_), u32(end_plain_)});
   }
+  /// For a whole warp. Only the lane that later frees the note reads it.
   INLINE void read(u32 note) {
-    const u32 word = load_shared_word(note + threadIdx.x % 4 * 4);
-    first = from_lane(word, 0), end = from_lane(word, 1);
-    first_plain_ = from_lane(word, 2), end_plain_ = from_lane(word, 3);
+    u32 words[4] = {};
+    if (threadIdx.x % 32 == 0) load_shared(words, note);
+    first = from_lane(words[0], 0), end = from_lane(words[1], 0);
+    first_plain_ = from_lane(words[2], 0), end_plain_ = from_lane(words[3], 0);
   }
 
   INLINE int count() const { return end - first; }
