@@ -1,5 +1,6 @@
 """Compares burnish with onnxruntime on one form of one export."""
 
+import copy
 import logging
 import math
 from collections import Counter
@@ -23,6 +24,7 @@ Device = Literal["cpu", "reference"] | int | None
 TOLERANCE = 1e-4
 # How much further from the float model than onnxruntime a rounding form may be.
 ALLOWANCE = 1.5
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 class Outcome(Enum):
@@ -38,11 +40,34 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-def _expected(path: Path, feeds: Sequence[Feed]) -> list[Feed]:
+def _expected(model: Path | bytes, feeds: Sequence[Feed]) -> list[Feed]:
     options = session_options(onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL)
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return [dict(zip(names, session.run(None, feed), strict=True)) for feed in feeds]
+
+
+def _with_rounded_operands(model: onnx.ModelProto) -> bytes:
+    """Has onnxruntime's products read an fp16 file's tensors as fp16, as tensor cores must.
+
+    On a CPU it hands them from node to node in float, unless a Cast says otherwise.
+    """
+    typed = onnx.shape_inference.infer_shapes(model).graph.value_info
+    halves = {t.name for t in typed if t.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
+    rounded = copy.deepcopy(model)
+    del rounded.graph.node[:]
+    for node in copy.deepcopy(model).graph.node:
+        for position, name in enumerate(node.input[:2] if node.op_type in PRODUCTS else ()):
+            if name not in halves:
+                continue
+            cast, held = (f"{node.output[0]}/{role}{position}" for role in ("cast", "held"))
+            rounded.graph.node.append(
+                onnx.helper.make_node("Cast", [name], [cast], to=onnx.TensorProto.FLOAT16)
+            )
+            rounded.graph.node.append(onnx.helper.make_node("Identity", [cast], [held]))
+            node.input[position] = held
+        rounded.graph.node.append(node)
+    return bytes(rounded.SerializeToString())
 
 
 def _distance(got: Sequence[Feed], want: Sequence[Feed], name: str) -> float:
@@ -107,7 +132,8 @@ def check(export: Export, form: str, device: Device) -> Verdict:
         return Verdict(Outcome.UNWRITTEN, "calibration met an infinity, and made a scale of it")
     try:
         exact = _expected(export.path, export.feeds) if tool and tool.rounds else None
-        want = _expected(path, export.feeds)
+        on_tensor_cores = form == "fp16" and isinstance(device, int)
+        want = _expected(_with_rounded_operands(model) if on_tensor_cores else path, export.feeds)
     except Exception as error:
         if not tool or tool.rounds or "NOT_IMPLEMENTED" not in str(error):
             return Verdict(Outcome.UNRUNNABLE, str(error))
