@@ -154,5 +154,14 @@ TEST_F(Compiling, TrimsTheCacheToItsBoundAndLeavesOtherFiles) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 2);
 }
 
+TEST(KernelKeys, FollowTheHeadersThatASourceIncludes) {
+  const auto digests = [](const char* header) {
+    return NvrtcInstance::header_digests(text("#include \"{}\"\n", header));
+  };
+  EXPECT_EQ(NvrtcInstance::header_digests("// scan.cuh"), "");
+  EXPECT_NE(digests("scan.cuh"), "");
+  EXPECT_NE(digests("scan.cuh"), digests("rows.cuh"));
+}
+
 }  // namespace
 }  // namespace burnish::cuda
