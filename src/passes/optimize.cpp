@@ -51,8 +51,6 @@ std::span<const Pass> all_passes() {
        plain<compact_masks>, {attention, device_memory}},
       {"used_keys", "Cuts a cache to the keys in use, where it costs nothing to ask how many",
        plain<cut_caches_to_length>, {attention, host_memory}},
-      {"reuse_widened", "Gates a 16-bit model's value in f32 where it is kept so anyway",
-       plain<reuse_widened>, {tensor_cores}},
       {"quantize", "Runs matrix work between Q/DQ nodes in 8 bits",
        quantize_products, {quantization}},
       {"requantize", "Moves quantization up to the 8-bit product before it, and folds its scale",

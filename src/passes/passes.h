@@ -37,7 +37,6 @@ bool has_quantization(const Module& module);
 bool has_caches(const Module& module);
 
 void widen_halves(Module& module);
-void reuse_widened(Module& module);
 void simplify(Module& module);
 void scatter_into_caches(Module& module, const PassOptions& options);
 void recognize_attention(Module& module, const PassOptions& options);

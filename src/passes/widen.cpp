@@ -94,29 +94,4 @@ void widen_halves(Module& module) {
   if (std::ranges::any_of(all_values(module), is_half)) rewrite(module, Widening());
 }
 
-// As in squeeze-and-excitation, where a mean has had the large operand stored in f32.
-void reuse_widened(Module& module) {
-  std::unordered_set<Value> widened;
-  for (const Value value : all_values(module)) {
-    if (value.as<Cast>() != nullptr && value.element() == DataType::f32 &&
-        is_half(value.operand(0)))
-      widened.insert(value.operand(0));
-  }
-  if (widened.empty()) return;
-  rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
-    const Value old = b.original();
-    if (!old.is(Fn::mul) || !value.is(Fn::mul)) return std::nullopt;
-    const auto gates = [&](const std::pair<Value, Value>& operands) {
-      const auto& [x, gate] = operands;
-      // An input is not stored again: each reader widens it for itself.
-      return widened.contains(x) && without_views(x).as<Parameter>() == nullptr &&
-             gate.as<Broadcast>() != nullptr && !is_constant(gate);
-    };
-    if (std::ranges::none_of(operand_orders(old, Fn::mul), gates)) return std::nullopt;
-    const auto wide = [&](int position) { return b.cast(value.operand(position), DataType::f32); };
-    const Value left = wide(0);
-    return b.cast(b.mul(left, wide(1)), value.element());
-  });
-}
-
 }  // namespace burnish
