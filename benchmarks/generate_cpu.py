@@ -28,6 +28,12 @@ def _ms(work: Callable[[], object]) -> float:
     return 1000 * (clock() - start)
 
 
+def _after_a_rest(timer: Timer, prompt: list[int]) -> tuple[float, float]:
+    # The threads of the one before spin for a while, and would take this one's cores.
+    time.sleep(0.3)
+    return timer(prompt)
+
+
 def burnish_timer(folder: Path, quantize: int | None) -> Timer:
     import burnish
 
@@ -94,7 +100,10 @@ def main() -> None:
         timers["llama.cpp"] = llama_timer(arguments.gguf)
     for length in arguments.prompts:
         prompt = list(range(100, 100 + length))
-        turns = [[timer(prompt) for timer in timers.values()] for _ in range(arguments.turns)]
+        turns = [
+            [_after_a_rest(timer, prompt) for timer in timers.values()]
+            for _ in range(arguments.turns)
+        ]
         for name, (first, each) in zip(timers, np.min(turns, 0), strict=True):
             print(f"{name:18} prompt of {length:4}: {first:7.1f}; each token after it: {each:5.2f}")
 
