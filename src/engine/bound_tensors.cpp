@@ -27,7 +27,9 @@ bool BoundTensors::usable_in_place(const void* data, Location location, DataType
 
 std::span<const void* const> BoundTensors::stage_inputs(bool waits) {
   addresses_.clear();
+  uploads_.clear();
   for (Input& input : inputs) addresses_.push_back(stage(input, waits));
+  transfers_.upload(uploads_);
   return addresses_;
 }
 
@@ -39,7 +41,7 @@ const void* BoundTensors::stage(Input& input, bool waits) {
   const bool pins = waits && input.location == Location::host && transfers_.shares_memory();
   void* staged = (pins ? input.pinned : input.staging).reserve(bytes, backend_, stream_, pins);
   if (input.location == Location::host) {
-    transfers_.upload({staged, tensor.data, bytes});
+    uploads_.push_back({staged, tensor.data, bytes});
   } else {
     stream_.copy(staged, tensor.data, bytes);
   }

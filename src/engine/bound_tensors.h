@@ -64,6 +64,7 @@ class BoundTensors {
   Stream& stream_;
   HostTransfers transfers_{backend_, stream_};
   std::vector<const void*> addresses_;
+  std::vector<HostTransfers::Copy> uploads_;
   std::vector<HostTransfers::Copy> downloads_;
 };
 

@@ -11,15 +11,19 @@
 #include "support/bytes.h"
 #include "support/scope_exit.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace burnish {
 namespace {
 
 /// What a thread copies at a time. The driver is as quick for an upload that is smaller.
 constexpr size_t kPieceBytes = size_t{32} << 10U;
 /// Larger chunks use the bus better, but nothing overlaps the first and the last.
-constexpr size_t kLeastChunkBytes = size_t{256} << 10U;
+constexpr size_t kLeastChunkBytes = size_t{768} << 10U;
 constexpr size_t kMostChunkBytes = size_t{4} << 20U;
-constexpr size_t kChunksOfACopy = 4;
+constexpr size_t kChunksOfACopy = 8;
 constexpr size_t kMostPinnedBytes = size_t{128} << 20U;
 constexpr size_t kLeastPinnedOutput = size_t{64} << 10U;
 /// Less is copied sooner than another thread joins in.
@@ -36,12 +40,31 @@ const std::byte* byte_at(const void* start, size_t offset) {
   return static_cast<const std::byte*>(start) + offset;
 }
 
+/// To aligned memory that only the GPU will read. An ordinary store would first fetch each line,
+/// and the bus would then have to take it out of this core's cache.
+void copy_past_caches(std::byte* to, const std::byte* from, size_t bytes) {
+  size_t done = 0;
+#ifdef __SSE2__
+  for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
 }  // namespace
 
-void HostTransfers::upload(const Copy& copy) {
-  if (copy.bytes < kPieceBytes || !needs_staging(copy.from))
-    return stream_.copy(copy.to, copy.from, copy.bytes);
-  add(copy, &HostTransfers::send_chunks);
+void HostTransfers::upload(std::span<const Copy> copies) {
+  const ScopeExit forget_the_rest{[this] { chunks_.clear(), used_ = 0; }};
+  for (const Copy& copy : copies) {
+    if (copy.bytes >= kPieceBytes && needs_staging(copy.from)) {
+      add(copy, &HostTransfers::send_chunks);
+    } else {
+      stream_.copy(copy.to, copy.from, copy.bytes);
+    }
+  }
   flush(&HostTransfers::send_chunks);
 }
 
@@ -116,7 +139,7 @@ void HostTransfers::send_chunks() {
   for_each_piece([&](size_t number, size_t start, size_t bytes) {
     const Chunk& chunk = chunks_[number];
     std::byte* const staged = byte_at(pinned_.get(), chunk.offset);
-    std::memcpy(staged + start, byte_at(chunk.from, start), bytes);
+    copy_past_caches(staged + start, byte_at(chunk.from, start), bytes);
     if ((filled[number] += bytes) < chunk.bytes) return;
     const std::scoped_lock lock(queueing);
     stream_.copy(chunk.to, staged, chunk.bytes);

@@ -28,7 +28,7 @@ class HostTransfers {
   bool gains_by_pinning(size_t bytes) const;
 
   /// These keep the promise of Stream::copy.
-  void upload(const Copy& copy);
+  void upload(std::span<const Copy> copies);
   /// It waits only once for the work before the copies.
   void download(std::span<const Copy> copies);
 
