@@ -22,6 +22,7 @@ EPILOGUES = {
     "residual": "s = Add(p, b) t = Add(s, r) y = Relu(t)",
     "gelu": "s = Add(p, b) y = Gelu(s)",
     "gated": "s = Sigmoid(p) t = Mul(s, r) y = Transpose(t)",
+    "halved": "y = Cast<to=10>(p)",
 }
 
 
@@ -54,6 +55,10 @@ def check(body, inputs, weights, device, precision, level=4):
         (130, 100, 96, "residual", "tf32"),
         (130, 100, 96, "gelu", "fp32"),
         (70, 16, 64, "plain", "bf16"),
+        # Rows start at every offset within a vector, and their last run is short.
+        (75, 32, 141, "halved", "fp16"),
+        (75, 32, 70, "halved", "fp16"),
+        (75, 32, 3, "halved", "fp16"),
     ],
 )
 def test_product(device, rng, m, k, n, epilogue, precision):

@@ -72,6 +72,21 @@ std::string write_line(const Region& run, const std::set<int>& provided, const S
       join(provided, "", [](int id) { return text(" f32 n{};", id); }), body);
 }
 
+/// The store that would write neighbouring columns a word or less at a time. Null if there is none.
+const Access* find_ragged_store(const Region& run, const std::vector<Access>& stores, int lanes) {
+  const Size column = run.index_variables()[2] * lanes;
+  for (const Access& store : stores) {
+    const DataType type = run.operands[store.operand].type;
+    const bool is_float = type == DataType::f32 || type == DataType::f16 || type == DataType::bf16;
+    const Size row = store.offset - column;
+    if (is_float && lanes * size_of(type) <= 4 && std::ssize(store.nodes) == lanes &&
+        std::ranges::count(stores, store.operand, &Access::operand) == 1 &&
+        !row.uses(AtomKind::index, 2) && !row.uses(AtomKind::subscript))
+      return &store;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 MatrixShape::MatrixShape(const Region& region) : columns(region.outer.back()) {
@@ -139,6 +154,15 @@ Epilogue write_epilogue(const Region& region, const Syntax& syntax, const Epilog
     printer.redirect_stores(form.handed, text("hand_on<{}>({}, handed)", !form.is_private,
                                               syntax.operand(form.handed)));
   }
+  const Access* ragged =
+      form.joins_ragged_stores ? find_ragged_store(run, printer.planned_stores(), lanes) : nullptr;
+  std::string opening;
+  if (ragged != nullptr) {
+    const std::string type = stored_type(run.operands[ragged->operand].type);
+    opening = text("  RaggedRun<{}> ragged;\n", type);
+    printer.redirect_stores(ragged->operand, text("PlaceInRun<{}>{{ragged, {}, first}}", type,
+                                                  syntax.operand(ragged->operand)));
+  }
   printer.stores(false);
 
   const std::string members =
@@ -165,17 +189,18 @@ Epilogue write_epilogue(const Region& region, const Syntax& syntax, const Epilog
   static INLINE void finish(const Arguments& a, Index i0, Index i1, Index n, const Sum (&sums)[{10}],
                             const Columns& by_column, const Rows& by_row, bool inside,
                             Check& check{11}) {{
-#pragma unroll
+{12}#pragma unroll
   for (int first = 0; first < {10}; first += {7}) {{
   const Index i2 = Unsigned(n + first) / {7};
   const bool valid = inside && (first == 0 || n + first < columns(a));
 {8}  }}
-  }}
+{13}  }}
 )",
            syntax.size(shape.batches), syntax.size(shape.rows), syntax.size(shape.columns),
            columns.fields, rows.fields, join(columns.values, ", "), join(rows.values, ", "), lanes,
            printer.take(), form.run * std::ranges::count_if(region.stores, may_overflow), form.run,
-           form.handed < 0 ? "" : ", uint4& handed");
+           form.handed < 0 ? "" : ", uint4& handed", opening,
+           ragged != nullptr ? "  ragged.flush();\n" : "");
   const int sharers = pairs_columns(region) ? 2 : 1;
   const auto cost = static_cast<int>(std::ssize(region.nodes) - std::ranges::count(of_line, true));
   return {line + members, rows.registers, cost / sharers, columns.registers,

@@ -42,15 +42,16 @@ struct Epilogue {
   int line_registers = 0;
 };
 
-/// For the links of a chain.
 struct EpilogueForm {
-  /// The columns that it works on at once, in place of 8.
+  /// The columns that it works on at once. Only the links of a chain have other than 8.
   int run = 8;
   /// An operand of which a run is 16 bytes. `finish` then has a last parameter, `uint4& handed`,
   /// which receives them.
   int handed = -1;
   /// Whether they go nowhere else.
   bool is_private = false;
+  /// Whether it may use ragged_run.cuh, which pays where there are many rows.
+  bool joins_ragged_stores = false;
 };
 
 Epilogue write_epilogue(const Region& region, const Syntax& syntax, const EpilogueForm& form = {});

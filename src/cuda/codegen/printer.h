@@ -26,6 +26,7 @@ class Printer {
   Printer(const Region& region, const Syntax& syntax);
 
   const std::vector<Access>& loads() const { return loads_; }
+  const std::vector<Access>& planned_stores() const { return stores_; }
   /// Whether the load's address is known without reading any data.
   static bool is_direct(const Access& load);
   std::string type_of(const Access& load) const;

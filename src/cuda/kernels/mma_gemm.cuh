@@ -9,6 +9,7 @@
 #pragma once
 
 #include "mma_left.cuh"
+#include "ragged_run.cuh"
 #include "shared_memory.cuh"
 
 template <class P, class Arguments>

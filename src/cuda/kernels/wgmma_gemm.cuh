@@ -16,6 +16,7 @@
 
 #include "fragments.cuh"
 #include "hopper.cuh"
+#include "ragged_run.cuh"
 #include "shared_memory.cuh"
 
 /// A sequel takes each tile's results in place of memory, and goes on with them. See

@@ -13,7 +13,7 @@ Candidates<MmaTiling> mma_tilings(const Target& target, const Region& region, co
   const MmaOperands operands(region);
   if (std::string obstacle = operands.obstacle(); !obstacle.empty())
     return {.declined = std::move(obstacle)};
-  epilogue = write_epilogue(region, syntax);
+  epilogue = write_epilogue(region, syntax, {.joins_ragged_stores = true});
   return {rank_mma_tilings(operands.work(target, epilogue), target.info())};
 }
 

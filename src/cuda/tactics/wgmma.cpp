@@ -17,7 +17,7 @@ Candidates<WgmmaTiling> wgmma_tilings(const Target& target, const Region& region
   const WgmmaOperands operands(region);
   if (std::string obstacle = operands.obstacle(); !obstacle.empty())
     return {.declined = std::move(obstacle)};
-  epilogue = write_epilogue(region, syntax);
+  epilogue = write_epilogue(region, syntax, {.joins_ragged_stores = true});
   GemmWork work = operands.work(epilogue);
   work.columns = std::max<int64_t>(work.columns, 1);
   return {shortlist_tilings(work, target.info())};
