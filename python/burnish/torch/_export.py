@@ -8,6 +8,7 @@ import importlib.metadata
 import os
 import pickle
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from burnish.torch._quirks import export_modes, nodes_of
 from burnish.torch._settings import Refusal, Settings
 from burnish.torch._signature import Axis, Leaf, current_modes
 from burnish.torch._trace import Callee, Graph, Trace
+from burnish.torch._transcript import Scribe, Transcript, setting_of
 
 
 @functools.cache
@@ -117,6 +119,21 @@ def _from_trace(trace: Trace, leaves: Sequence[Leaf], settings: Settings) -> Gra
     return graph
 
 
+def _from_transcript(callee: Callee, leaves: Sequence[Leaf], settings: Settings) -> Graph:
+    if (setting := setting_of(callee)) is None:
+        return _from_trace(Trace(callee, leaves, set(), keeps_views=True), leaves, settings)
+    entry = _Entry(settings, setting, leaves)
+    known: Transcript | None = entry.find()
+    if known and (graph := known.rehearse(callee, leaves)):
+        return graph
+    scribe = Scribe(callee)
+    trace = Trace(replace(callee, call=scribe.call), leaves, set(), keeps_views=True)
+    graph = _from_trace(trace, leaves, settings)
+    if transcript := scribe.transcript(graph):
+        entry.store(transcript)
+    return graph
+
+
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
     """They would take a fifth of an export's time, and find little."""
@@ -142,6 +159,8 @@ def export(
         with _without_collections(), callee.around_tracing(), quietly(), export_modes():
             if callee.source is not None:
                 return _from_source(callee, leaves, varying, settings)
+            if keeps_views and not varying:
+                return _from_transcript(callee, leaves, settings)
             return _from_trace(Trace(callee, leaves, varying, keeps_views), leaves, settings)
     except Exception as error:
         raise Refusal.of(error, "it cannot be exported") from error

@@ -1,63 +1,23 @@
 """A trace's symbolic sizes, as Python source in `x`: the sizes of each leaf of a call."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
-from torch.utils._sympy.printers import PythonPrinter
-
-from burnish.torch._signature import Axis
 
 Sizes = Sequence[Sequence[int]]
 
 
 def function_of(source: str) -> Callable[[Sizes], Any]:
-    function: Callable[[Sizes], Any]
-    function = eval(f"lambda x: {source}", {**SYMPY_INTERP, "math": math, "torch": torch})
+    function: Callable[[Sizes], Any] = eval(f"lambda x: {source}", {})
+    if function.__code__.co_names:
+        # It imports SymPy, which a call that was not traced has no other use for.
+        from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+        function.__globals__.update(SYMPY_INTERP, math=math, torch=torch)
     return function
 
 
 def listed(sources: Sequence[str | None]) -> str:
     return "(" + "".join(f"{source}, " for source in sources) + ")"
-
-
-class Formulas(PythonPrinter):
-    def __init__(self, sizes: dict[Axis, Any]) -> None:
-        """`sizes` has the SymInt of each axis that may vary."""
-        super().__init__()
-        self._nodes = {axis: size.node for axis, size in sizes.items()}
-        # Once two sizes prove equal, a node's `expr` is the other's symbol.
-        self._axes = {node._expr: axis for axis, node in self._nodes.items()}
-
-    def _print_Symbol(self, symbol: Any) -> str:
-        return "x[{}][{}]".format(*self._axes[symbol])
-
-    def of(self, value: Any) -> str | None:
-        """Nothing for a value that depends on data."""
-        if isinstance(value, Sequence):
-            sources = list(map(self.of, value))
-            return None if None in sources else listed(sources)
-        expression = sympy.sympify(value.node.expr if hasattr(value, "node") else value)
-        return self.doprint(expression) if expression.free_symbols <= self._axes.keys() else None
-
-    def guards(self) -> Iterator[str]:
-        """All that the trace has assumed of the sizes so far."""
-        if not self._nodes:
-            return
-        shapes = next(iter(self._nodes.values())).shape_env
-        conditions = [guard.expr for guard in shapes.guards]
-        for deferred in shapes.deferred_runtime_asserts.values():
-            conditions += [each.expr for each in deferred]
-        for node in self._nodes.values():
-            conditions.append(sympy.Eq(node._expr, node.expr, evaluate=False))
-            if (known := shapes.var_to_range.get(node._expr)) is not None:
-                bounds = (sympy.Ge, known.lower), (sympy.Le, known.upper)
-                conditions += [
-                    relation(node._expr, bound, evaluate=False)
-                    for relation, bound in bounds
-                    if isinstance(bound, sympy.Integer)
-                ]
-        yield from filter(None, map(self.of, conditions))

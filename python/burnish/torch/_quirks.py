@@ -2,15 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.fx.experimental import _config as shape_config
 from torch.utils import _pytree as pytree
 
-from burnish.torch._formulas import Formulas
 from burnish.torch._settings import Refusal
+
+if TYPE_CHECKING:
+    from burnish.torch._symbols import Formulas
 
 
 @contextlib.contextmanager
@@ -66,7 +68,7 @@ def calling(root: torch.nn.Module, has_varying_sizes: bool) -> Iterator[None]:
         yield
 
 
-def settle_squeezes(program: Any, formulas: Formulas) -> Iterator[str]:
+def settle_squeezes(program: Any, formulas: "Formulas") -> Iterator[str]:
     """Names only the axes that each squeeze removes, as ONNX needs. Yields guards for the rest."""
     aten, changed = torch.ops.aten, set()
     for node in nodes_of(program):

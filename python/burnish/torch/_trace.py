@@ -1,7 +1,7 @@
 """Tracing a call with torch.export, and what must be done around the engine to finish it."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from burnish.torch._aliases import maybe_written
-from burnish.torch._formulas import Formulas
 from burnish.torch._quirks import calling, nodes_of, settle_squeezes
 from burnish.torch._settings import Refusal
 from burnish.torch._signature import CONSTANTS, TYPE_NAMES, Axis, Leaf, Repeat
@@ -78,6 +77,18 @@ def name_of_path(path: Sequence[Any], start: str = "") -> str:
     return ".".join(filter(None, [start, *map(str, steps)]))
 
 
+def with_plain_shapes(returned: Any) -> Any:
+    return pytree.tree_map_only(torch.Size, tuple, returned)
+
+
+def operands_of(leaves: Sequence[Leaf], values: Mapping[int, Any]) -> list[Any]:
+    """`values` has the tensors, and the integers that vary, by position."""
+    return [
+        values[i] if i in values else values[x.detail] if x.kind is Repeat else x.example()
+        for i, x in enumerate(leaves)
+    ]
+
+
 class _Recorder(torch.nn.Module):
     """Takes and returns only what an engine can, and notes the rest in `notes`."""
 
@@ -86,11 +97,7 @@ class _Recorder(torch.nn.Module):
         self.root = callee.root
 
         def record(given: Sequence[Any]) -> tuple[Tensor, ...]:
-            values = dict(zip(passed, given, strict=True))
-            operands = [
-                values[i] if i in values else values[x.detail] if x.kind is Repeat else x.example()
-                for i, x in enumerate(leaves)
-            ]
+            operands = operands_of(leaves, dict(zip(passed, given, strict=True)))
             with calling(callee.root, bool(notes.varying)):
                 return notes.take(operands, callee.call)
 
@@ -116,7 +123,7 @@ class _Notes:
             self.sizes[leaf, axis] = value.shape[axis] if isinstance(value, Tensor) else value
         tensors = {i: each for i, each in enumerate(operands) if isinstance(each, Tensor)}
         before = {i: (each._version, each.shape, each.stride()) for i, each in tensors.items()}
-        returned = pytree.tree_map_only(torch.Size, tuple, call(operands))
+        returned = with_plain_shapes(call(operands))
         for position, tensor in tensors.items():
             if tensor._version == before[position][0]:
                 continue
@@ -185,6 +192,8 @@ class Trace:
         self, callee: Callee, leaves: Sequence[Leaf], varying: set[Axis], keeps_views: bool
     ) -> None:
         """`leaves` describes the call's weights too."""
+        from burnish.torch._symbols import Formulas  # SymPy is slow to import.
+
         passed = [i for i, leaf in enumerate(leaves) if leaf.is_tensor or (i, 0) in varying]
         notes = _Notes(varying, keeps_views)
         automatic = torch.export.Dim.AUTO
