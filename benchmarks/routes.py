@@ -35,28 +35,46 @@ from workloads import models, to_onnx
 ROWS = {row.name: row for row in GPU_ROWS}
 _TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _SECONDS = 0.3
+_WARMING_CALLS = 10
+_LEAST_CALLS = 40
+_CALLS_IN_A_TURN = 5
+
+Call = Callable[[], object]
 
 
-def median_us(call: Callable[[], object], waits: bool = True) -> float:
-    """Without `waits`, the call must wait for the GPU itself."""
+def medians_us(**calls: Call) -> dict[str, float]:
+    """Each must wait for the GPU. They take turns, since its clock drifts as it warms."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
     with gpu_turn():
-        times: list[float] = []
-        while len(times) < 40 or sum(times[20:]) < _SECONDS:
-            began = time.perf_counter()
-            call()
-            if waits:
-                torch.cuda.synchronize()
-            times.append(time.perf_counter() - began)
-    return round(statistics.median(times[20:]) * 1e6, 1)
+        for call in calls.values():
+            for _ in range(_WARMING_CALLS):
+                call()
+        while any(len(each) < _LEAST_CALLS or sum(each) < _SECONDS for each in times.values()):
+            for name, call in calls.items():
+                # It brings this one's code and data back into the caches.
+                call()
+                for _ in range(_CALLS_IN_A_TURN):
+                    began = time.perf_counter()
+                    call()
+                    times[name].append(time.perf_counter() - began)
+    return {name: round(statistics.median(each) * 1e6, 1) for name, each in times.items()}
 
 
-def engine_us(engine: burnish.Engine, inputs: list[Any]) -> float:
+def median_us(call: Call) -> float:
+    return medians_us(only=call)["only"]
+
+
+def finished(call: Callable[..., object], *args: Any) -> Call:
+    return lambda: (call(*args), torch.cuda.synchronize())
+
+
+def engine_alone(engine: burnish.Engine, inputs: list[Any]) -> Call:
     """The least that Python can do: one native call, with every tensor bound beforehand."""
     context = engine._native.create_context(True)
     for info, tensor in zip(engine.inputs, inputs, strict=True):
         bound = _native.InputTensor(tensor.data_ptr(), info.type, tensor.shape, False)
         context.set_input(info.name, bound)
-    return median_us(lambda: context.enqueue(0))
+    return finished(context.enqueue, 0)
 
 
 def on_gpu(row: Row) -> tuple[torch.nn.Module, list[Tensor], Tensor]:
@@ -90,12 +108,16 @@ def time_module(row: Row, route: str) -> dict[str, float]:
     compiled = compile_by(route, model)
     figures = {"error": error_of(compiled(*inputs), reference)}
     figures["first_call_s"] = round(time.monotonic() - began, 1)
-    figures["call_us"] = median_us(lambda: compiled(*inputs))
+    calls = {"call_us": finished(compiled, *inputs)}
     if route in ("module", "unchecked"):
-        engine = compiled.engines[0]
-        tables = [each.name.removeprefix("root.") for each in engine.inputs[len(inputs) :]]
-        figures["engine_us"] = engine_us(engine, [*inputs, *map(model.get_parameter, tables)])
-    return figures
+        calls["engine_us"] = engine_of(compiled, inputs)
+    return figures | medians_us(**calls)
+
+
+def engine_of(compiled: Any, inputs: list[Tensor]) -> Call:
+    engine = compiled.engines[0]
+    names = [each.name.removeprefix("root.") for each in engine.inputs[len(inputs) :]]
+    return engine_alone(engine, [*inputs, *map(compiled.get_parameter, names)])
 
 
 def exported(row: Row) -> tuple[bytes, dict[str, NDArray[Any]]]:
@@ -132,9 +154,13 @@ def time_provider(contents: bytes, feed: Mapping[str, Any], precision: str) -> d
     got, want = session.run(None, feed)[0], engine.run(feed)["output"]
     return {
         "error": round(float(np.linalg.norm(got - want) / np.linalg.norm(want)), 4),
-        "provider_us": median_us(lambda: session.run_with_iobinding(binding), waits=False),
-        "provider_numpy_us": median_us(lambda: session.run(None, feed), waits=False),
-        **time_numpy(engine, feed),
+        **medians_us(
+            provider_us=lambda: session.run_with_iobinding(binding),
+            engine_us=engine_alone(engine, tensors),
+        ),
+        **medians_us(
+            provider_numpy_us=lambda: session.run(None, feed), numpy_us=lambda: engine.run(feed)
+        ),
     }
 
 
@@ -144,9 +170,9 @@ def time_numpy(engine: burnish.Engine, feed: Mapping[str, NDArray[Any]]) -> dict
     pairs = [(x.cuda(), x.pin_memory()) for x in inputs]
     pairs += [(x.pin_memory(), x.cuda()) for x in outputs]
     figures = {
-        "numpy_us": median_us(lambda: engine.run(feed), waits=False),
-        "engine_us": engine_us(engine, [to for to, _ in pairs[: len(inputs)]]),
-        "copies_us": median_us(lambda: [to.copy_(source, True) for to, source in pairs]),
+        "numpy_us": median_us(lambda: engine.run(feed)),
+        "engine_us": median_us(engine_alone(engine, [to for to, _ in pairs[: len(inputs)]])),
+        "copies_us": median_us(finished(lambda: [to.copy_(x, True) for to, x in pairs])),
     }
     ratio = figures["numpy_us"] / (figures["engine_us"] + figures["copies_us"])
     return figures | {"ratio": round(ratio, 2)}
@@ -162,9 +188,9 @@ def time_least_call(count: int) -> dict[str, float]:
     engine = burnish.build(parser.parse_model('<ir_version: 9, opset_import: ["": 20]>' + text))
     arrays = {name: tensor.cpu().numpy() for name, tensor in feed.items()}
     return {
-        "dlpack_us": median_us(lambda: engine.run_dlpack(feed), waits=False),
-        "numpy_us": median_us(lambda: engine.run(arrays), waits=False),
-        "engine_us": engine_us(engine, list(feed.values())),
+        "dlpack_us": median_us(lambda: engine.run_dlpack(feed)),
+        "numpy_us": median_us(lambda: engine.run(arrays)),
+        "engine_us": median_us(engine_alone(engine, list(feed.values()))),
     }
 
 
