@@ -67,7 +67,7 @@ def _is_pytorchs(function: Any) -> bool:
     # A wrapper has the `__module__` of what it wraps, and globals of its own.
     modules = (
         getattr(function, "__globals__", {}).get("__name__"),
-        getattr(function, "__module__", 0),
+        getattr(function, "__module__", None),
     )
     packages = {each.partition(".")[0] for each in modules if each}
     return packages <= _PACKAGES_OF_PYTORCH and not isinstance(function, functools.partial)
