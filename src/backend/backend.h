@@ -128,26 +128,37 @@ class Kernel {
 /// For a region anchored by a PluginCall. It calls the CUDA function if `on_gpu`.
 std::unique_ptr<Kernel> make_plugin_kernel(const Region& region, bool on_gpu);
 
-class Tactic {
+/// One way to compute regions, or chains, of some kind.
+template <class Subject>
+class TacticFor {
  public:
-  virtual ~Tactic() = default;
+  using Work = Subject;
+
+  virtual ~TacticFor() = default;
   virtual std::string_view name() const = 0;
-  virtual Offer offer(const Region& region) = 0;
-  /// `config` was offered for an equal region, perhaps in another process. If it is damaged,
-  /// this throws an Error.
-  virtual std::unique_ptr<Kernel> make(const Region& region, const Config& config) = 0;
+  virtual Offer offer(const Work& work) = 0;
+  /// `config` was offered for equal work, perhaps in another process. If it is damaged, this throws
+  /// an Error.
+  virtual std::unique_ptr<Kernel> make(const Work& work, const Config& config) = 0;
 };
 
+using Tactic = TacticFor<Region>;
+
 /// A tactic that keeps no state is two functions, which take `Context` before their own arguments.
-template <class Context, auto kOffer, auto kMake>
-class PlainTactic : public Tactic {
+template <class Context, auto kOffer, auto kMake, class Base = Tactic>
+class PlainTactic : public Base {
  public:
+  using Work = typename Base::Work;
+
   PlainTactic(std::string_view name, Context context) : name_(name), context_(context) {}
   std::string_view name() const override { return name_; }
-  Offer offer(const Region& region) override { return kOffer(context_, region); }
-  std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
-    return kMake(context_, region, config);
+  Offer offer(const Work& work) override { return kOffer(context_, work); }
+  std::unique_ptr<Kernel> make(const Work& work, const Config& config) override {
+    return kMake(context_, work, config);
   }
+
+ protected:
+  const Context& context() const { return context_; }
 
  private:
   std::string_view name_;

@@ -7,6 +7,7 @@
 #include "ir/control_steps.h"
 #include "plan/candidates.h"
 #include "plan/chains.h"
+#include "plan/problems.h"
 #include "plan/trial.h"
 #include "support/debug.h"
 #include "support/log.h"
@@ -134,11 +135,7 @@ class ChainTuner {
     const std::string context = problem_context(backend_, request_.options);
     std::vector<ChainUse> uses;
     for (const SizeProfile& profile : request_.profiles) {
-      if (!profile.opt.empty() && !is_worth_tuning_at(outline, profile.opt)) continue;
-      const std::vector<Region> sizes =
-          regions_to_tune(profile.opt.empty() ? outline : with_opt(outline, profile.opt),
-                          std::span(profile.probes).first(level > 1 ? profile.probes.size() : 0),
-                          level > 3 ? 2 : 4);
+      const std::vector<Region> sizes = sizes_to_tune(outline, profile, level);
       for (const Region& sized : sizes) {
         Chain chain = sized_at(found.chain, sized.opt_symbols());
         const auto [entry, fresh] = problems_.try_emplace(digest(context + chain.str()));
@@ -169,8 +166,7 @@ class ChainTuner {
         gather(problem);
       }
     }
-    if (request_.options.optimization_level <= TacticOptions{}.optimization_level)
-      drop_beginnings();
+    if (request_.options.optimization_level <= kUsualLevel) drop_beginnings();
     return std::ranges::any_of(problems_,
                                [](const auto& entry) { return !entry.second.offered.empty(); });
   }

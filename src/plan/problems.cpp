@@ -44,6 +44,14 @@ void mark_minor(std::span<PosedProblem> problems) {
 
 }  // namespace
 
+std::vector<Region> sizes_to_tune(const Region& region, const SizeProfile& profile, int level) {
+  const bool is_first = profile.opt.empty();
+  if (!is_first && (level == 0 || !is_worth_tuning_at(region, profile.opt))) return {};
+  return regions_to_tune(is_first ? region : with_opt(region, profile.opt),
+                         std::span(profile.probes).first(level > 1 ? profile.probes.size() : 0),
+                         level > kUsualLevel ? 2 : 4);
+}
+
 bool PosedProblem::at_opt_sizes() const {
   return std::ranges::any_of(steps, &StepUse::at_opt_sizes);
 }
@@ -60,16 +68,11 @@ std::vector<PosedProblem> pose_problems(std::span<const ComputeStep* const> step
     const Region& own = steps[i]->region;
     const Region first = sized_for_trial(own).value_or(own);
     for (const SizeProfile& profile : request.profiles) {
-      const bool is_first = profile.opt.empty();
-      if (!is_first && !(timed && is_worth_tuning_at(first, profile.opt))) continue;
-      const auto probes =
-          std::span(profile.probes).first(timed && level > 1 ? profile.probes.size() : 0);
-      std::vector<Region> regions = regions_to_tune(is_first ? first : with_opt(first, profile.opt),
-                                                    probes, level > 3 ? 2 : 4);
+      std::vector<Region> regions = sizes_to_tune(first, profile, timed ? level : 0);
       for (Region& region : regions) {
         const bool at_opt = &region == regions.data();
         const bool can_try = suits_trial(region);
-        if (!can_try && !(at_opt && is_first)) continue;
+        if (!can_try && !(at_opt && profile.opt.empty())) continue;
         const std::string key = digest(context + region.str());
         const auto [entry, fresh] = positions.try_emplace(key, problems.size());
         region.name = steps[i]->name();

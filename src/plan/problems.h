@@ -5,6 +5,12 @@
 
 namespace burnish {
 
+constexpr int kUsualLevel = TacticOptions{}.optimization_level;
+
+/// `region` at each of the sizes that this optimization level tunes in a profile, its opt sizes
+/// first. Level 0 has only those of the first profile.
+std::vector<Region> sizes_to_tune(const Region& region, const SizeProfile& profile, int level);
+
 /// What is done with a problem's candidates, from least to most.
 enum class Scrutiny : uint8_t {
   trusted,      // level 0 takes the first

@@ -19,7 +19,6 @@ namespace {
 /// this share of the whole plan's time.
 constexpr double kClearWin = 1.03;
 constexpr double kWorthwhileSaving = 0.01;
-constexpr int kUsualLevel = TacticOptions{}.optimization_level;
 /// Of each tactic, for minor matrix work. Over 15 builds, further ones saved 0.2% of a run.
 constexpr size_t kMinorCandidates = 4;
 

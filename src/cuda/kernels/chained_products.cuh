@@ -264,24 +264,29 @@ class ChainedProducts {
     for (int i = 0; i < Tile::kGroups; ++i) Tile::fetch(a, m, 0, i, fetched[i]);
   }
 
-  /// All of a head's or a tail's epilogue. `take` is given what each group hands on.
-  template <class L, class Take>
-  INLINE void finish_whole(const Index (&m)[2], const typename LinkTile<L>::Sums& sums,
-                           Take take) const {
-    using Tile = LinkTile<L>;
-    typename Tile::Fetched fetched[Tile::kGroups];
-    fetch_first_tile<Tile>(m, fetched);
+  /// The epilogue of the tile from column `first`. `take` is given what each group hands on.
+  template <class L, class Tile = LinkTile<L>, class Take>
+  INLINE void finish_tile(const Index (&m)[2], int first, const typename Tile::Sums& sums,
+                          const typename Tile::Fetched (&fetched)[Tile::kGroups], Take take) const {
 #pragma unroll
-    for (int first = 0; first < Tile::kGroups; first += 2) {
+    for (int pair = 0; pair < Tile::kGroups; pair += 2) {
       OverflowCheck<4 * L::kChecked> check;
 #pragma unroll
-      for (int i = first; i < lesser(first + 2, Tile::kGroups); ++i) {
+      for (int i = pair; i < lesser(pair + 2, Tile::kGroups); ++i) {
         typename Tile::Handed handed;
-        Tile::finish(a, tables_, m, 0, i, sums, fetched[i], check, handed);
+        Tile::finish(a, tables_, m, first, i, sums, fetched[i], check, handed);
         take(i, handed);
       }
       check.report(a);
     }
+  }
+
+  /// For a head or a tail, which is one tile.
+  template <class L, class Tile = LinkTile<L>, class Take>
+  INLINE void finish_whole(const Index (&m)[2], const typename Tile::Sums& sums, Take take) const {
+    typename Tile::Fetched fetched[Tile::kGroups];
+    fetch_first_tile<Tile>(m, fetched);
+    finish_tile<L>(m, 0, sums, fetched, take);
   }
 
   INLINE void take_tile(int group, const Index (&m)[2]) {
@@ -320,18 +325,10 @@ class ChainedProducts {
 
       const int first = turn * Body::kTileColumns;
       u32 left[BodyTile::kGroups][2][4];
-#pragma unroll
-      for (int pair = 0; pair < BodyTile::kGroups; pair += 2) {
-        OverflowCheck<4 * Body::kChecked> check;
-#pragma unroll
-        for (int i = pair; i < lesser(pair + 2, BodyTile::kGroups); ++i) {
-          typename BodyTile::Handed handed;
-          BodyTile::finish(a, tables_, m, first, i, sums, fetched[i], check, handed);
-          if constexpr (P::kHasTail) as_operand(left[i], handed);
-          if (turn + 1 < kTurns) BodyTile::fetch(a, m, first + Body::kTileColumns, i, fetched[i]);
-        }
-        check.report(a);
-      }
+      finish_tile<Body>(m, first, sums, fetched, [&](int i, const auto& handed) {
+        if constexpr (P::kHasTail) as_operand(left[i], handed);
+        if (turn + 1 < kTurns) BodyTile::fetch(a, m, first + Body::kTileColumns, i, fetched[i]);
+      });
       if constexpr (P::kHasTail) {
         const u64 weights = take_weights<Tail>();
         wgmma_begin();
