@@ -10,21 +10,24 @@ namespace burnish {
 namespace {
 
 constexpr double kMinorShare = 0.2;
+constexpr double kLaunchBytes = 6e6;
+constexpr double kBriefBytes = 12 * kLaunchBytes;
 
 /// As the bytes that a GPU could move meanwhile. It only has to tell large steps from small ones.
 double rough_time(const Region& region) {
   constexpr double kOperationsPerByte = 200;
-  constexpr double kLaunchBytes = 6e6;
   const Demand demand = demand_of(region, region.opt_symbols());
   return kLaunchBytes + std::max(demand.bytes, demand.operations / kOperationsPerByte);
 }
 
-void mark_minor(std::span<PosedProblem> problems) {
+void mark_small(std::span<PosedProblem> problems) {
   std::map<const SizeProfile*, std::map<PosedProblem*, double>> by_profile;
   for (PosedProblem& problem : problems) {
     if (problem.scrutiny != Scrutiny::timed || !problem.at_opt_sizes()) continue;
     problem.is_minor = true;
     const double time = rough_time(problem.region);
+    const auto& anchor = problem.region.anchor;
+    problem.is_brief = time <= kBriefBytes && (!anchor || is_matrix_work(anchor->op));
     for (const StepUse& use : problem.steps) {
       if (use.at_opt_sizes) by_profile[use.profile][&problem] += time;
     }
@@ -88,7 +91,7 @@ std::vector<PosedProblem> pose_problems(std::span<const ComputeStep* const> step
       }
     }
   }
-  if (!backend.uses_host_memory()) mark_minor(problems);
+  if (!backend.uses_host_memory()) mark_small(problems);
   return problems;
 }
 

@@ -37,6 +37,8 @@ struct PosedProblem {
   /// Whether it is among the least of a GPU's work, in every profile whose opt sizes it has.
   /// Together those take a fifth of a run.
   bool is_minor = false;
+  /// Whether it is timed at opt sizes, at which it takes a GPU no longer than a dozen launches do.
+  bool is_brief = false;
 
   bool at_opt_sizes() const;
 };

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "plan/arena.h"
+#include "plan/next_weights.h"
 #include "support/debug.h"
 #include "support/error.h"
 #include "support/fork.h"
@@ -19,6 +20,7 @@ constexpr int64_t kComparedRun = 16384;
 constexpr int64_t kComparedRuns = 4;
 constexpr size_t kLongestChain = 24;
 constexpr size_t kShortestChain = 4;
+constexpr size_t kRoundsInTurn = 8;
 /// Long enough that the time to launch it does not count, even on a host that is busy compiling.
 constexpr double kChainMilliseconds = 0.25;
 
@@ -81,13 +83,15 @@ void fill_with(const Tensor& seed, char* start, size_t bytes, Stream& stream) {
 
 }  // namespace
 
-Trial::Trial(TrialEquipment& equipment, const Region& region)
+Trial::Trial(TrialEquipment& equipment, const Region& region, std::optional<size_t> seat)
     : equipment_(equipment),
       backend_(equipment.backend),
       stream_(*equipment.stream),
       region_(region),
+      seat_(seat.value_or(0)),
       symbols_(region.opt_symbols()),
-      rounds_(weight_copies(region, backend_)) {
+      may_prefetch_(may_prefetch(region, backend_)),
+      rounds_(std::min(weight_copies(region, backend_), seat ? kRoundsInTurn : kLongestChain)) {
   make_up_operands();
   // Spans must agree with their mask. Zeros do, and most blocks of a real mask are zeros too.
   if (region.anchored_by<Attention>() != nullptr && is_integer(region.anchor->inputs.back().type)) {
@@ -132,7 +136,8 @@ std::vector<char*> Trial::allocate(std::span<const size_t> sizes) {
   const std::vector<size_t> offsets = map_items(sizes, [&](size_t bytes) {
     return std::exchange(total, align_up(total + bytes, kArenaAlignment));
   });
-  auto* const start = static_cast<char*>(equipment_.operands.reserve(total, backend_, stream_));
+  auto* const start =
+      static_cast<char*>(equipment_.operands[seat_].reserve(total, backend_, stream_));
   return map_items(offsets, [&](size_t offset) { return start + offset; });
 }
 
@@ -159,9 +164,17 @@ void Trial::make_up_operands() {
   }
 }
 
-void Trial::launch(const Kernel& kernel, size_t round) {
+std::span<const std::byte> Trial::weights_of(size_t round) const {
+  const auto operand = weights_to_prefetch(region_, backend_);
+  if (!operand) return {};
+  return {static_cast<const std::byte*>(rounds_[round % rounds_.size()][*operand]),
+          opt_bytes(region_.operands[*operand])};
+}
+
+void Trial::launch(const Kernel& kernel, size_t round, std::span<const std::byte> next_weights) {
   kernel.launch({stream_, rounds_[round % rounds_.size()], symbols_, equipment_.scratch.get(),
-                 equipment_.status.get(), 0, &equipment_.waves});
+                 equipment_.status.get(), 0, &equipment_.waves, nullptr,
+                 next_weights.first(may_prefetch_ ? next_weights.size() : 0)});
 }
 
 // On a GPU, large results are sampled: a few runs of elements, the first and the last among them.
@@ -230,8 +243,10 @@ void Trial::check(Kernel& kernel) {
 }
 
 double Trial::time_chain(const Kernel& kernel, size_t launches) {
+  const bool prefetches = rounds_.size() > 1 && !packs_any(kernel, region_);
   const double total = stream_.measure([&] {
-    for (size_t round = 0; round < launches; ++round) launch(kernel, round);
+    for (size_t round = 0; round < launches; ++round)
+      launch(kernel, round, prefetches ? weights_of(round + 1) : std::span<const std::byte>());
   });
   return total / static_cast<double>(launches);
 }
@@ -246,6 +261,25 @@ double Trial::milliseconds(const Kernel& kernel) {
     if (chain_ == kShortestChain) return time;
   }
   return time_chain(kernel, chain_);
+}
+
+double Trial::milliseconds_in_turn(std::span<const Turn> turns) {
+  TrialEquipment& equipment = turns[0].trial->equipment_;
+  for (const auto& [trial, kernel] : turns) {
+    equipment.scratch.reserve(kernel->scratch_bytes().evaluate(trial->symbols_), equipment.backend,
+                              *equipment.stream);
+  }
+  const size_t count = turns.size();
+  const double total = equipment.stream->measure([&] {
+    for (size_t i = 0; i < kRoundsInTurn * count; ++i) {
+      const auto& [trial, kernel] = turns[i % count];
+      std::span<const std::byte> next;
+      for (size_t later = i + 1; next.empty() && later <= i + count; ++later)
+        next = turns[later % count].trial->weights_of(later / count);
+      trial->launch(*kernel, i / count, next);
+    }
+  });
+  return total / kRoundsInTurn;
 }
 
 }  // namespace burnish

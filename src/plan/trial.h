@@ -5,6 +5,8 @@
 // opt value is chosen alone, even if a run would compute it from the others.
 #pragma once
 
+#include <map>
+
 #include "plan/plan.h"
 #include "plan/pool.h"
 #include "plan/wave_order.h"
@@ -32,14 +34,16 @@ struct TrialEquipment {
   std::unique_ptr<Stream> stream;
   StatusWords status;
   WaveOrder waves;
-  GrowingBuffer operands;
+  /// By seat.
+  std::map<size_t, GrowingBuffer> operands;
   GrowingBuffer scratch;
 };
 
 class Trial {
  public:
-  /// Symbols take their opt values, at which the region must suit a trial.
-  Trial(TrialEquipment& equipment, const Region& region);
+  /// Symbols take their opt values, at which the region must suit a trial. Trials that exist
+  /// at once are for `milliseconds_in_turn`, and each needs a `seat` of its own.
+  Trial(TrialEquipment& equipment, const Region& region, std::optional<size_t> seat = {});
 
   /// `region`, or as much of it as the back end can afford to compute by its generic tactic.
   static Region baseline_of(const Region& region, const Backend& backend);
@@ -50,6 +54,13 @@ class Trial {
   void check(Kernel& kernel);
   /// For one launch of a kernel that has been checked.
   double milliseconds(const Kernel& kernel);
+
+  struct Turn {
+    Trial* trial;
+    const Kernel* kernel;
+  };
+  /// For one launch of each, one after another. They must pack nothing.
+  static double milliseconds_in_turn(std::span<const Turn> turns);
 
  private:
   /// One result of the baseline.
@@ -71,14 +82,18 @@ class Trial {
   /// A block of each size, none of them initialised.
   std::vector<char*> allocate(std::span<const size_t> sizes);
   std::vector<Tensor> results_of(Kernel& kernel);
-  void launch(const Kernel& kernel, size_t round);
+  /// Empty unless a run would prefetch them.
+  std::span<const std::byte> weights_of(size_t round) const;
+  void launch(const Kernel& kernel, size_t round, std::span<const std::byte> next_weights = {});
   double time_chain(const Kernel& kernel, size_t launches);
 
   TrialEquipment& equipment_;
   Backend& backend_;
   Stream& stream_;
   const Region& region_;
+  size_t seat_;
   std::vector<int64_t> symbols_;
+  bool may_prefetch_;
   std::vector<std::shared_ptr<void>> own_memory_;
   /// The sets of operands that timed launches take in turn. They differ in their copies of the
   /// weights.

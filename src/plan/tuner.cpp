@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "plan/candidates.h"
+#include "plan/neighbours.h"
 #include "plan/problems.h"
 #include "plan/time_sheet.h"
 #include "plan/trial.h"
@@ -21,6 +22,9 @@ constexpr double kClearWin = 1.03;
 constexpr double kWorthwhileSaving = 0.01;
 /// Of each tactic, for minor matrix work. Over 15 builds, further ones saved 0.2% of a run.
 constexpr size_t kMinorCandidates = 4;
+/// Those that are timed again between their neighbours: at most so many, and so much slower alone.
+constexpr size_t kMostRunnersUp = 5;
+constexpr double kRunnerUpLag = 1.35;
 
 struct Candidate {
   Choice choice;
@@ -31,7 +35,21 @@ struct Candidate {
 struct Problem : PosedProblem {
   /// Once picked: the best of the first tactic that works, then any clearly faster of another.
   std::vector<Candidate> candidates;
+  /// The next best of the first tactic, if the problem is brief.
+  std::vector<Candidate> runners_up;
   std::unique_ptr<Kernel> baseline;
+
+  bool has_neighbours(const Candidate& candidate) const {
+    return is_brief && candidate.kernel->can_overlap() && !packs_any(*candidate.kernel, region);
+  }
+
+  void add_runner_up(Candidate candidate) {
+    if (!has_neighbours(candidate)) return;
+    const auto place =
+        std::ranges::upper_bound(runners_up, candidate.milliseconds, {}, &Candidate::milliseconds);
+    runners_up.insert(place, std::move(candidate));
+    if (runners_up.size() > kMostRunnersUp) runners_up.pop_back();
+  }
 };
 
 /// A kernel of one step, and the amounts of work and the profiles in which it won.
@@ -120,6 +138,29 @@ class Tuner {
       pick(*problem);
     }
     compile();
+    if (equipment_ && !debug::untimed() && !debug::skips_pass("neighbours"))
+      consider_neighbours(open);
+  }
+
+  void consider_neighbours(std::span<Problem* const> open) {
+    const auto charged = times_.charge("timing steps between their neighbours");
+    std::vector<Problem*> brief;
+    std::vector<Finalists> finalists;
+    for (Problem* problem : open) {
+      const Candidate& best = problem->candidates[0];
+      if (problem->candidates.size() > 1 || !problem->has_neighbours(best)) continue;
+      brief.push_back(problem);
+      finalists.push_back({problem, {{best.choice, best.kernel.get()}}, best.milliseconds});
+      for (const Candidate& other : problem->runners_up) {
+        if (other.milliseconds <= kRunnerUpLag * best.milliseconds)
+          finalists.back().kernels.emplace_back(other.choice, other.kernel.get());
+      }
+    }
+    choose_among_neighbours(finalists, *equipment_);
+    for (size_t i = 0; i < brief.size(); ++i) {
+      if (const size_t winner = finalists[i].winner; winner > 0)
+        std::swap(brief[i]->candidates[0], brief[i]->runners_up[winner - 1]);
+    }
   }
 
   Tuning winners_of(std::vector<Problem>& problems, std::span<const ComputeStep* const> steps) {
@@ -271,6 +312,8 @@ class Tuner {
                           generic().offer(problem.region).configs.at(0)};
     problem.candidates.push_back({fallback, make(problem, fallback)});
     compile();
+    // It has not been loaded.
+    problem.is_brief = false;
   }
 
   Trial start_trial(const Problem& problem) {
@@ -306,8 +349,11 @@ class Tuner {
           // A fresh kernel keeps the code alive, without the trial's packed weights.
           if (packs_any(*candidate.kernel, problem.region))
             candidate.kernel = make(problem, candidate.choice);
+          if (!rival && !fastest.empty()) problem.add_runner_up(std::move(fastest[0]));
           fastest.resize(rival ? 1 : 0);
           fastest.push_back({candidate.choice, std::move(candidate.kernel), time});
+        } else if (!rival) {
+          problem.add_runner_up({candidate.choice, std::move(candidate.kernel), time});
         }
       } catch (const Error& error) {
         require_working_device(*equipment_->stream, candidate.choice.str(), problem.region.name);

@@ -1,5 +1,8 @@
 """Small networks whose layers can be chained, in 16 bits or with Q/DQ nodes."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -82,6 +85,30 @@ class Net(Graph):
 
 def chained_layers(engine):
     return [layer for layer in engine.layers if layer.tactic.startswith("chained")]
+
+
+def assert_shares_the_gpu(engine, feed, meanwhile=lambda: None):
+    """Four contexts run at once, and must give the bits of one alone, until `meanwhile` is done.
+
+    A build there has every candidate kernel launched and checked on the busy GPU.
+    """
+    alone = engine.run(feed)
+    done = threading.Event()
+
+    def run_often():
+        runs = 0
+        while runs < 25 or not done.is_set():
+            assert_outputs_match(engine.run(feed), alone, rtol=0, atol=0)
+            runs += 1
+
+    with ThreadPoolExecutor(4) as threads:
+        running = [threads.submit(run_often) for _ in range(4)]
+        try:
+            meanwhile()
+        finally:
+            done.set()
+        for each in running:
+            each.result()
 
 
 def bottleneck(net, image, narrow, wide, after, window=3, stride=1):

@@ -1,12 +1,12 @@
 """The kernels for chains, at odd and tiny sizes. A build checks each candidate too."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
-from chained_nets import Net, bottleneck, chained_layers
-from support import assert_outputs_match, run_onnxruntime
+from chained_nets import Net, assert_shares_the_gpu, bottleneck, chained_layers
+from support import run_onnxruntime
 
 pytestmark = pytest.mark.usefixtures("chains_win")
 
@@ -122,12 +122,5 @@ def test_four_contexts_at_once(hopper, rng):
     x = net.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     x = net.conv(net.conv(net.conv(x, 64, 128, 3), 128, 512), 512, 128)
     y = net.add("GlobalAveragePool", x)
-    engine = net.check(hopper, y, chains=[1, 3])
-    alone = engine.run(net.feed)
-
-    def run_often(_):
-        for _ in range(25):
-            assert_outputs_match(engine.run(net.feed), alone, rtol=0, atol=0)
-
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(run_often, range(4)))
+    build = partial(net.check, hopper, y, chains=[1, 3], optimization_level=3)
+    assert_shares_the_gpu(build(), net.feed, build)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from chained_nets import Net
+from chained_nets import Net, assert_shares_the_gpu
 from support import assert_outputs_match, run_onnxruntime
 
 
@@ -88,3 +88,10 @@ def test_a_nan_stays_in_its_sequence(hopper, rng):
     net.feed["x0"][1, 0, 0] = np.nan
     (got,) = build(net, model, hopper).run(net.feed).values()
     assert np.isnan(got).any(axis=(1, 2)).tolist() == [False, True, False]
+
+
+def test_four_contexts_at_once(hopper, rng):
+    net = Net(rng, "fp16")
+    model = attention(net, 67, 101, 6, source=448, normed=True)
+    engine = build(net, model, hopper, optimization_level=4)
+    assert_shares_the_gpu(engine, net.feed, lambda: build(net, model, hopper, optimization_level=4))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import burnish
+from chained_nets import assert_shares_the_gpu
 from support import assert_outputs_match, check_against_onnxruntime, model_from_text
 
 PRECISIONS = {
@@ -120,6 +121,7 @@ def test_a_product_computes_the_norm_before_it(
     options |= {"fp16": True, "rel_l2": 1e-2 if bits else 3e-3, "weight_bits": bits}
     engine = check_against_onnxruntime(model, gpu, *feeds, **options)
     assert len(engine.layers) == 1
+    assert_shares_the_gpu(engine, feeds[1])
 
 
 def test_the_last_row_of_any_number_is_at_most_one():

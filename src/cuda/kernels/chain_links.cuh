@@ -21,24 +21,12 @@ INLINE void load_bytes_for_pair(u32 to, const u8* from, u32 bytes, u32 barrier) 
       : "memory");
 }
 
-constexpr u32 kLongestCopy = 16384;
-
 /// For weights that stay in shared memory.
 INLINE void load_all(u32 to, const u8* from, u32 bytes, u32 barrier) {
   barrier_expect_bytes(barrier, bytes);
 #pragma unroll 1
   for (u32 at = 0; at < bytes; at += kLongestCopy)
     load_bytes(to + at, from + at, lesser(kLongestCopy, bytes - at), barrier);
-}
-
-/// Brings every `step`th piece of them into the L2 cache, from piece `first` on.
-INLINE void prefetch_bytes(const void* from, u32 bytes, u32 first = 0, u32 step = 1) {
-#pragma unroll 1
-  for (u32 at = first * kLongestCopy; at < bytes; at += step * kLongestCopy) {
-    asm volatile(
-        "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const u8*>(from) + at),
-        "r"(lesser(kLongestCopy, bytes - at)));
-  }
 }
 
 /// Barrier 0 is that of the whole block.

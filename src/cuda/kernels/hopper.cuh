@@ -157,6 +157,18 @@ INLINE void load_patch(u32 to, const TensorMap& map, u32 barrier, const Coordina
 #undef TMA_BY_RANK
 #undef TMA_OPERANDS
 
+constexpr u32 kLongestCopy = 16384;
+
+/// Brings every `step`th piece of the bytes into the L2 cache, from piece `first` on.
+INLINE void prefetch_bytes(const void* from, u32 bytes, u32 first = 0, u32 step = 1) {
+#pragma unroll 1
+  for (u32 at = first * kLongestCopy; at < bytes; at += step * kLongestCopy) {
+    asm volatile(
+        "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const u8*>(from) + at),
+        "r"(lesser(kLongestCopy, bytes - at)));
+  }
+}
+
 /// A matrix in shared memory for wgmma: rows of `kRowBytes`, swizzled, in groups of 8. Adding 1
 /// moves its start by 16 bytes. If its rows are the product's depth and are longer than that, they
 /// go on `kNextSlab` bytes further.
