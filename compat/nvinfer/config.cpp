@@ -21,7 +21,6 @@ constexpr std::pair<nv::BuilderFlag, const char*> kRefusedFlags[] = {
 constexpr nv::BuilderFlag kHintFlags[] = {
     nv::BuilderFlag::kDEBUG,
     nv::BuilderFlag::kGPU_FALLBACK,
-    nv::BuilderFlag::kSPARSE_WEIGHTS,
     nv::BuilderFlag::kDIRECT_IO,
     nv::BuilderFlag::kREJECT_EMPTY_ALGORITHMS,
     nv::BuilderFlag::kVERSION_COMPATIBLE,
@@ -135,12 +134,12 @@ void BuilderConfig::refuse_what_is_lacking() const {
 BuildOptions BuilderConfig::options() const {
   using enum nv::BuilderFlag;
   refuse_what_is_lacking();
-  BuildOptions options{
-      .fp16 = getFlag(kFP16),
-      .bf16 = getFlag(kBF16),
-      .tf32 = getFlag(kTF32),
-      .int8 = getFlag(kINT8),
-      .optimization_level = std::min(getBuilderOptimizationLevel(), kHighestLevel)};
+  BuildOptions options{.fp16 = getFlag(kFP16),
+                       .bf16 = getFlag(kBF16),
+                       .tf32 = getFlag(kTF32),
+                       .int8 = getFlag(kINT8),
+                       .optimization_level = std::min(getBuilderOptimizationLevel(), kHighestLevel),
+                       .sparse_weights = getFlag(kSPARSE_WEIGHTS)};
   if (const size_t workspace = getMemoryPoolLimit(nv::MemoryPoolType::kWORKSPACE);
       workspace < kNoLimit)
     options.workspace = workspace;

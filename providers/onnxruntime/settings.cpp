@@ -71,6 +71,7 @@ std::map<std::string, Reader> readers_for(Settings& settings) {
       {"bf16", flag(build.bf16)},
       {"tf32", flag(build.tf32)},
       {"int8", flag(build.int8)},
+      {"sparse_weights", flag(build.sparse_weights)},
       {"whole_graph", flag(settings.whole_graph)},
       {"min_shapes", shapes(&ShapeRange::min)},
       {"opt_shapes", shapes(&ShapeRange::opt)},

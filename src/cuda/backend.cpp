@@ -19,10 +19,11 @@ class CudaBackend : public Backend {
  public:
   CudaBackend(Gpu gpu, const TacticOptions& options) : target_(std::move(gpu), options) {
     capabilities_.shared_host_memory = target_.info().shared_host_memory;
-    for (const auto make : {make_few_rows_tactic, make_packed_wgmma_tactic, make_packed_rows_tactic,
-                            make_wgmma_tactic, make_mma_tactic, make_split_attention_tactic,
-                            make_wgmma_attention_tactic, make_mma_attention_tactic,
-                            make_radix_select_tactic, make_mma_recurrence_tactic}) {
+    for (const auto make :
+         {make_few_rows_tactic, make_packed_wgmma_tactic, make_packed_rows_tactic,
+          make_wgmma_tactic, make_mma_tactic, make_sparse_wgmma_tactic, make_split_attention_tactic,
+          make_wgmma_attention_tactic, make_mma_attention_tactic, make_radix_select_tactic,
+          make_mma_recurrence_tactic}) {
       tactics_.push_back(make(target_));
     }
     // The libraries would bring the real GPU's kernels.
@@ -95,6 +96,7 @@ Capabilities capabilities_of(int sm) {
   can.tf32 = family.mma;
   // The libraries cannot gather them.
   can.product_statistics = family.mma && !family.favours_libraries();
+  can.sparse_products = can.fp8_scores = family.wgmma;
   if (family.fp8) can.narrow_types.push_back(DataType::f8e4m3);
   can.composites = {Compact::kName, Suppress::kName, Fourier::kName, RoiAlign::kName};
   // Without its tensor-core kernel, a loop of cuBLAS's products is faster for large batches.

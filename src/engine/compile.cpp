@@ -20,7 +20,10 @@ PassOptions pass_options(const CompileJob& job) {
   PassOptions passes{job.interpreted ? Capabilities::all() : job.backend->capabilities(),
                      {},
                      options.tf32,
-                     options.weight_bits};
+                     options.weight_bits,
+                     options.sparse_weights};
+  if (options.sparse_weights && !passes.device.sparse_products)
+    log_at(Severity::info, "there are no sparse kernels for {}", job.backend->description());
   if (!(options.fp16 || options.bf16) || job.overflowed.size() > kMostWidenedNodes) return passes;
   const DataType narrow = options.fp16 ? DataType::f16 : DataType::bf16;
   if (passes.device.multiplies(narrow)) {

@@ -357,6 +357,10 @@ class Fuser {
       anchor.inputs.push_back({lowering.operand_for(inputs[i].buffer), head.operands[i].element(),
                                head.operands[i].shape(), inputs[i].layout});
     }
+    if (head.sparse) {
+      Operand& weights = lowering.region().operands[anchor.inputs[1].operand];
+      weights.sparse = weights.constant;
+    }
     lowering.region().anchor = std::move(anchor);
     if (has_several) return emit_anchor_outputs(group, lowering);
     emit_members(group, lowering, lowering.region().index_variables(),

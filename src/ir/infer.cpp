@@ -181,7 +181,7 @@ class Inference {
   }
 
   Type operator()(const Attention& /*op*/) const {
-    same_element(in_.first(3));
+    same_element(in_.first(x().element() == DataType::f8e4m3 ? 2 : 3));
     for (const Value operand : in_) same_batch(operand);
     require_equal_(x().dim(-1), in_[1].dim(-1), "the head sizes of queries and keys");
     require_equal_(in_[1].dim(-2), in_[2].dim(-2), "the numbers of keys and values");

@@ -155,6 +155,7 @@ class Parser {
     Instruction instruction{.op = op(), .operands = uses()};
     if (in_.accept("as")) in_.read(&instruction.storage.emplace());
     if (in_.accept("scaled")) in_.read(&instruction.exponent);
+    instruction.sparse = in_.accept("sparse");
     while (in_.peek() == '(') block(*instruction.blocks.emplace_back(std::make_unique<Block>()));
     instruction.origin = origin(instruction.op);
     for (const auto& body : instruction.blocks) {

@@ -92,6 +92,7 @@ class Printer {
     if (!instruction.operands.empty()) out += " " + uses(instruction.operands);
     if (instruction.storage) out += text(" as {}", name_of(*instruction.storage));
     if (instruction.exponent != 0) out += text(" scaled {}", instruction.exponent);
+    if (instruction.sparse) out += " sparse";
     for (const auto& body : instruction.blocks) out += " " + block(*body, indent);
     if (instruction.origin) {
       const std::string& name = instruction.origin->name;

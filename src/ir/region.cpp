@@ -102,8 +102,8 @@ std::string Region::str() const {
   }
   for (size_t i = 0; i < operands.size(); ++i) {
     const Operand& operand = operands[i];
-    out += text("  p{}: {}[{}]{}\n", i, name_of(operand.type), operand.elements.str(),
-                operand.constant ? " constant" : "");
+    out += text("  p{}: {}[{}]{}{}\n", i, name_of(operand.type), operand.elements.str(),
+                operand.constant ? " constant" : "", operand.sparse ? " sparse" : "");
   }
   if (anchor) {
     out += "  " + format_op(anchor->op) + "\n";

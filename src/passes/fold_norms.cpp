@@ -13,6 +13,7 @@
 #include "passes/magnitude.h"
 #include "passes/passes.h"
 #include "passes/siblings.h"
+#include "passes/sparse_weights.h"
 #include "reference/evaluate.h"
 
 namespace burnish {
@@ -294,7 +295,7 @@ class NormFolder {
     const auto gain = known_gain(*norm);
     const auto suits = [&](Value product) {
       return gain && may_narrow(norm->input, product.operand(0).element()) &&
-             can_take_gain(product, *gain);
+             can_take_gain(product, *gain) && !(norm->centres && should_stay_sparse(product));
     };
     if (products.empty() || !std::ranges::all_of(products, suits)) return;
     if (norm->input.element() == DataType::f32 && scaled_.contains(norm->input))
@@ -305,6 +306,15 @@ class NormFolder {
       const BiasedProduct biased = with_bias(product, users);
       readers_.emplace(biased.end, std::pair(biased, *norm));
     }
+  }
+
+  /// Centred weights have no zeros left. With few rows, the norm's launch costs more than they
+  /// gain.
+  bool should_stay_sparse(Value product) {
+    constexpr int64_t kLeastSparseRows = 2048;
+    Builder b(module_, reference::evaluate);
+    return options_.sparse_weights && options_.device.sparse_products &&
+           product.dim(0).opt() >= kLeastSparseRows && has_sparse_weights(product, b);
   }
 
   std::optional<Tensor> known_gain(const Norm& norm) {

@@ -51,6 +51,8 @@ std::span<const Pass> all_passes() {
        plain<compact_masks>, {attention, device_memory}},
       {"used_keys", "Cuts a cache to the keys in use, where it costs nothing to ask how many",
        plain<cut_caches_to_length>, {attention, host_memory}},
+      {"fp8_scores", "Has attention multiply queries and keys that are quantized to FP8 as they are",
+       multiply_scores_in_fp8, {fp8_scores, quantization}},
       {"quantize", "Runs matrix work between Q/DQ nodes in 8 bits",
        quantize_products, {quantization}},
       {"requantize", "Moves quantization up to the 8-bit product before it, and folds its scale",
@@ -89,9 +91,11 @@ std::span<const Pass> all_passes() {
        shape_convolutions, {tensor_cores}},
       {"scales", "Has kernels load quantization scales, so that similar layers share a kernel",
        plain<store_scales>, {quantization, tensor_cores}},
-      // These two annotate instructions. A rewrite would drop that, so none may follow.
+      // These three annotate instructions. A rewrite would drop that, so none may follow.
       {"storage", "Marks the values that may be stored in 16 bits",
        narrow_storage, {narrowing}},
+      {"sparsity", "Marks the products and convolutions whose weights are 2:4",
+       plain<mark_sparse_weights>, {sparsity}},
       {"place_on_host", "Moves to the host the small work that decides sizes and control flow",
        plain<place_on_host>, {device_memory}, /*required=*/true},
   };
@@ -124,6 +128,8 @@ void optimize(Module& module, const PassOptions& options) {
       case Need::pooling: return options.device.runs(Pooling::kName);
       case Need::tensor_cores: return options.device.tensor_cores;
       case Need::product_statistics: return options.device.product_statistics;
+      case Need::fp8_scores: return options.device.fp8_scores;
+      case Need::sparsity: return options.sparse_weights && options.device.sparse_products;
       case Need::device_memory: return options.device.device_memory;
       case Need::host_memory: return !options.device.device_memory;
       case Need::narrowing: return options.narrow.has_value();

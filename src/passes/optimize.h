@@ -14,6 +14,8 @@ enum class Need : uint8_t {
   pooling,
   tensor_cores,
   product_statistics,
+  fp8_scores,
+  sparsity,
   device_memory,
   host_memory,
   narrowing,

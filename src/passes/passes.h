@@ -44,6 +44,7 @@ void keep_lengths_on_device(Module& module);
 void find_attention_structure(Module& module);
 void compact_masks(Module& module);
 void cut_caches_to_length(Module& module);
+void multiply_scores_in_fp8(Module& module, const PassOptions& options);
 /// Also logs how many matrix layers run in 8 bits, and why the others do not.
 void quantize_products(Module& module, const PassOptions& options);
 void shorten_requantization(Module& module);
@@ -65,6 +66,7 @@ void narrow_tables(Module& module, const PassOptions& options);
 void shape_convolutions(Module& module, const PassOptions& options);
 void store_scales(Module& module);
 void narrow_storage(Module& module, const PassOptions& options);
+void mark_sparse_weights(Module& module);
 void place_on_host(Module& module);
 
 }  // namespace burnish

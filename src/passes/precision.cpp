@@ -67,7 +67,7 @@ class StorageChooser {
   }
 
   bool is_narrow_work(Value value) const {
-    return is_eight_bit_product(value) ||
+    return (is_matrix_work(value.op()) && is_eight_bit(value.operand(0).element())) ||
            (may_take_narrow_operands(value.op(), narrow_) && value.operand(0).element() == narrow_);
   }
 

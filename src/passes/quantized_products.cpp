@@ -235,6 +235,11 @@ void quantize_products(Module& module, const PassOptions& options) {
   put_quantized_branches_first(module.body);
   rewrite(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
     if (!is_matrix_work(value.op()) || !is_matrix_work(b.original().op())) return std::nullopt;
+    if (value.as<Attention>() != nullptr && is_eight_bit(value.operand(0).element())) {
+      any_quantized = true;
+      ++converted;
+      return std::nullopt;
+    }
     std::array operands{match_quantized(value.operand(0), b), match_quantized(value.operand(1), b)};
     any_quantized = any_quantized || operands[1].has_value();
     // A device that lists u8 wants it on the left, and i8 on the right.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <random>
 
@@ -39,9 +40,28 @@ const Tensor& noise(DataType type) {
   return entry->second;
 }
 
+/// Two of `dense` in each four elements, at each pair of places.
+Tensor sparse_noise(const Tensor& dense) {
+  constexpr std::array<std::array<size_t, 2>, 6> kPlaces{
+      {{0, 1}, {0, 2}, {0, 3}, {1, 2}, {1, 3}, {2, 3}}};
+  const size_t size = size_of(dense.type());
+  Tensor sparse(dense.type(), Dims{4 * dense.count()});
+  auto* const bytes = static_cast<char*>(sparse.mutable_data());
+  std::memset(bytes, 0, sparse.byte_count());
+  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): trials must repeat
+  for (int64_t group = 0; group < dense.count(); ++group) {
+    for (const size_t place : kPlaces.at(random() % kPlaces.size())) {
+      const size_t at = (4 * group) + place;
+      std::memcpy(bytes + (at * size), dense.bytes().data() + (at % dense.count() * size), size);
+    }
+  }
+  return sparse;
+}
+
 // With larger weights a recurrence is chaotic, and no two kernels would agree.
 Tensor noise_for(const Region& region, int operand) {
   const Tensor& usual = noise(region.operands[operand].type);
+  if (region.operands[operand].sparse) return sparse_noise(usual);
   if (region.anchored_by<Recurrence>() == nullptr || anchor_of(region).inputs[1].operand != operand)
     return usual;
   const double scale = 2 / std::sqrt(static_cast<double>(region.outer.back().opt()));

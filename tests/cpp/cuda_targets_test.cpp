@@ -70,7 +70,9 @@ class CudaTargets : public testing::TestWithParam<cuda::Family> {
 
   Program program_of(const std::string& model, std::optional<Narrowing> narrowing = {}) const {
     Module module = parse(model);
-    optimize(module, {backend->capabilities(), std::move(narrowing)});
+    optimize(module, {.device = backend->capabilities(),
+                      .narrow = std::move(narrowing),
+                      .sparse_weights = true});
     return fuse(module, std::bind_front(&Backend::accepts, backend.get()));
   }
 
@@ -127,6 +129,25 @@ TEST_P(CudaTargets, CompileADecodingStepWithNoSpills) {
   const std::set<std::string> offered =
       compile(program_of(kDecodingStep), false, {"few_rows", "split_attention"});
   EXPECT_EQ(offered, (std::set<std::string>{"attention split_attention", "matmul few_rows"}));
+}
+
+TEST_P(CudaTargets, CompileSparseProductsAndFp8ScoresWithNoSpills) {
+  const Program program = program_of(R"(
+    graph(%x: f16[9000,64], %heads: f8e4m3[200,512,64]) {
+      %group = constant value=f16[4,1]{1,0,0,2}
+      %zeros = constant value=f16[4,1]{0,0,0,0}
+      %four = concat axis=0 %group, %group, %zeros, %group
+      %column = concat axis=0 %four, %four, %four, %four
+      %weights = concat axis=1 %column, %column, %column, %column, %column, %column, %column, %column
+      %y = matmul %x, %weights
+      %wide = cast to=f32 %heads
+      %z = attention %wide, %wide, %wide
+      return %y, %z
+    })",
+                                     Narrowing{});
+  std::set<std::string> expected;
+  if (GetParam().wgmma) expected = {"matmul sparse_wgmma", "attention wgmma_attention"};
+  EXPECT_EQ(compile(program, false, {"sparse_wgmma", "wgmma_attention"}), expected);
 }
 
 TEST_P(CudaTargets, RefuseConfigsThatTheyCouldNotHaveOffered) {

@@ -80,6 +80,7 @@ class Outline {
     for (const auto& body : instruction.blocks) line += " {" + numbers(body->results) + "}";
     if (instruction.storage) line += text(" as {}", name_of(*instruction.storage));
     if (instruction.exponent != 0) line += text(" scaled {}", instruction.exponent);
+    if (instruction.sparse) line += " sparse";
     lines += text("%{}: {} = {}\n", numbers_.size(), value.type().str(), line);
     return numbers_.emplace(value, numbers_.size()).first->second;
   }
@@ -90,7 +91,7 @@ class Outline {
 std::string folded_outline(Module module) {
   // Folding would drop what the last passes mark values with.
   const bool is_marked = std::ranges::any_of(all_values(module), [](Value value) {
-    return value.instruction().storage || value.type().on_host;
+    return value.instruction().storage || value.instruction().sparse || value.type().on_host;
   });
   if (!is_marked) rewrite(module, [](Value /*value*/, Rewriter& /*b*/) { return std::nullopt; });
   return Outline(module).lines;

@@ -107,6 +107,14 @@ def hopper(gpu):
     return gpu
 
 
+@pytest.fixture
+def hopper_device(distant_device):
+    """Hopper, and a simulated GPU, which gets the same passes."""
+    if distant_device != "cpu" and gpu_family(distant_device) != 90:
+        pytest.skip("only Hopper has this kernel")
+    return distant_device
+
+
 def with_chains(gpu):
     if gpu_family(gpu) < 75:
         pytest.skip("chains need tensor cores")

@@ -58,7 +58,7 @@ def test_hints_are_kept_and_change_no_answer():
     for name, value in hints.items():
         setattr(config, name, value)
     config.set_preview_feature(trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, 1)
-    config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
+    config.set_flag(trt.BuilderFlag.DIRECT_IO)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 0.5 * 2**31)
     config.set_memory_pool_limit(trt.MemoryPoolType.DLA_MANAGED_SRAM, 1 << 10)
     assert {name: getattr(config, name) for name in hints} == hints
@@ -66,7 +66,7 @@ def test_hints_are_kept_and_change_no_answer():
     feed = lookup_model.inputs()
     got = run(job.build().create_execution_context(), feed)
     assert_outputs_match(got, lookup_model.expected(feed))
-    assert "INFO [burnish] the flag SPARSE_WEIGHTS has no effect" in job.log.text
+    assert "INFO [burnish] the flag DIRECT_IO has no effect" in job.log.text
     config.reset()
     assert (config.max_aux_streams, config.flags) == (-1, 1 << int(trt.BuilderFlag.TF32))
 

@@ -31,10 +31,11 @@ FOLLOWED = """
     precisionConstraints=obey layerPrecisions=a:fp32 layerOutputTypes=a:fp32 loadRefOutputs=y:f
     refPair=0 atol=1 rtol=1 accuracyAlgorithm=l0 accuracyThreshold=1 runtimePlatform=SameAsBuild
     refit dumpRefit timeRefit stripWeights stripAllWeights weightless refitFromOnnx
+    sparsity=enable sparsity=disable
 """
 IGNORED = """
-    tacticSources=+CUDNN avgTiming=8 maxTactics=1 preview=+a maxAuxStreams=0 sparsity=enable
-    sparsity=disable directIO versionCompatible vc hardwareCompatibilityLevel=ampere+
+    tacticSources=+CUDNN avgTiming=8 maxTactics=1 preview=+a maxAuxStreams=0
+    directIO versionCompatible vc hardwareCompatibilityLevel=ampere+
     excludeLeanRuntime useRuntime=full tempdir=t tempfileControls=in_memory:allow
     noCompilationCache errorOnTimingCacheMiss allocationStrategy=static persistentCacheRatio=0
     useManagedMemory monitorMemory tilingOptimizationLevel=1 l2LimitForTiling=1

@@ -12,6 +12,7 @@ _RENAMED = {
     "trt_fp16_enable": "fp16",
     "trt_bf16_enable": "bf16",
     "trt_int8_enable": "int8",
+    "trt_sparsity_enable": "sparse_weights",
     "trt_max_workspace_size": "workspace",
     "trt_builder_optimization_level": "optimization_level",
     "trt_profile_min_shapes": "min_shapes",
@@ -49,7 +50,6 @@ _WITHOUT_EFFECT = {
     "trt_min_subgraph_size",
     "trt_onnx_model_folder_path",
     "trt_preview_features",
-    "trt_sparsity_enable",
     "trt_tactic_sources",
     "trt_weight_stripped_engine_enable",
 }

@@ -259,6 +259,7 @@ class Program:
             fp16=settings.fp16,
             bf16=settings.bf16,
             tf32=self._tf32,
+            sparse_weights=settings.sparse_weights,
             workspace=settings.workspace,
             optimization_level=settings.optimization_level,
             shapes=shapes,

@@ -30,6 +30,7 @@ class Settings:
     bf16: bool = False
     # None follows PyTorch's own setting for matrix products.
     tf32: bool | None = None
+    sparse_weights: bool = False
     workspace: int | None = None
     optimization_level: int = 3
     cache_folder: str | os.PathLike[str] = ""

@@ -17,6 +17,7 @@ __all__ = ["Device", "Input", "compile", "dtype", "dynamo", "logging", "runtime"
 __version__ = "2.10.0"
 
 _RENAMED = {
+    "sparse_weights": "sparse_weights",
     "workspace_size": "workspace",
     "optimization_level": "optimization_level",
     "engine_cache_dir": "cache_folder",
@@ -40,7 +41,6 @@ _WITHOUT_EFFECT = {
     "offload_module_to_cpu",
     "pass_through_build_failures",
     "reuse_cached_engines",
-    "sparse_weights",
     "tiling_optimization_level",
     "timing_cache_path",
     "truncate_double",

@@ -4,14 +4,6 @@
 #include "hopper.cuh"
 #include "link_tile.cuh"
 
-INLINE void load_bytes(u32 to, const u8* from, u32 bytes, u32 barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(to),
-      "l"(from), "r"(bytes), "r"(barrier)
-      : "memory");
-}
-
 /// To the same place in both blocks of a cluster of two.
 INLINE void load_bytes_for_pair(u32 to, const u8* from, u32 bytes, u32 barrier) {
   asm volatile(

@@ -90,6 +90,26 @@ INLINE void send(u32 to, u32 barrier, u32 a, u32 b, u32 c, u32 d) {
 INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 INLINE void cluster_await() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
+/// For the thread that has made a block's barriers, so that TMA and its cluster see them.
+template <int kBlocks>
+INLINE void publish_barriers() {
+  if constexpr (kBlocks > 1) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+template <int kBlocks>
+INLINE void meet_in_cluster() {
+  if constexpr (kBlocks > 1) cluster_arrive(), cluster_await();
+}
+
+INLINE void load_bytes(u32 to, const u8* from, u32 bytes, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
 // Operands %3 to %7 are the coordinates, of which an instruction names as many as it has axes.
 #define TMA_OPERANDS                                                                        \
   "r"(to), "l"(&map), "r"(barrier), "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), \

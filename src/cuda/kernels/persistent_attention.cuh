@@ -26,16 +26,16 @@ class PersistentAttention : WgmmaHeads<P, Arguments> {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (threadIdx.x == 32 * P::kWarps) this->prepare(P::kWarps);
     __syncthreads();
-    meet_pair();
+    meet_in_cluster<P::kMulticast>();
     await_previous_kernel(a);
     if (warp >= P::kWarps) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
       if (warp == P::kWarps) produce();
-      meet_pair();
+      meet_in_cluster<P::kMulticast>();
     } else {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
       consume(warp / 4);
-      meet_pair();
+      meet_in_cluster<P::kMulticast>();
     }
   }
 
@@ -46,10 +46,6 @@ class PersistentAttention : WgmmaHeads<P, Arguments> {
     u32 number = ~0u;
     u32 step = 0;
   };
-
-  static INLINE void meet_pair() {
-    if constexpr (P::kMulticast > 1) cluster_arrive(), cluster_await();
-  }
 
   /// Deals out the last tiles of all heads first, to the blocks forwards and backwards in turn.
   INLINE bool advance_longest_first(Tile& tile, u32 tiles) const {

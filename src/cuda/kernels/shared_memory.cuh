@@ -37,6 +37,21 @@ struct PackedWgmmaLayout {
   Int total = kAlignment + barriers + parts * stages * 16;
 };
 
+/// Stages, each of data and then panels; barriers. A panel has the kept weights of 128 columns,
+/// for 128 bytes of the data's rows, and then their places.
+template <class Int>
+struct SparseWgmmaLayout {
+  Int rows, panels, element_bytes, stages;
+
+  static constexpr int kAlignment = 1024, kPanelColumns = 128, kValueBytes = kPanelColumns * 64;
+  /// The lanes of a quad that give an instruction its places.
+  Int holders = 4 / element_bytes;
+  Int data_bytes = rows * 128, panel_bytes = kValueBytes + 32 * holders * 16;
+  Int stage_bytes = data_bytes + panels * panel_bytes;
+  Int barriers = stages * stage_bytes;
+  Int total = kAlignment + barriers + (stages + 1) * 16;
+};
+
 /// Stages, each of A and then B. Warps that split the depth later exchange their sums there.
 template <class Int>
 struct MmaGemmLayout {
@@ -52,10 +67,10 @@ struct MmaGemmLayout {
 /// queries. Heads come in slabs of 128 bytes.
 template <class Int>
 struct WgmmaAttentionLayout {
-  Int warps, keys, stages, query_stages, depth, width;
+  Int warps, keys, stages, query_stages, depth_bytes, width;
 
   static constexpr int kAlignment = 1024, kBarrierBytes = 224, kNoteBytes = 16;
-  Int depth_slabs = (depth + 63) / 64, width_slabs = (width + 63) / 64;
+  Int depth_slabs = (depth_bytes + 127) / 128, width_slabs = (width + 63) / 64;
   Int query_slab = 16 * warps * 128, key_slab = keys * 128;
   Int query_bytes = depth_slabs * query_slab;
   Int first_stage = query_stages * query_bytes;

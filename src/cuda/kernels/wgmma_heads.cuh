@@ -1,6 +1,6 @@
-// The loads and products that Hopper's attention kernels share, for 16-bit operands. TMA brings
-// heads in slabs of 64 elements, padding them and the last block of keys with zeros. Each warpgroup
-// takes 64 queries.
+// The loads and products that Hopper's attention kernels share. Values have 16 bits, and queries
+// and keys 16 or 8. TMA brings heads in slabs of 128 bytes, padding them and the last block of keys
+// with zeros. Each warpgroup takes 64 queries.
 #pragma once
 
 #include "hopper.cuh"
@@ -13,7 +13,7 @@ class WgmmaHeads {
   using Index = typename P::Index;
   using Scores = f32[P::kKeys / 2];
   using Weights = u32[P::kKeys / 16][4];
-  static constexpr int kDepthSteps = (P::kDepth + 15) / 16;
+  static constexpr int kDepthSteps = (P::kDepthBytes + 31) / 32;
   using HeldQueries = u32[kDepthSteps][4];
 
   INLINE WgmmaHeads(const Arguments& arguments, const u8* shared, const TensorMap& queries,
@@ -51,9 +51,7 @@ class WgmmaHeads {
       barrier_init(ready, 1);
       if (readers > 0) barrier_init(ready + 8, readers * (i < P::kQueryStages ? 1 : P::kMulticast));
     }
-    if constexpr (P::kMulticast > 1)
-      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_barriers<P::kMulticast>();
   }
 
   INLINE void load_queries(Index batch, Index first, u32 tile) const {
@@ -126,8 +124,8 @@ class WgmmaHeads {
 
  private:
   using Layout = WgmmaAttentionLayout<int>;
-  static constexpr Layout kLayout{P::kWarps,       P::kKeys,  P::kStages,
-                                  P::kQueryStages, P::kDepth, P::kWidth};
+  static constexpr Layout kLayout{P::kWarps,       P::kKeys,       P::kStages,
+                                  P::kQueryStages, P::kDepthBytes, P::kWidth};
   static constexpr int kDepthSlabs = kLayout.depth_slabs, kWidthSlabs = kLayout.width_slabs;
   static constexpr int kQuerySlab = kLayout.query_slab, kKeySlab = kLayout.key_slab;
 

@@ -41,8 +41,8 @@ ProblemWriter describe_tiled(const Region& region, const Tiling& tiling) {
 bool fits_registers(const Region& region, const Tiling& tiling, int64_t for_copies) {
   const bool holds_bias = !tiling.persistent && AttentionExtras(region).has_bias();
   const int64_t held = (tiling.keys * (holds_bias ? 4 : 3) / 4) + (head_size(region, 2) / 2) +
-                       (tiling.holds_queries ? head_size(region, 0) / 4 : 0);
-  return held + for_copies <= (tiling.warps > 8 ? 128 : 200);
+                       (tiling.holds_queries ? depth_bytes(region) / 8 : 0);
+  return held + for_copies <= (tiling.warps > 8 ? 128 : tiling.holds_queries ? 212 : 200);
 }
 
 Size block_count(const Region& region, const Tiling& tiling) {
@@ -112,6 +112,7 @@ Candidates<Tiling> fitting_tilings(const AttentionKind& kind, const Target& targ
 }
 
 std::string mma_obstacle(const Target& target, const Region& region) {
+  if (size_of(anchor_of(region).inputs[0].type) == 1) return "its queries and keys have 8 bits";
   return has_mma(target.info().family(), anchor_of(region).inputs[0].type, target.options)
              ? ""
              : "this GPU has no mma.sync for its type";
@@ -166,7 +167,7 @@ std::unique_ptr<Kernel> make_mma_attention(Target& target, const Region& region,
 
 std::string wgmma_obstacle(const Target& /*target*/, const Region& region) {
   const std::vector<View>& inputs = anchor_of(region).inputs;
-  if (size_of(inputs[0].type) != 2) return "its operands are not 16-bit";
+  if (size_of(inputs[2].type) != 2) return "its values are not 16-bit";
   const Size& keys = inputs[1].dim(-2);
   if (keys.range().min < 1 && !provably_at_most(inputs[0].dim(-2), keys))
     return "it may have queries and no keys";
@@ -198,15 +199,21 @@ std::vector<Tiling> wgmma_attention_tilings(const Region& region, bool few_block
                             {8, even(has_bias ? 64 : 176), 3, true, true},
                             {12, even(has_bias ? 64 : 128), 4, true, true},
                             {12, even(80), 4, true, true},
-                            {12, even(96), 4, true}};
+                            {12, even(96), 4, true},
+                            {8, even(128), 3, true, false, true, 2},
+                            {8, even(128), 2, true, true, true, 2},
+                            {8, even(144), 3, true, true, true, 2},
+                            {8, even(176), 3, true, true, true, 2},
+                            {12, even(80), 4, true, true, false, 2},
+                            {12, even(64), 4, true, true, false, 2}};
   large.insert(large.begin() + 3, small[0]);
   return joined(large, small);
 }
 
 WgmmaAttentionLayout<int64_t> wgmma_layout(const Region& region, const Tiling& tiling,
                                            int64_t query_stages) {
-  return {tiling.warps, tiling.keys,          tiling.stages,
-          query_stages, head_size(region, 0), head_size(region, 2)};
+  return {tiling.warps, tiling.keys,         tiling.stages,
+          query_stages, depth_bytes(region), head_size(region, 2)};
 }
 
 int wgmma_shared_bytes(const Region& region, const Tiling& tiling) {
@@ -224,7 +231,7 @@ Offer offer_wgmma_attention(const Target& target, const Region& region) {
 
 std::unique_ptr<Kernel> make_wgmma_attention(Target& target, const Region& region,
                                              const Config& config) {
-  constexpr int64_t kSlab = 64;
+  constexpr size_t kSlabBytes = 128;
   const Tiling tiling = fitting_tilings(kWgmma, target, region).find(config);
   const std::vector<View>& inputs = anchor_of(region).inputs;
   ProblemWriter problem = describe_tiled(region, tiling);
@@ -234,7 +241,8 @@ std::unique_ptr<Kernel> make_wgmma_attention(Target& target, const Region& regio
                                       {"locate_values", "kRankValues"}}) {
     const View& view = inputs[maps.size()];
     Feed feed(view);
-    feed.add_axis(view.dim(-1), 1, kSlab, tile_variable(2) * kSlab);
+    const auto slab = static_cast<int64_t>(kSlabBytes / size_of(view.type));
+    feed.add_axis(view.dim(-1), 1, slab, tile_variable(2) * slab);
     const int64_t rows = maps.empty() ? 16 * tiling.warps : tiling.keys / tiling.multicast;
     feed.add_axis(view.dim(-2), stride_of(view, -2), rows, tile_variable(1));
     feed.add_batch_axes(view, MatrixShape(region));
@@ -243,10 +251,11 @@ std::unique_ptr<Kernel> make_wgmma_attention(Target& target, const Region& regio
     maps.push_back(feed.map);
   }
   problem.add(wgmma_function("score", inputs[0].type, tiling.keys, tiling.holds_queries, false));
-  problem.add(wgmma_function("accumulate", inputs[0].type, head_size(region, 2), true));
+  problem.add(wgmma_function("accumulate", inputs[2].type, head_size(region, 2), true));
   // With room for two, the next tile's queries arrive during this one.
   auto layout = wgmma_layout(region, tiling, tiling.persistent ? 2 : 1);
   if (layout.total > target.info().shared_bytes) layout = wgmma_layout(region, tiling, 1);
+  problem.constant("kDepthBytes", depth_bytes(region));
   problem.constant("kQueryStages", layout.query_stages);
   problem.constant("kMulticast", tiling.multicast);
   problem.flag("kTurns", tiling.turns);

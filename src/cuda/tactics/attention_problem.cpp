@@ -73,12 +73,16 @@ int64_t head_size(const Region& region, size_t input) {
   return anchor_of(region).inputs[input].dim(-1).constant_term();
 }
 
+int64_t depth_bytes(const Region& region) {
+  return head_size(region, 0) * static_cast<int64_t>(size_of(anchor_of(region).inputs[0].type));
+}
+
 void describe_attention(ProblemWriter& problem, const Region& region, int64_t warps,
                         bool by_element) {
   const Anchor& anchor = anchor_of(region);
   const auto& op = std::get<Attention>(anchor.op);
   const AttentionExtras extras(region);
-  problem.type("Operand", stored_type(anchor.inputs[0].type));
+  problem.type("Operand", stored_type(anchor.inputs[2].type));
   problem.constant("kWarps", warps);
   problem.constant("kDepth", head_size(region, 0));
   problem.constant("kWidth", head_size(region, 2));

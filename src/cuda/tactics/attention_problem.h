@@ -23,6 +23,9 @@ bool has_ceiling(const Region& region);
 /// Of input 0, 1 or 2.
 int64_t head_size(const Region& region, size_t input);
 
+/// Of one query or key.
+int64_t depth_bytes(const Region& region);
+
 /// `query`, `key` and `value` point to row i1 of matrix i0: to its element i2, or to its first.
 void describe_attention(ProblemWriter& problem, const Region& region, int64_t warps,
                         bool by_element);

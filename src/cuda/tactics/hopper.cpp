@@ -16,6 +16,31 @@ EncodedMap mended(const CUtensorMap& map, uint64_t span_bytes) {
   return encoded;
 }
 
+/// An asm statement needs each register by name, so an instruction is written out for each width.
+struct WgmmaSpelling {
+  WgmmaSpelling(DataType type, int64_t columns)
+      : integer(type == DataType::i8), count(columns / 2) {
+    const std::string operand = integer                    ? "s8"
+                                : type == DataType::f32    ? "tf32"
+                                : type == DataType::f8e4m3 ? "e4m3"
+                                                           : std::string(name_of(type));
+    types = text("{0}.{1}.{1}", integer ? "s32" : "f32", operand);
+    parameter = text("{} (&sums)[{}]", integer ? "i32" : "f32", count);
+    for (int64_t i = 0; i < count; ++i) {
+      registers += text("{}%{}", i > 0 ? ", " : "", i);
+      constraints += text("{}\"+{}\"(sums[{}])", i > 0 ? ", " : "", integer ? 'r' : 'f', i);
+    }
+  }
+
+  bool integer;
+  /// Of the sums, which are the statement's first operands.
+  int64_t count;
+  std::string types;
+  std::string parameter;
+  std::string registers;
+  std::string constraints;
+};
+
 }  // namespace
 
 EncodedMap TensorMap::encode(const Launch& launch) const {
@@ -107,40 +132,38 @@ bool suits_tma(const View& view, int64_t batch_axes) {
   return strides && batch_axes <= kMostBatchAxes;
 }
 
-// An asm statement needs each register by name, so the instruction is written out for each width.
 std::string wgmma_function(std::string_view name, DataType type, int64_t columns,
                            bool left_in_registers, bool may_transpose) {
-  const bool integer = type == DataType::i8;
-  const std::string operand = integer                    ? "s8"
-                              : type == DataType::f32    ? "tf32"
-                              : type == DataType::f8e4m3 ? "e4m3"
-                                                         : std::string(name_of(type));
-  const char* options = integer              ? ""
+  const WgmmaSpelling sums(type, columns);
+  const char* options = sums.integer         ? ""
                         : size_of(type) != 2 ? ", 1, 1"
                         : left_in_registers  ? (may_transpose ? ", 1, 1, 1" : ", 1, 1, 0")
                                              : ", 1, 1, 0, 0";
-  const int64_t count = columns / 2;
-  std::string registers;
-  std::string constraints;
-  for (int64_t i = 0; i < count; ++i) {
-    registers += text("{}%{}", i > 0 ? ", " : "", i);
-    constraints += text("{}\"+{}\"(sums[{}])", i > 0 ? ", " : "", integer ? 'r' : 'f', i);
-  }
+  const int64_t count = sums.count;
   const std::string left =
       left_in_registers ? text("{{%{}, %{}, %{}, %{}}}", count + 1, count + 2, count + 3, count + 4)
                         : text("%{}", count + 1);
   return text(
       "  template <bool kAdds = true>\n"
-      "  static INLINE void {0}({1} (&sums)[{2}], {3}, u64 right) {{\n"
-      "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n{4}k{5}.{6}.{7}.{7} {{{8}}}, {9}, %{2}, "
-      "%{13}{10};\"\n"
-      "                 : {11} : \"l\"(right), {12}, \"n\"(int(kAdds)));\n  }}\n",
-      name, integer ? "i32" : "f32", count, left_in_registers ? "const u32 (&left)[4]" : "u64 left",
-      columns, 32 / size_of(type), integer ? "s32" : "f32", operand, registers, left, options,
-      constraints,
+      "  static INLINE void {}({}, {}, u64 right) {{\n"
+      "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, {}, %{}, %{}{};\"\n"
+      "                 : {} : \"l\"(right), {}, \"n\"(int(kAdds)));\n  }}\n",
+      name, sums.parameter, left_in_registers ? "const u32 (&left)[4]" : "u64 left", columns,
+      32 / size_of(type), sums.types, sums.registers, left, count,
+      count + (left_in_registers ? 5 : 2), options, sums.constraints,
       left_in_registers ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))"
-                        : R"("l"(left))",
-      count + (left_in_registers ? 5 : 2));
+                        : R"("l"(left))");
+}
+
+std::string sparse_wgmma_function(std::string_view name, DataType type, int64_t columns) {
+  const WgmmaSpelling sums(type, columns);
+  return text(
+      "  static INLINE void {}({}, u64 left, u64 right, u32 places) {{\n"
+      "    asm volatile(\"wgmma.mma_async.sp.sync.aligned.m64n{}k{}.{} {{{}}}, %{}, %{}, %{}, 0, "
+      "1{};\"\n"
+      "                 : {} : \"l\"(left), \"l\"(right), \"r\"(places));\n  }}\n",
+      name, sums.parameter, columns, 64 / size_of(type), sums.types, sums.registers, sums.count,
+      sums.count + 1, sums.count + 2, sums.integer ? "" : ", 1, 1, 0, 0", sums.constraints);
 }
 
 }  // namespace burnish::cuda

@@ -66,4 +66,8 @@ bool suits_tma(const View& view, int64_t batch_axes);
 std::string wgmma_function(std::string_view name, DataType type, int64_t columns,
                            bool left_in_registers = false, bool may_transpose = true);
 
+/// A member `name(sums, left, right, places)` that adds a product of twice the depth. `left`
+/// describes two of each four terms, and `places` says which.
+std::string sparse_wgmma_function(std::string_view name, DataType type, int64_t columns);
+
 }  // namespace burnish::cuda

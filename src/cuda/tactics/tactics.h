@@ -11,6 +11,7 @@ constexpr const char* kSumsRuns = "it cannot sum its results for a norm";
 
 std::unique_ptr<Tactic> make_wgmma_tactic(Target& target);
 std::unique_ptr<Tactic> make_mma_tactic(Target& target);
+std::unique_ptr<Tactic> make_sparse_wgmma_tactic(Target& target);
 std::unique_ptr<Tactic> make_few_rows_tactic(Target& target);
 std::unique_ptr<Tactic> make_packed_rows_tactic(Target& target);
 std::unique_ptr<Tactic> make_packed_wgmma_tactic(Target& target);
