@@ -8,7 +8,7 @@ import pytest
 
 import burnish
 from graphs import Graph
-from support import model_from_text
+from support import assert_outputs_match, model_from_text, run_onnxruntime
 
 LOWEST = np.finfo(np.float32).min
 TOLERANCES = {"fp16": 3e-3, "bf16": 2e-2, "tf32": 2e-3, "fp32": 2e-6}
@@ -258,3 +258,26 @@ def test_scores_that_drift_along_a_long_row(gpu, rng, monkeypatch, slope, start)
     feed["k"][..., 0] = np.float16(start + slope * np.arange(1000))
     engine = build(feed, 1, "biased = Identity(s)", gpu, "fp16", optimization_level=0)
     assert_close(engine.run(feed)["y"], expected(feed, 1, 0), "fp16")
+
+
+@pytest.mark.parametrize(
+    ("tactic", "heads", "tokens", "depth"),
+    [
+        ("wgmma_attention", 1, 259, 24),
+        ("wgmma_attention", 16, 531, 16),
+        ("mma_attention", 1, 259, 24),
+    ],
+)
+def test_a_mask_that_cuts_rows_hides_even_nan(gpu, rng, monkeypatch, tactic, heads, tokens, depth):
+    monkeypatch.setenv("BURNISH_TACTICS", tactic)
+    shape = (1, heads, tokens, depth)
+    inputs = ", ".join(f"float16{list(shape)} {name}" for name in "qkv")
+    model = model_from_text(
+        f"g ({inputs}) => (y) {{ y = Attention<is_causal=1>(q, k, v) }}", opset=23
+    )
+    feed = {name: rng.standard_normal(shape).astype(np.float16) for name in "qkv"}
+    want = run_onnxruntime(model, feed)["y"]
+    feed["k"][..., -1, :] = np.nan
+    got = burnish.build(model, device=gpu, optimization_level=2).run(feed)["y"]
+    assert np.isnan(got[..., -1, :]).all()
+    assert_outputs_match({"y": got[..., :-1, :]}, {"y": want[..., :-1, :]}, rel_l2=2e-3)

@@ -102,6 +102,11 @@ class RunningSoftmax {
   INLINE void begin(Index batch, Index first_query) {
     rows = {batch, Index(first_query + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4), {}};
     top_[0] = top_[1] = minus_infinity();
+    if constexpr (P::kCutsRows) {
+#pragma unroll
+      for (int row = 0; row < 2; ++row)
+        cut_keys_[row] = *P::span(a, batch, lesser(rows.query + 8 * row, P::rows(a) - 1), 2);
+    }
   }
 
   /// The bias of score i.
@@ -125,7 +130,8 @@ class RunningSoftmax {
   /// Turns products into weights relative to the running maximum. `rescale` must follow.
   template <class Bias>
   INLINE void weigh(f32 (&scores)[kScores], int block, const KeyBlocks<P>& blocks, Bias bias) {
-    const bool has_bias = blocks.has_bias(block);
+    if (P::kCutsRows && blocks.has_bias(block)) cut_rows(scores, block);
+    const bool has_bias = !P::kCutsRows && blocks.has_bias(block);
     // With no bias, a positive scale can wait and join the change of base.
     const bool scales_late = !has_bias && P::kScale > 0;
     f32 offsets[2] = {};
@@ -228,6 +234,16 @@ class RunningSoftmax {
     }
   }
 
+  /// Minus infinity needs no scale, so a mask of that is cheaper than other biases.
+  INLINE void cut_rows(f32 (&scores)[kScores], int block) const {
+    const int left = P::keys(a) - key_of(block, 0);
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) {
+      if (i / 4 * 8 + i % 2 >= left - cut_keys_[i % 4 / 2])
+        scores[i] = minus_infinity() + (P::hides(minus_infinity()) ? 0 : scores[i]);
+    }
+  }
+
   /// For the whole warp. Floats above 0 are ordered as integers are, and Hopper finds the largest
   /// of three of those in one instruction.
   INLINE bool outgrows_top(const f32 (&scores)[kScores]) const {
@@ -271,6 +287,8 @@ class RunningSoftmax {
 
   const Arguments& a;
   f32 top_[2], shrink_[2];
+  /// How many keys at the end of each row are masked.
+  int cut_keys_[2];
   bool has_risen_;
   /// The ceiling, for weights that are not yet divided by their sum.
   f32 limit_[2] = {-minus_infinity(), -minus_infinity()};
