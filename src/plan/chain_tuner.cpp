@@ -166,27 +166,35 @@ class ChainTuner {
         gather(problem);
       }
     }
-    if (request_.options.optimization_level <= kUsualLevel) drop_beginnings();
+    // If a chain can be longer, that all but always pays, and its parts would be half of the
+    // compiling. Its end is the better fallback, since the first link is the likeliest to lose.
+    if (request_.options.optimization_level <= kUsualLevel) {
+      shorten_parts([](const ChainOfSteps& found) { return found.positions.front(); }, 0);
+      if (!debug::strict())
+        shorten_parts([](const ChainOfSteps& found) { return found.positions.back(); }, 1);
+    }
     return std::ranges::any_of(problems_,
                                [](const auto& entry) { return !entry.second.offered.empty(); });
   }
 
-  // If a chain can go on, stopping short all but never pays, and would be a third of the compiling.
-  void drop_beginnings() {
-    std::map<int, size_t> longest_from;
+  /// Leaves `most` offers to a chain that has the same `end` as a longer one.
+  void shorten_parts(int (*end)(const ChainOfSteps&), size_t most) {
+    std::map<int, size_t> longest;
     for (size_t chain = 0; chain < chains_.size(); ++chain) {
       const ChainProblem& problem = *uses_[chain][0].problem;
-      if (problem.is_won() || !problem.offered.empty())
-        longest_from[chains_[chain].positions[0]] = chain;
+      if (!problem.is_won() && problem.offered.empty()) continue;
+      size_t& so_far = longest.try_emplace(end(chains_[chain]), chain).first->second;
+      if (chains_[chain].positions.size() > chains_[so_far].positions.size()) so_far = chain;
     }
     std::set<const ChainProblem*> wanted;
-    for (const auto& [first, chain] : longest_from) {
+    for (const auto& [position, chain] : longest) {
       for (const ChainUse& use : uses_[chain]) wanted.insert(use.problem);
     }
     for (size_t chain = 0; chain < chains_.size(); ++chain) {
-      if (!longest_from.contains(chains_[chain].positions[0])) continue;
+      if (!longest.contains(end(chains_[chain]))) continue;
       for (const ChainUse& use : uses_[chain]) {
-        if (!wanted.contains(use.problem)) use.problem->offered.clear();
+        std::vector<Choice>& offered = use.problem->offered;
+        if (!wanted.contains(use.problem)) offered.resize(std::min(offered.size(), most));
       }
     }
   }

@@ -2,50 +2,11 @@
 
 #include <algorithm>
 
-#include "backend/demand.h"
+#include "plan/budget.h"
 #include "plan/candidates.h"
 #include "plan/trial.h"
 
 namespace burnish {
-namespace {
-
-constexpr double kMinorShare = 0.2;
-constexpr double kLaunchBytes = 6e6;
-constexpr double kBriefBytes = 12 * kLaunchBytes;
-
-/// As the bytes that a GPU could move meanwhile. It only has to tell large steps from small ones.
-double rough_time(const Region& region) {
-  constexpr double kOperationsPerByte = 200;
-  const Demand demand = demand_of(region, region.opt_symbols());
-  return kLaunchBytes + std::max(demand.bytes, demand.operations / kOperationsPerByte);
-}
-
-void mark_small(std::span<PosedProblem> problems) {
-  std::map<const SizeProfile*, std::map<PosedProblem*, double>> by_profile;
-  for (PosedProblem& problem : problems) {
-    if (problem.scrutiny != Scrutiny::timed || !problem.at_opt_sizes()) continue;
-    problem.is_minor = true;
-    const double time = rough_time(problem.region);
-    const auto& anchor = problem.region.anchor;
-    problem.is_brief = time <= kBriefBytes && (!anchor || is_matrix_work(anchor->op));
-    for (const StepUse& use : problem.steps) {
-      if (use.at_opt_sizes) by_profile[use.profile][&problem] += time;
-    }
-  }
-  for (const auto& [profile, by_problem] : by_profile) {
-    std::vector<std::pair<PosedProblem*, double>> times(by_problem.begin(), by_problem.end());
-    std::ranges::stable_sort(times, {}, [](const auto& entry) { return entry.second; });
-    double total = 0;
-    for (const auto& [problem, time] : times) total += time;
-    double so_far = 0;
-    for (const auto& [problem, time] : times) {
-      so_far += time;
-      if (so_far > kMinorShare * total) problem->is_minor = false;
-    }
-  }
-}
-
-}  // namespace
 
 std::vector<Region> sizes_to_tune(const Region& region, const SizeProfile& profile, int level) {
   const bool is_first = profile.opt.empty();
@@ -91,7 +52,7 @@ std::vector<PosedProblem> pose_problems(std::span<const ComputeStep* const> step
       }
     }
   }
-  if (!backend.uses_host_memory()) mark_small(problems);
+  if (!backend.uses_host_memory()) share_out_candidates(problems);
   return problems;
 }
 

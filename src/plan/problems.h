@@ -39,6 +39,9 @@ struct PosedProblem {
   bool is_minor = false;
   /// Whether it is timed at opt sizes, at which it takes a GPU no longer than a dozen launches do.
   bool is_brief = false;
+  /// How many of each fast tactic's first configs a usual build compiles for it. Later ones are
+  /// tried only if its step has compiled them for other sizes.
+  size_t most_compiled = SIZE_MAX;
 
   bool at_opt_sizes() const;
 };

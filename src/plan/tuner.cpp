@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 #include <utility>
 
+#include "plan/budget.h"
 #include "plan/candidates.h"
 #include "plan/neighbours.h"
 #include "plan/problems.h"
@@ -20,8 +22,6 @@ namespace {
 /// this share of the whole plan's time.
 constexpr double kClearWin = 1.03;
 constexpr double kWorthwhileSaving = 0.01;
-/// Of each tactic, for minor matrix work. Over 15 builds, further ones saved 0.2% of a run.
-constexpr size_t kMinorCandidates = 4;
 /// Those that are timed again between their neighbours: at most so many, and so much slower alone.
 constexpr size_t kMostRunnersUp = 5;
 constexpr double kRunnerUpLag = 1.35;
@@ -238,15 +238,24 @@ class Tuner {
   }
 
   /// Leaves out the configs that are not worth their time to compile.
-  void shorten(Offer& offer, const Problem& problem) const {
+  void shorten(Offer& offer, const Tactic& tactic, const Problem& problem) {
     size_t most = offer.configs.size();
     if (!problem.at_opt_sizes()) most = (most * 2 + 1) / 3;
     // The tests must see every kernel.
-    if (request_.options.optimization_level <= kUsualLevel && !debug::strict()) {
-      if (problem.is_minor && problem.region.anchor) most = std::min(most, kMinorCandidates);
-      if (offer.is_long_shot && !problem.candidates.empty()) most = 0;
-    }
+    if (request_.options.optimization_level > kUsualLevel || debug::strict())
+      return offer.configs.resize(most);
+    if (problem.is_minor && problem.region.anchor) most = std::min(most, kMinorCandidates);
+    if (offer.is_long_shot && !problem.candidates.empty()) most = 0;
     offer.configs.resize(most);
+    // Its kernels compile quickly, and it does not rank them.
+    if (&tactic == &generic()) return;
+    std::vector<Config> kept;
+    for (Config& config : offer.configs) {
+      const std::tuple code(problem.steps[0].step, &tactic, config.name);
+      if (kept.size() < problem.most_compiled) compiled_.insert(code);
+      if (compiled_.contains(code)) kept.push_back(std::move(config));
+    }
+    offer.configs = std::move(kept);
   }
 
   void gather(Problem& problem) {
@@ -255,10 +264,11 @@ class Tuner {
       const bool is_generic = tactic.get() == &generic();
       if (!is_generic && !debug::allows_tactic(tactic->name())) continue;
       // The generic tactic has no chance against a real kernel for matrix work.
-      if (is_generic && region.anchor && problem.candidates.size() > 1) break;
+      const size_t enough = std::min<size_t>(2, problem.most_compiled);
+      if (is_generic && region.anchor && problem.candidates.size() >= enough) break;
       const auto charged = times_.charge(text("listing {}", tactic->name()));
       Offer offer = tactic->offer(region);
-      shorten(offer, problem);
+      shorten(offer, *tactic, problem);
       if (problem.scrutiny == Scrutiny::uncheckable && !is_generic && !offer.configs.empty())
         offer = Offer::decline("no sizes were found at which to check it");
       if (!offer.declined.empty()) {
@@ -372,6 +382,8 @@ class Tuner {
   TimeSheet times_;
   bool planned_anew_ = false;
   std::map<const ComputeStep*, const Region*> first_to_check_;
+  /// The configs that a step has tried at any of its sizes, which are arguments of the same code.
+  std::set<std::tuple<const ComputeStep*, const Tactic*, std::string>> compiled_;
   /// By step and choice.
   std::map<std::pair<const ComputeStep*, std::string>, const Problem*> first_to_recall_;
 };

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <numeric>
 #include <set>
 
 #include "cpu/backend.h"
@@ -39,6 +41,8 @@ double claimed_milliseconds = 0;
 bool device_is_ruined = false;
 /// The opt number of rows of each region that a kernel was made for.
 std::set<int64_t> rows_made_for;
+/// By the product's depth.
+std::map<int64_t, std::set<std::string>> fast_configs_made;
 
 class FlawedKernel : public Kernel {
  public:
@@ -93,6 +97,8 @@ class FlawedTactic : public Tactic {
 
   std::unique_ptr<Kernel> make(const Region& region, const Config& config) override {
     rows_made_for.insert(region.outer[0].opt());
+    if (name_ == "fast")
+      fast_configs_made[region.anchor->inputs[0].dim(-1).opt()].insert(config.name);
     const int number = std::stoi(config.name);
     return std::make_unique<FlawedKernel>(right_.make(region, right_.offer(region).configs[0]),
                                           flaws_[number], time_ + number);
@@ -155,6 +161,12 @@ class FlawedBackend : public Backend {
  private:
   std::shared_ptr<Backend> cpu_ = cpu::make_backend({});
   std::vector<std::unique_ptr<Tactic>> tactics_;
+};
+
+struct FlawedGpu : FlawedBackend {
+  using FlawedBackend::FlawedBackend;
+  const Capabilities& capabilities() const override { return own; }
+  Capabilities own{.device_memory = true};
 };
 
 ComputeStep product(const Size& rows, const Size& depth = kDepth) {
@@ -286,11 +298,6 @@ TEST(TrialSizes, ALargeTranspositionKeepsItsOptSizes) {
 }
 
 TEST(Problems, AreMinorOnAGpuOnlyIfTheyAreInEveryProfile) {
-  struct Gpu : FlawedBackend {
-    using FlawedBackend::FlawedBackend;
-    const Capabilities& capabilities() const override { return own; }
-    Capabilities own{.device_memory = true};
-  };
   constexpr int64_t kMany = 1000000;
   const ComputeStep first = product(size_with_opt(kMany));
   const ComputeStep second = product(size_with_opt(1, 1), kDepth + 1);
@@ -302,9 +309,30 @@ TEST(Problems, AreMinorOnAGpuOnlyIfTheyAreInEveryProfile) {
     }
     return rows;
   };
-  EXPECT_EQ(minor_rows(Gpu({Flaw::none}), {{}}), Dims{1});
-  EXPECT_EQ(minor_rows(Gpu({Flaw::none}), {{}, {.opt = {2, 1}}}), Dims{});
+  EXPECT_EQ(minor_rows(FlawedGpu({Flaw::none}), {{}}), Dims{1});
+  EXPECT_EQ(minor_rows(FlawedGpu({Flaw::none}), {{}, {.opt = {2, 1}}}), Dims{});
   EXPECT_EQ(minor_rows(FlawedBackend({Flaw::none}), {{}}), Dims{});
+}
+
+TEST_F(Tuner, GivesALargeBuildsCandidatesToWhatTakesMostOfARun) {
+  constexpr int64_t kDistinct = 40;
+  constexpr size_t kOffered = 8;
+  std::vector<ComputeStep> steps;
+  for (int64_t depth = 1; depth <= kDistinct; ++depth) steps.push_back(product(kRows, depth));
+  steps.insert(steps.end(), 30, product(kRows, 1));
+  for (int i = 0; i < std::ssize(steps); ++i) steps[i].id = i;
+  const auto made_at = [&](int level) {
+    fast_configs_made.clear();
+    FlawedGpu backend(std::vector(kOffered, Flaw::none));
+    tune(map_items(steps, [](const ComputeStep& step) { return &step; }), 0, backend,
+         {.options = {.optimization_level = level}});
+    return map_items(fast_configs_made, [](const auto& entry) { return entry.second.size(); });
+  };
+  const std::vector<size_t> usual = made_at(3);
+  EXPECT_EQ(usual[0], kOffered);
+  EXPECT_EQ(std::ranges::min(usual), 2U);
+  EXPECT_EQ(std::reduce(usual.begin(), usual.end()), 3U * kDistinct);
+  EXPECT_EQ(made_at(4), std::vector(kDistinct, kOffered));
 }
 
 TEST_F(Tuner, TrustsNoFastTacticThatItCannotCheck) {
