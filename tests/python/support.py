@@ -46,6 +46,11 @@ def gpu_family(gpu):
     return 10 * major.value + minor.value
 
 
+def fuses_attention(device):
+    """A GPU with no tensor cores takes it as two products and a softmax."""
+    return not isinstance(device, int) or gpu_family(device) >= 75
+
+
 def chosen_seeds(usual_count):
     """The range that BURNISH_TEST_SEEDS=FIRST:LAST names, or else the first `usual_count` seeds."""
     return range(*map(int, os.environ.get("BURNISH_TEST_SEEDS", f"0:{usual_count}").split(":")))

@@ -8,7 +8,13 @@ import pytest
 
 import burnish
 from graphs import Graph
-from support import assert_outputs_match, model_from_text, run_onnxruntime
+from support import (
+    assert_outputs_match,
+    fuses_attention,
+    gpu_family,
+    model_from_text,
+    run_onnxruntime,
+)
 
 LOWEST = np.finfo(np.float32).min
 TOLERANCES = {"fp16": 3e-3, "bf16": 2e-2, "tf32": 2e-3, "fp32": 2e-6}
@@ -100,6 +106,13 @@ def test_masks_of_every_kind_on_the_cpu(rng, sizes):
         assert engine.arena_bytes < batch * heads * queries * keys * 4
 
 
+def assert_tactic_where_it_applies(engine, tactic, precision):
+    family = gpu_family(engine.device)
+    least = 75 if precision == "fp16" else 80
+    applies = family == 90 if tactic == "wgmma_attention" else family >= least
+    assert any("attention" in layer.tactic for layer in engine.layers) == applies
+
+
 @pytest.mark.parametrize(
     ("tactic", "sizes", "precision"),
     [
@@ -116,7 +129,7 @@ def test_masks_of_every_kind_on_the_cpu(rng, sizes):
 def test_each_kernel_skips_only_what_is_hidden(gpu, rng, monkeypatch, tactic, sizes, precision):
     monkeypatch.setenv("BURNISH_TACTICS", tactic)
     for engine in check_masks(KINDS, sizes, gpu, precision, rng, optimization_level=0):
-        assert any("attention" in layer.tactic for layer in engine.layers)
+        assert_tactic_where_it_applies(engine, tactic, precision)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +159,8 @@ def check_bias_by_row_and_by_column(height, width, device, precision, rng):
     engine = build(feed, 1, bias, device, precision, {"square": square})
     want = expected(feed, 1, (feed["rows"] + feed["columns"]).reshape(square))
     assert_close(engine.run(feed)["y"], want, precision)
-    assert engine.arena_bytes < 3 * count * count * 4
+    if fuses_attention(device):
+        assert engine.arena_bytes < 3 * count * count * 4
 
 
 @pytest.mark.parametrize(("height", "width"), [(16, 16), (7, 9)])
@@ -196,7 +210,7 @@ def test_a_causal_mask_takes_little_memory(rounding_device, rng, caplog, kind, c
     with caplog.at_level(logging.INFO, "burnish"):
         engine = build(feed, 1, bias, rounding_device, "fp16", constants)
     assert_close(engine.run(feed)["y"], expected(feed, 1, np.where(seen, 0, LOWEST)), "fp16")
-    if rounding_device != "reference":
+    if rounding_device != "reference" and fuses_attention(rounding_device):
         # Only a real GPU says what its weights take.
         weights = re.findall(r"Device memory: (\S+) MiB of weights", caplog.text)
         held = engine.arena_bytes + sum(map(float, weights)) * 2**20
@@ -205,6 +219,8 @@ def test_a_causal_mask_takes_little_memory(rounding_device, rng, caplog, kind, c
 
 def check_ceiling(sizes, device, rng, precision="fp16", **options):
     """The first head's weights are all below the ceiling, and the others' largest far above."""
+    if not fuses_attention(device):
+        pytest.skip("only fused attention has a ceiling")
     heads, queries, keys, depth = sizes
     feed = {
         name: rng.standard_normal((heads, count, depth), np.float32)
@@ -245,7 +261,7 @@ def test_a_pair_that_clips_the_weights_is_a_ceiling(rounding_device, rng, sizes)
 def test_each_kernel_keeps_to_a_ceiling(gpu, rng, monkeypatch, tactic, sizes, precision, level):
     monkeypatch.setenv("BURNISH_TACTICS", tactic)
     engine = check_ceiling(sizes, gpu, rng, precision, optimization_level=level)
-    assert any("attention" in layer.tactic for layer in engine.layers)
+    assert_tactic_where_it_applies(engine, tactic, precision)
 
 
 @pytest.mark.parametrize("slope", [0.02, 0.3, -0.3])

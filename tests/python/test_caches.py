@@ -15,7 +15,7 @@ from onnx import helper
 import burnish
 from burnish import _native
 from burnish._caches import fix_caches
-from support import assert_outputs_match, model_from_text, run_onnxruntime
+from support import assert_outputs_match, fuses_attention, model_from_text, run_onnxruntime
 
 CACHES = {"k2": "k", "v2": "v"}
 STEP = """
@@ -133,7 +133,8 @@ def test_keys_are_split_among_blocks(gpu, rng, monkeypatch, heads, depth, precis
         output_types=["f32", *types],
         **({"tf32": False} if precision == "fp32" else {precision: True}),
     )
-    assert any(layer.tactic.startswith("split_attention") for layer in engine.layers)
+    is_split = any(layer.tactic.startswith("split_attention") for layer in engine.layers)
+    assert is_split == fuses_attention(gpu)
     for starts in [[0], [1], [1024], [4999], [17, 3000, 255]]:
         feed = step_feed(rng, starts, 1, 5000, heads, depth)
         held = {name: feed[name].astype(engine.inputs[0].dtype) for name in "kv"}

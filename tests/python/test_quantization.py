@@ -8,7 +8,13 @@ import pytest
 
 import burnish
 from graphs import Graph
-from support import assert_outputs_match, gpu_family, multiplies_bytes, run_onnxruntime
+from support import (
+    assert_outputs_match,
+    fuses_attention,
+    gpu_family,
+    multiplies_bytes,
+    run_onnxruntime,
+)
 
 FP8 = ml_dtypes.float8_e4m3fn
 
@@ -217,6 +223,9 @@ def test_quantized_attention_stays_fused(device, rng, caplog):
 
     engine, count = build_and_count(model, device, caplog, fp16=True)
     assert_outputs_match(engine.run(feed), run_onnxruntime(model, feed), rel_l2=0.02)
+    if not fuses_attention(device):
+        assert count == "5 of 6 matrix layers run in 8 bits"
+        return
     if device != "cpu":
         assert count == "4 of 5 matrix layers run in 8 bits"
         assert any("fused attention is faster" in line for line in caplog.messages)
