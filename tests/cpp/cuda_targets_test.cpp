@@ -3,13 +3,16 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include "backend/chain_tactic.h"
 #include "cuda/backend.h"
 #include "cuda/installations.h"
 #include "fusion/fuse.h"
 #include "ir/text.h"
 #include "passes/optimize.h"
+#include "plan/chains.h"
 #include "scoped_variable.h"
 #include "support/log.h"
 
@@ -56,6 +59,20 @@ constexpr const char* kDecodingStep = R"(
     return %y
   })";
 
+/// A stem with no pooling, and a bottleneck.
+constexpr const char* kChains = R"(
+  graph(%x: f32[32,64,64,3]) {
+    %w0 = constant value=f32[64,3,3,3]{...}
+    %stem = conv strides=[2,2] dilations=[1,1] pad_before=[1,1] pad_after=[1,1] groups=1 %x, %w0
+    %w1 = constant value=f32[64,3,3,64]{...}
+    %head = conv strides=[1,1] dilations=[1,1] pad_before=[1,1] pad_after=[1,1] groups=1 %stem, %w1
+    %w2 = constant value=f32[256,1,1,64]{...}
+    %body = conv strides=[1,1] dilations=[1,1] pad_before=[0,0] pad_after=[0,0] groups=1 %head, %w2
+    %w3 = constant value=f32[64,1,1,256]{...}
+    %tail = conv strides=[1,1] dilations=[1,1] pad_before=[0,0] pad_after=[0,0] groups=1 %body, %w3
+    return %tail
+  })";
+
 cuda::DeviceInfo example_of(const cuda::Family& family) {
   return {family.example, family.sm, 100, family.shared_kib << 10};
 }
@@ -92,6 +109,11 @@ class CudaTargets : public testing::TestWithParam<cuda::Family> {
           kernels.push_back(tactic->make(step->region, offer.configs[0]));
       }
     }
+    expect_no_spills(kernels);
+    return offered;
+  }
+
+  void expect_no_spills(std::span<const std::unique_ptr<Kernel>> kernels) const {
     const Log log{[](Severity, std::string_view message) {
                     EXPECT_EQ(message.find("spill"), std::string_view::npos) << message;
                   },
@@ -99,7 +121,6 @@ class CudaTargets : public testing::TestWithParam<cuda::Family> {
     const LogScope logging(log);
     backend->compile({});
     for (const auto& kernel : kernels) kernel->load();
-    return offered;
   }
 
   std::shared_ptr<Backend> backend;
@@ -148,6 +169,29 @@ TEST_P(CudaTargets, CompileSparseProductsAndFp8ScoresWithNoSpills) {
   std::set<std::string> expected;
   if (GetParam().wgmma) expected = {"matmul sparse_wgmma", "attention wgmma_attention"};
   EXPECT_EQ(compile(program, false, {"sparse_wgmma", "wgmma_attention"}), expected);
+}
+
+TEST_P(CudaTargets, CompileChainsWithNoSpills) {
+  std::map<std::string, std::unique_ptr<Kernel>> by_tactic;
+  for (const ChainOfSteps& found : find_chains(program_of(kChains, Narrowing{}))) {
+    for (const auto& tactic : backend->chain_tactics()) {
+      const Offer offer = tactic->takes(found.chain) ? tactic->offer(found.chain) : Offer{};
+      if (!offer.configs.empty() &&
+          (found.chain.links.size() == 3 || tactic->name() == "chained_stem"))
+        by_tactic[std::string(tactic->name())] = tactic->make(found.chain, offer.configs[0]);
+    }
+  }
+  std::set<std::string> expected;
+  if (GetParam().tensor_cores)
+    expected = {"chained_stem", GetParam().wgmma ? "chained_products" : "chained_mma"};
+  std::set<std::string> offered;
+  std::vector<std::unique_ptr<Kernel>> kernels;
+  for (auto& [name, kernel] : by_tactic) {
+    offered.insert(name);
+    kernels.push_back(std::move(kernel));
+  }
+  EXPECT_EQ(offered, expected);
+  expect_no_spills(kernels);
 }
 
 TEST_P(CudaTargets, RefuseConfigsThatTheyCouldNotHaveOffered) {

@@ -63,6 +63,8 @@ class Net(Graph):
         return self.finish(self.add("Add", y, self.bias(target)), activation, residual)
 
     def build(self, model, device, **options):
+        if self.precision == "bf16" and device != "cpu" and gpu_family(device) < 80:
+            pytest.skip("this GPU has no bf16")
         narrow = {"bf16" if self.precision == "bf16" else "fp16": True}
         return burnish.build(model, device=device, **narrow, **{"optimization_level": 1} | options)
 
@@ -73,8 +75,6 @@ class Net(Graph):
 
     def check(self, device, *outputs, chains, **options):
         """`chains` has the number of products in each chain that the engine must have."""
-        if self.precision == "bf16" and device != "cpu" and gpu_family(device) < 80:
-            pytest.skip("this GPU has no bf16")
         model = self.model(self.feed, *outputs)
         engine = self.build(model, device, **options)
         names = [layer.name for layer in chained_layers(engine)]

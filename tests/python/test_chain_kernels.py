@@ -84,33 +84,33 @@ def stem(net, image, channels, window, stride, pooling):
         ("fp16", (40, 3, 131, 135), 64, 7, 2, (3, 2, 1, 0)),
     ],
 )
-def test_stem(hopper, rng, precision, image, channels, window, stride, pooling):
+def test_stem(chaining_gpu, rng, precision, image, channels, window, stride, pooling):
     net = Net(rng, precision)
     y = stem(net, image, channels, window, stride, pooling)
     model = net.model(net.feed, y)
-    engine = net.build(model, hopper)
+    engine = net.build(model, chaining_gpu)
     assert engine.layers[0].tactic.startswith("chained_stem")
     assert len(engine.layers) == (2 if pooling else 1)
     net.compare(engine, model)
 
 
-def test_a_stem_and_a_bottleneck_take_any_batch(hopper, rng):
+def test_a_stem_and_a_bottleneck_take_any_batch(chaining_gpu, rng):
     net = Net(rng, "fp16")
     x = stem(net, (1, 3, 20, 22), 32, 7, 2, (3, 2, 1, 0))
     model = net.model(net.feed, net.conv(net.conv(x, 16, 64), 64, 32))
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
-    engine = net.build(model, hopper)
+    engine = net.build(model, chaining_gpu)
     assert chained_layers(engine) == list(engine.layers)
     for batch in (1, 7):
         net.compare(engine, model, {"x0": rng.standard_normal((batch, 3, 20, 22), np.float32)})
 
 
-def test_a_stem_spreads_a_nan_no_further_than_its_windows(hopper, rng):
+def test_a_stem_spreads_a_nan_no_further_than_its_windows(chaining_gpu, rng):
     net = Net(rng, "fp16")
     y = stem(net, (1, 3, 30, 40), 32, 7, 2, None)
     net.feed["x0"][0, 1, 14, 21] = net.feed["x0"][0, 2, 3, 4] = np.nan
     model = net.model(net.feed, y)
-    engine = net.build(model, hopper)
+    engine = net.build(model, chaining_gpu)
     assert chained_layers(engine)
     got, want = engine.run(net.feed)[y], run_onnxruntime(model, net.feed)[y]
     np.testing.assert_allclose(got, want, atol=0.01)

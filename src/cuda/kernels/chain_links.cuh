@@ -1,4 +1,4 @@
-// What Hopper's kernels for chains share.
+// What the kernels for chains share on Hopper.
 #pragma once
 
 #include "hopper.cuh"

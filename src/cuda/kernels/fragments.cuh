@@ -103,6 +103,13 @@ INLINE void round_operand(u32 (&words)[kCount]) {
   }
 }
 
+/// Where a chunk of 16 bytes lies, so that the same one of 8 neighbouring rows is in 8 banks.
+template <int kRowBytes>
+INLINE u32 swizzled(u32 row, u32 chunk) {
+  const u32 turn = kRowBytes == 32 ? row / 4 % 2 : kRowBytes == 64 ? row / 2 % 4 : row % 8;
+  return row * kRowBytes + (chunk ^ turn) * 16;
+}
+
 INLINE void load_matrices(u32 (&to)[4], u32 from) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])

@@ -136,3 +136,23 @@ struct LinkTile {
  private:
   static constexpr bool kIsPadded = L::kPaddedColumns > L::kColumns;
 };
+
+/// With mma.sync, adds the products of some blocks of 16 rows and 32 bytes of depth, which start at
+/// byte `at` of a piece of weights.
+template <class L, int kBlocks, class LeftOf>
+INLINE void multiply_step(typename LinkTile<L>::Sums (&sums)[kBlocks], u32 piece, int at,
+                          LeftOf left_of) {
+  const u32 lane = threadIdx.x % 32;
+  const u32 own = piece + swizzled<L::kRowBytes>(lane / 16 * 8 + lane % 8, lane / 8 % 2);
+  const u32 start = (own ^ at % L::kRowBytes) + (at - at % L::kRowBytes) * L::kTileColumns;
+#pragma unroll
+  for (int pair = 0; pair < L::kTileColumns / 16; ++pair) {
+    u32 right[4];
+    load_matrices(right, start + 16 * pair * L::kRowBytes);
+#pragma unroll
+    for (int i = 0; i < 2 * kBlocks; ++i) {
+      mma<typename L::Operand>(part_of<4>(sums[i / 2] + 8 * pair + i % 2 * 4), left_of(i / 2),
+                               right[i % 2 * 2], right[i % 2 * 2 + 1]);
+    }
+  }
+}

@@ -120,23 +120,6 @@ class MmaChain {
     if (stage_ == base_ + P::kStages * P::kStageBytes) stage_ = base_;
   }
 
-  /// Adds the product of 32 bytes of depth, from byte `at` of a piece on.
-  template <class L, class LeftOf>
-  static INLINE void multiply_step(Sums<L>& sums, u32 piece, int at, LeftOf left_of) {
-    const u32 own = piece + swizzled<L::kRowBytes>(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2);
-    const u32 start = (own ^ at % L::kRowBytes) + (at - at % L::kRowBytes) * L::kTileColumns;
-#pragma unroll
-    for (int pair = 0; pair < L::kTileColumns / 16; ++pair) {
-      u32 right[4];
-      load_matrices(right, start + 16 * pair * L::kRowBytes);
-#pragma unroll
-      for (int i = 0; i < 2 * kBlocks; ++i) {
-        mma<typename L::Operand>(part_of<4>(sums[i / 2] + 8 * pair + i % 2 * 4), left_of(i / 2),
-                                 right[i % 2 * 2], right[i % 2 * 2 + 1]);
-      }
-    }
-  }
-
   INLINE void multiply_rows(Sums<First>& sums) {
 #pragma unroll 1
     for (int iteration = 0; iteration < P::kIterations; ++iteration) {

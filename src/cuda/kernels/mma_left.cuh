@@ -28,12 +28,6 @@ INLINE const T* advanced(const T* start, Index offset) {
 /// KiB.
 extern __shared__ __align__(128) u8 mma_stages[];
 
-/// Where a chunk of 16 bytes lies, so that the same one of 8 neighbouring rows is in 8 banks.
-template <int kRowBytes>
-INLINE u32 swizzled(u32 row, u32 chunk) {
-  return row * kRowBytes + (chunk ^ (kRowBytes == 64 ? row / 2 % 4 : row % 8)) * 16;
-}
-
 /// A tile's rows of A, which the whole block copies, `kRowBytes` of each at a time.
 template <class P, int kThreads, int kRowBytes>
 class LeftTile {

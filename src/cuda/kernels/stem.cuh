@@ -1,9 +1,10 @@
-// The first layers of an image model on Hopper: the copy that gives the image rows of 16-byte
+// The first layers of an image model: the copy that gives the image rows of 16-byte
 // units, the convolution down those rows (passes/shape_convolutions.cpp), and any max pooling.
 //
 // A warpgroup takes a strip of up to 64 columns of the convolution, by a band of rows. It computes
 // that patch of the copy in shared memory, where the windows overlap: each place within a stride
 // has a plane of its own, so that a unit of the next window lies 16 bytes on, as wgmma wants it.
+// On other GPUs ldmatrix reads the same windows, for mma.sync.
 // Pooling is done in registers down the image, and through shared memory across it.
 #pragma once
 
@@ -13,9 +14,16 @@
 template <class T>
 INLINE u32 packed_max(u32 a, u32 b) {
   u32 most;
-  if constexpr (kSame<T, f16>) asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(most) : "r"(a), "r"(b));
-  if constexpr (kSame<T, bf16>) asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(most) : "r"(a), "r"(b));
-  if constexpr (kSame<T, i8>) {
+  if constexpr (kSame<T, f16> && __CUDA_ARCH__ < 800) {
+    const Packed<f16, 2> x{{a}}, y{{b}};
+    most = encode_pair<f16>(fn::max(x[0], y[0]), fn::max(x[1], y[1]));
+  } else if constexpr (kSame<T, f16>) {
+    asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(most) : "r"(a), "r"(b));
+  } else if constexpr (kSame<T, bf16>) {
+    asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(most) : "r"(a), "r"(b));
+  } else if constexpr (__CUDA_ARCH__ < 900) {
+    asm("vmax4.s32.s32.s32 %0, %1, %2, %1;" : "=r"(most) : "r"(a), "r"(b));
+  } else {
     // The high byte of each half decides which is larger.
     u32 odd, even;
     asm("max.s16x2 %0, %1, %2;" : "=r"(odd) : "r"(a), "r"(b));
@@ -56,15 +64,7 @@ class Stem {
         memory_(shared + (base_ - shared_address(shared))) {}
 
   INLINE void run(const u8* weights) const {
-    const u32 loaded = base_ + P::kBarrierAt;
-    if (threadIdx.x == 0) {
-      barrier_init(loaded, 1);
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-      load_all(base_, weights, P::kWeightBytes, loaded);
-    }
-    ColumnTable<Conv>::fill(a, memory_ + P::kTablesAt, threadIdx.x, 128 * P::kWarpgroups);
-    __syncthreads();
-    barrier_await(loaded, 0);
+    load_constants(weights);
     await_previous_kernel(a);
     const u32 pieces = P::images(a) * kBands * kStrips;
 #pragma unroll 1
@@ -82,6 +82,23 @@ class Stem {
  private:
   INLINE int patch() const { return P::kPatchesAt + group_ * P::kGroupBytes; }
   INLINE void meet() const { meet_at<128>(1 + group_); }
+
+  INLINE void load_constants(const u8* weights) const {
+    constexpr int kThreads = 128 * P::kWarpgroups;
+    const u32 loaded = base_ + P::kBarrierAt;
+    if constexpr (!P::kWgmma) {
+#pragma unroll 4
+      for (int i = threadIdx.x; i < P::kWeightBytes / 16; i += kThreads)
+        reinterpret_cast<uint4*>(memory_)[i] = reinterpret_cast<const uint4*>(weights)[i];
+    } else if (threadIdx.x == 0) {
+      barrier_init(loaded, 1);
+      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      load_all(base_, weights, P::kWeightBytes, loaded);
+    }
+    ColumnTable<Conv>::fill(a, memory_ + P::kTablesAt, threadIdx.x, kThreads);
+    __syncthreads();
+    if constexpr (P::kWgmma) barrier_await(loaded, 0);
+  }
 
   /// Beyond the copy's edges it repeats them. No window that is used reaches there.
   INLINE void fill_patch(const Piece& piece) const {
@@ -113,17 +130,15 @@ class Stem {
         if (first + 128 * i < kUnits) reinterpret_cast<uint4*>(memory_ + patch())[place] = bytes;
       }
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    if constexpr (P::kWgmma) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     meet();
   }
 
-  /// Row `y` of the convolution.
-  INLINE void convolve(const Piece& piece, int y, Row& row) const {
+  /// `line` is the address of the first window. The products are still in flight afterwards.
+  INLINE void start_wgmma(typename Tile::Sums& sums, u32 line) const {
     // With no swizzle, 8 rows of a unit lie together, and the next 8 after them.
-    const u64 window =
-        ((base_ + patch()) / 16 + (y - piece.top) * kPatchUnits) % 0x4000 | u64(8) << 32;
+    const u64 window = line / 16 % 0x4000 | u64(8) << 32;
     const u64 weights = matrix_descriptor<32>(base_);
-    typename Tile::Sums sums;
     pin_registers(sums);
     wgmma_begin();
     Conv::template wgmma<false>(sums, window + P::step(0), weights);
@@ -131,6 +146,26 @@ class Stem {
     for (int k = 1; k < P::kSteps; ++k)
       Conv::wgmma(sums, window + P::step(k), weights + k * Conv::kTileColumns * 2);
     wgmma_end();
+  }
+
+  INLINE void multiply_by_mma(typename Tile::Sums (&sums)[1], u32 line) const {
+    const u32 window = line + (threadIdx.x % 128 / 32 * 16 + threadIdx.x % 16) * 16;
+    const u32 is_second = threadIdx.x % 32 / 16;
+#pragma unroll
+    for (auto& sum : sums[0]) sum = 0;
+#pragma unroll
+    for (int k = 0; k < P::kSteps; ++k) {
+      u32 left[4];
+      load_matrices(left, window + (P::step(k) % 0x10000 + is_second * (P::step(k) >> 16)) * 16);
+      multiply_step<Conv>(sums, base_, 32 * k, [&](int) -> auto& { return left; });
+    }
+  }
+
+  /// Row `y` of the convolution.
+  INLINE void convolve(const Piece& piece, int y, Row& row) const {
+    const u32 line = base_ + patch() + (y - piece.top) * kPatchUnits * 16;
+    typename Tile::Sums sums[1];
+    if constexpr (P::kWgmma) start_wgmma(sums[0], line);
 
     Index m[2];
 #pragma unroll
@@ -143,12 +178,16 @@ class Stem {
     typename Tile::Fetched fetched[Tile::kGroups];
 #pragma unroll
     for (int i = 0; i < Tile::kGroups; ++i) Tile::fetch(a, m, 0, i, fetched[i]);
-    wgmma_await<0>();
-    pin_registers(sums);
+    if constexpr (P::kWgmma) {
+      wgmma_await<0>();
+      pin_registers(sums[0]);
+    } else {
+      multiply_by_mma(sums, line);
+    }
     OverflowCheck<2 * Tile::kGroups * Conv::kChecked> check;
 #pragma unroll
     for (int i = 0; i < Tile::kGroups; ++i)
-      Tile::finish(a, memory_ + P::kTablesAt, m, 0, i, sums, fetched[i], check, row[i]);
+      Tile::finish(a, memory_ + P::kTablesAt, m, 0, i, sums[0], fetched[i], check, row[i]);
     check.report(a);
   }
 

@@ -117,10 +117,12 @@ std::string LinkWriter::plain(std::string_view name) const {
 std::string LinkWriter::product(std::string_view name, const ProductLink& link, const Tile& tile,
                                 std::string_view more_members) const {
   return text(
-      "  struct {} {{\n  using Sum = {};\n  static constexpr int kTileColumns = {}, "
+      "  struct {} {{\n  using Operand = {};\n  using Sum = {};\n  static constexpr int "
+      "kTileColumns = {}, "
       "kPaddedColumns = {}, kColumnParts = {}, kTableAt = {};\n{}{}{}  }};\n",
-      name, held_type(anchor_of(link.region).result_type), tile.columns,
-      link.padded_columns(tile.columns), table_parts(), tile.table_at, more_members, members_,
+      name, stored_type(link.left().type), held_type(anchor_of(link.region).result_type),
+      tile.columns, link.padded_columns(tile.columns), table_parts(), tile.table_at, more_members,
+      members_,
       tile.has_wgmma
           ? wgmma_function("wgmma", link.left().type, tile.columns, tile.left_in_registers, false)
           : "");

@@ -220,8 +220,8 @@ void ChainCut::add_links(ProblemWriter& problem, bool has_wgmma) const {
     const ProductLink& link = chain.links[i];
     problem.add(chain.writers[i].product(
         kNames.at(i + 1 - chain.body), link, {tile_columns(i), table_at(i), i > 0, has_wgmma},
-        text("  using Operand = {};\n  static constexpr int kRowBytes = {}, kPieceBytes = {};\n",
-             stored_type(link.left().type), row_bytes(i), piece_bytes(i))));
+        text("  static constexpr int kRowBytes = {}, kPieceBytes = {};\n", row_bytes(i),
+             piece_bytes(i))));
   }
   // The kernels name their types even where they have no use for them.
   if (!chain.has_head()) problem.type("Head", "Body");

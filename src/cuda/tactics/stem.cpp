@@ -95,7 +95,8 @@ double stem_cost(const StemWork& work, const StemTiling& tiling, const DeviceInf
 
 Candidates<StemTiling> stem_tilings(const StemWork& work, const DeviceInfo& device) {
   // Its sums, a row of results, the greatest so far, and the rest.
-  const int64_t registers = (work.columns / 2) + (4 * work.columns / work.conv.run) + 56;
+  const int64_t registers =
+      (work.columns / 2) + (4 * work.columns / work.conv.run) + (device.family().wgmma ? 56 : 72);
   std::vector<std::pair<double, StemTiling>> estimates;
   for (const int64_t band : {1, 2, 3, 4, 5, 7, 8, 10, 14, 16}) {
     for (const auto& [warpgroups, blocks] : {std::pair(1, 2), {2, 2}, {3, 1}, {4, 1}, {5, 1}}) {
@@ -110,7 +111,9 @@ Candidates<StemTiling> stem_tilings(const StemWork& work, const DeviceInfo& devi
 }
 
 bool takes_stem(const Target& target, const Chain& chain) {
-  return target.info().family().wgmma && StemForm::of(chain);
+  return StemForm::of(chain) &&
+         has_mma(target.info().family(), anchor_of(chain.links[1].region).inputs[0].type,
+                 target.options);
 }
 
 Offer offer_stem(const Target& target, const Chain& chain) {
@@ -133,7 +136,11 @@ std::unique_ptr<Kernel> make_stem(Target& target, const Chain& chain, const Conf
   const LinkWriter copy(copy_as_epilogue(chain.renumbered(0)),
                         static_cast<int>(16 / size_of(conv.left().type)), problem.syntax());
   problem.add(copy.plain("Copy"));
-  problem.add(work.conv_writer.product("Conv", conv, {work.columns}));
+  const bool has_wgmma = target.info().family().wgmma;
+  problem.add(work.conv_writer.product("Conv", conv,
+                                       {.columns = work.columns, .has_wgmma = has_wgmma},
+                                       "  static constexpr int kRowBytes = 32;\n"));
+  problem.flag("kWgmma", has_wgmma);
   if (work.pools) {
     const Link pooling = pooling_as_epilogue(chain.renumbered(2), conv.region);
     problem.add(LinkWriter(pooling, conv.run, problem.syntax()).plain("Pool"));
