@@ -18,14 +18,20 @@ constexpr int64_t kLeastFp8Tokens = 256;
 /// Tensor cores keep only some 14 bits of an FP8 sum, so none may be longer.
 constexpr int64_t kDeepestFp8Head = 128;
 
-bool is_widened_fp8(Value value) {
-  const Value source = without_views(value);
-  return is_dequantizing_cast(source) && source.operand(0).element() == DataType::f8e4m3;
-}
-
-Value fp8_data_of(Value value, Builder& b) {
-  return is_view(value.op()) ? b.emit(value.op(), {fp8_data_of(value.operand(0), b)})
-                             : value.operand(0);
+/// The FP8 data that `value` dequantizes, if it does so with one scale. That multiplies `scale`.
+std::optional<Value> fp8_data_of(Value value, double& scale, Builder& b) {
+  if (value.element() == DataType::f8e4m3) return value;
+  // Far from the ends of f32's range, so that the scales of two operands can be joined.
+  const auto is_usable = [](double factor) { return factor > 1e-9 && factor < 1e9; };
+  if (const auto scaled = as_scaled(value, is_usable)) {
+    scale *= scaled->second;
+    return fp8_data_of(scaled->first, scale, b);
+  }
+  const bool widens =
+      value.as<Cast>() != nullptr && size_of(value.element()) > 1 && is_float(value.element());
+  if (!widens && !is_view(value.op())) return std::nullopt;
+  const auto data = fp8_data_of(value.operand(0), scale, b);
+  return data && !widens ? std::optional(b.emit(value.op(), {*data})) : data;
 }
 
 /// Whether `wgmma_attention` is sure to take it, since no other fast kernel would.
@@ -43,15 +49,22 @@ bool suits_fp8_scores(Value queries, Value keys) {
 void multiply_scores_in_fp8(Module& module, const PassOptions& options) {
   rewrite_if_any<Attention>(module, [&](Value value, Rewriter& b) -> std::optional<Value> {
     if (value.as<Attention>() == nullptr || is_pinned_wide(value)) return std::nullopt;
+    Attention op = *value.as<Attention>();
     std::vector<Value> operands = value.instruction().operands;
-    if (!std::ranges::all_of(std::span(operands).first(3), is_widened_fp8) ||
-        !suits_fp8_scores(operands[0], operands[1]))
+    double factor = 1;
+    const auto queries = fp8_data_of(operands[0], op.scale, b);
+    const auto keys = fp8_data_of(operands[1], op.scale, b);
+    const auto values = fp8_data_of(operands[2], factor, b);
+    if (!queries || !keys || !values || !suits_fp8_scores(operands[0], operands[1]))
       return std::nullopt;
-    operands[0] = fp8_data_of(operands[0], b);
-    operands[1] = fp8_data_of(operands[1], b);
-    // Either type holds each value exactly.
-    operands[2] = b.cast(operands[2], options.narrow ? options.narrow->type : DataType::f16);
-    return b.emit(value.op(), std::move(operands));
+    operands[0] = *queries;
+    operands[1] = *keys;
+    if (operands[2].element() == DataType::f32) {
+      // The values' scale has then been moved behind the attention, so either type is exact.
+      if (factor != 1) return std::nullopt;
+      operands[2] = b.cast(operands[2], options.narrow ? options.narrow->type : DataType::f16);
+    }
+    return b.emit(op, std::move(operands));
   });
 }
 

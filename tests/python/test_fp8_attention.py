@@ -9,7 +9,7 @@ import pytest
 
 import burnish
 from graphs import Graph
-from support import assert_outputs_match, run_onnxruntime
+from support import assert_outputs_match, model_from_text, run_onnxruntime
 
 FP8 = ml_dtypes.float8_e4m3fn
 
@@ -56,6 +56,25 @@ def test_odd_sizes(hopper_device, rng, caplog, sizes, causal, precision, toleran
     assert count == 1
     assert hopper_device == "cpu" or engine.layers[-1].tactic.startswith("wgmma_attention")
     assert_outputs_match(engine.run(feed), run_onnxruntime(model, feed), rel_l2=tolerance)
+
+
+def test_a_model_in_float16(hopper_device, rng, caplog):
+    body = "".join(
+        f"{x}8 = QuantizeLinear({x}, s, z) d{x} = DequantizeLinear({x}8, s, z) " for x in "qkv"
+    )
+    body += "t = Transpose<perm=[0,2,1]>(dk) p = MatMul(dq, t) w = Softmax(p) y = MatMul(w, dv)"
+    inputs = ", ".join(f"float16[2,256,16] {x}" for x in "qkv")
+    scale = np.float16(2**-7)
+    model = model_from_text(f"g ({inputs}) => (y) {{ {body} }}", {"s": scale, "z": FP8(0)})
+    feed = {
+        x: (rng.standard_normal((2, 256, 16)) * 64).astype(FP8).astype("e") * scale for x in "qkv"
+    }
+    engine, count = build_counting(model, hopper_device, caplog, optimization_level=1)
+    assert count == 1
+    q, k, v = (x.astype(np.float64) for x in feed.values())
+    weights = np.exp(q @ k.transpose(0, 2, 1))
+    want = weights / weights.sum(2, keepdims=True) @ v
+    assert_outputs_match(engine.run(feed), {"y": want.astype(np.float16)}, rel_l2=2e-3)
 
 
 def test_four_contexts_with_long_sequences(hopper, rng, caplog):
