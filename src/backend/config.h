@@ -34,6 +34,8 @@ struct Offer {
   std::string declined;
   /// Whether an earlier tactic all but always wins, so that a usual build need not compile these.
   bool is_long_shot = false;
+  /// For a chain: whether it all but always wins, so that its steps need little tuning.
+  bool is_favourite = false;
 
   static Offer decline(std::string reason) { return {{}, std::move(reason)}; }
 };

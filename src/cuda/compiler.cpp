@@ -26,6 +26,8 @@ constexpr size_t kThreadsPerNvrtc = 4;
 constexpr size_t kMostNvrtcs = 4;
 /// A copy of NVRTC takes 0.1 s and 110 MB, which fewer waiting kernels would not repay.
 constexpr size_t kLongQueue = 24;
+/// So long a source takes seconds. It skips the queue, or it might run alone at the end.
+constexpr size_t kLongSourceBytes = size_t{48} << 10U;
 
 std::vector<std::string> target_flags(const DeviceInfo& gpu, int cuda_major) {
   if (!gpu.is_acting())
@@ -96,7 +98,8 @@ class Compiler::Workers {
 
   void add(const std::string& key, const std::shared_ptr<Binary>& binary) {
     const std::lock_guard lock(mutex_);
-    binary->compiled_ = jobs_.emplace_back(Job{key, binary}).done.get_future();
+    const auto place = binary->source_.size() < kLongSourceBytes ? jobs_.end() : jobs_.begin();
+    binary->compiled_ = jobs_.insert(place, Job{key, binary})->done.get_future();
     if (jobs_.size() > idle_ && threads_.size() < most_threads_) {
       threads_.emplace_back([this, number = threads_.size()](const std::stop_token& stop) {
         const LogScope logging(log_);

@@ -80,17 +80,22 @@ void mark_minor(std::span<PosedProblem* const> problems, const RunShares& run) {
   }
 }
 
-// In the timings of real builds, one more candidate after n gains in proportion to 1 / n².
+// In the timings of real builds, one more candidate after n gains in proportion to 1 / n². A
+// problem with no share gets the least, and the rest of its part of the budget is saved.
 void spend(const Budget& budget, const Shares& shares) {
   Shares gains;
+  size_t takers = 0;
   for (const auto& [problem, share] : shares) {
     problem->most_compiled = budget.least;
+    if (share == 0) continue;
+    ++takers;
     for (size_t n = budget.least; n < (problem->is_minor ? kMinorCandidates : budget.most); ++n)
       gains.emplace_back(problem, share / static_cast<double>(n * n));
   }
+  if (takers == 0) return;
   std::ranges::stable_sort(gains, std::greater(), &Shares::value_type::second);
-  const size_t total = std::max(budget.total, budget.average * shares.size());
-  gains.resize(std::min(gains.size(), total - (budget.least * shares.size())));
+  const size_t total = std::max(budget.total * takers / shares.size(), budget.average * takers);
+  gains.resize(std::min(gains.size(), total - (budget.least * takers)));
   for (const auto& [problem, gain] : gains) {
     if (++problem->most_compiled == budget.most) problem->most_compiled = SIZE_MAX;
   }
@@ -98,7 +103,8 @@ void spend(const Budget& budget, const Shares& shares) {
 
 }  // namespace
 
-void share_out_candidates(std::span<PosedProblem> problems) {
+void share_out_candidates(std::span<PosedProblem> problems,
+                          const std::set<const ComputeStep*>& outdone) {
   std::vector<PosedProblem*> timed;
   for (PosedProblem& problem : problems) {
     if (problem.scrutiny == Scrutiny::timed) timed.push_back(&problem);
@@ -112,9 +118,11 @@ void share_out_candidates(std::span<PosedProblem> problems) {
     problem->is_brief = problem->at_opt_sizes() && rough_time(problem->region) <= kBriefBytes &&
                         (!anchor || is_matrix_work(anchor->op));
     if (!anchor) continue;
+    const auto is_outdone = [&](const StepUse& use) { return outdone.contains(use.step); };
+    Shares& group = problem->at_opt_sizes() ? at_opt : at_others;
     double most = 0;
     for (const auto& [profile, share] : run.of(*problem)) most = std::max(most, share);
-    (problem->at_opt_sizes() ? at_opt : at_others).emplace_back(problem, most);
+    group.emplace_back(problem, std::ranges::all_of(problem->steps, is_outdone) ? 0 : most);
   }
   spend(kAtOptSizes, at_opt);
   spend(kAtOtherSizes, at_others);

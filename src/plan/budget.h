@@ -10,6 +10,7 @@ namespace burnish {
 constexpr size_t kMinorCandidates = 4;
 
 /// Sets each timed problem's `is_minor`, `is_brief` and `most_compiled`.
-void share_out_candidates(std::span<PosedProblem> problems);
+void share_out_candidates(std::span<PosedProblem> problems,
+                          const std::set<const ComputeStep*>& outdone);
 
 }  // namespace burnish

@@ -27,6 +27,7 @@ struct ChainProblem {
   std::string likeness;
   bool at_opt_sizes = false;
   std::vector<Choice> offered;
+  bool is_favourite = false;
   /// The last of its `opaque` numbers is the nanoseconds that it saves.
   Choice verdict{kSeparate};
   /// Keeps the winner's code alive.
@@ -100,7 +101,8 @@ class ChainTuner {
       // These take the longest to compile, so they go before the steps' kernels.
       const std::shared_ptr<void> compiling = backend_.compile_ahead();
       OpenProblems open = make_offers();
-      tune_steps(request_, {});
+      settled.outdone = links_of_favourites();
+      tune_steps(settled, {});
       try_offers(std::move(open));
       settled.known.merge(plan_.tuning.choices);
       settled.progress = nullptr;
@@ -204,12 +206,25 @@ class ChainTuner {
       if (!debug::allows_tactic(tactic->name()) || !tactic->takes(problem.chain)) continue;
       Offer offer = tactic->offer(problem.chain);
       if (!problem.at_opt_sizes) offer.configs.resize((offer.configs.size() + 1) / 2);
+      problem.is_favourite |= offer.is_favourite;
       if (!offer.declined.empty())
         log_at(Severity::verbose, "{} declines {}: {}", tactic->name(), problem.name,
                offer.declined);
       for (Config& config : offer.configs)
         problem.offered.push_back({std::string(tactic->name()), std::move(config)});
     }
+  }
+
+  std::set<const ComputeStep*> links_of_favourites() const {
+    const auto is_favoured = [](const ChainUse& use) {
+      return use.problem->is_favourite && !use.problem->offered.empty();
+    };
+    std::set<const ComputeStep*> steps;
+    for (size_t chain = 0; chain < chains_.size(); ++chain) {
+      if (!std::ranges::all_of(uses_[chain], is_favoured)) continue;
+      for (const int position : chains_[chain].positions) steps.insert(&step_at(position));
+    }
+    return steps;
   }
 
   /// Null if it cannot be made.

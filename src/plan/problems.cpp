@@ -52,7 +52,7 @@ std::vector<PosedProblem> pose_problems(std::span<const ComputeStep* const> step
       }
     }
   }
-  if (!backend.uses_host_memory()) share_out_candidates(problems);
+  if (!backend.uses_host_memory()) share_out_candidates(problems, request.outdone);
   return problems;
 }
 

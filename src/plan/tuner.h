@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "plan/size_ranges.h"
 #include "plan/timing_cache.h"
 
@@ -23,6 +25,8 @@ struct TuningRequest {
   std::vector<SizeProfile> profiles = std::vector<SizeProfile>(1);
   /// Whether a known choice also serves a region that differs only in its float constants.
   bool reuses_similar = false;
+  /// Steps that a chain is all but sure to take. They serve only as its rivals.
+  std::set<const ComputeStep*> outdone;
 };
 
 struct Tuning {

@@ -321,11 +321,11 @@ TEST_F(Tuner, GivesALargeBuildsCandidatesToWhatTakesMostOfARun) {
   for (int64_t depth = 1; depth <= kDistinct; ++depth) steps.push_back(product(kRows, depth));
   steps.insert(steps.end(), 30, product(kRows, 1));
   for (int i = 0; i < std::ssize(steps); ++i) steps[i].id = i;
-  const auto made_at = [&](int level) {
+  const auto made_at = [&](int level, std::set<const ComputeStep*> outdone = {}) {
     fast_configs_made.clear();
     FlawedGpu backend(std::vector(kOffered, Flaw::none));
     tune(map_items(steps, [](const ComputeStep& step) { return &step; }), 0, backend,
-         {.options = {.optimization_level = level}});
+         {.options = {.optimization_level = level}, .outdone = std::move(outdone)});
     return map_items(fast_configs_made, [](const auto& entry) { return entry.second.size(); });
   };
   const std::vector<size_t> usual = made_at(3);
@@ -333,6 +333,9 @@ TEST_F(Tuner, GivesALargeBuildsCandidatesToWhatTakesMostOfARun) {
   EXPECT_EQ(std::ranges::min(usual), 2U);
   EXPECT_EQ(std::reduce(usual.begin(), usual.end()), 3U * kDistinct);
   EXPECT_EQ(made_at(4), std::vector(kDistinct, kOffered));
+  // The deepest of the others has the next largest share.
+  EXPECT_GT(usual.back(), 2U);
+  EXPECT_EQ(made_at(3, {&steps[kDistinct - 1]}).back(), 2U);
 }
 
 TEST_F(Tuner, TrustsNoFastTacticThatItCannotCheck) {

@@ -8,6 +8,10 @@
 namespace burnish::cuda {
 namespace {
 
+// Relative costs. Every chain of ResNet-50's under the first has won on an H200.
+constexpr double kFavouriteCost = 0.73;
+constexpr double kHopelessCost = 1.15;
+
 bool takes_products(const Target& target, const Chain& chain) {
   return target.info().family().wgmma && ProductChain::suits(chain) &&
          WgmmaOperands(chain.links[0].region).obstacle().empty();
@@ -16,9 +20,14 @@ bool takes_products(const Target& target, const Chain& chain) {
 Offer offer_products(const Target& target, const Chain& chain) {
   const Syntax syntax(chain.outline());
   const ChainedWork work(chain, syntax);
-  return offer_for_chain(
-      target, chained_tilings(work, target.info()),
-      [&](const ChainedTiling& each) { return may_win(work, each, target.info()); });
+  const std::vector<ChainedTiling> tilings = chained_tilings(work, target.info());
+  const auto cost = [&](const ChainedTiling& each) {
+    return relative_cost(work, each, target.info());
+  };
+  Offer offer = offer_for_chain(
+      target, tilings, [&](const ChainedTiling& each) { return cost(each) < kHopelessCost; });
+  offer.is_favourite = !tilings.empty() && cost(tilings[0]) < kFavouriteCost;
+  return offer;
 }
 
 std::vector<WeightPiece> pieces_for(const ChainedWork& work, const ChainedTiling& tiling) {

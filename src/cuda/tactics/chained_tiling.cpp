@@ -28,7 +28,6 @@ constexpr double kLaunch = 3000;
 constexpr double kEarlyLaunch = 2300;
 /// Results larger than this have left the L2 cache when the next kernel wants them.
 constexpr double kCachedBytes = 12 << 20;
-constexpr double kHopeless = 1.15;
 constexpr double kKinHandicap = 0.1;
 }  // namespace chained_cost
 
@@ -191,9 +190,9 @@ std::vector<ChainedTiling> chained_tilings(const ChainedWork& work, const Device
   return rank_with_variety(std::move(estimates), kind, chained_cost::kKinHandicap);
 }
 
-bool may_win(const ChainedWork& work, const ChainedTiling& tiling, const DeviceInfo& device) {
-  return chained_cycles(work, tiling, device) <
-         chained_cost::kHopeless * separate_cycles(work, device);
+double relative_cost(const ChainedWork& work, const ChainedTiling& tiling,
+                     const DeviceInfo& device) {
+  return chained_cycles(work, tiling, device) / separate_cycles(work, device);
 }
 
 }  // namespace burnish::cuda

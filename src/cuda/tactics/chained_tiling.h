@@ -69,7 +69,8 @@ struct ChainedLayout {
 /// Those that fit, most promising first.
 std::vector<ChainedTiling> chained_tilings(const ChainedWork& work, const DeviceInfo& device);
 
-/// Whether it stands a chance against the separate steps.
-bool may_win(const ChainedWork& work, const ChainedTiling& tiling, const DeviceInfo& device);
+/// Its estimated time, over that of the separate steps.
+double relative_cost(const ChainedWork& work, const ChainedTiling& tiling,
+                     const DeviceInfo& device);
 
 }  // namespace burnish::cuda
