@@ -21,6 +21,8 @@ std::string list_passes() {
                               "a pooling kernel",
                               "tensor cores",
                               "products that sum their results",
+                              "attention kernels for FP8",
+                              "--sparsity, and sparse tensor cores",
                               "device memory",
                               "a device that works in host memory",
                               "--fp16 or --bf16",
