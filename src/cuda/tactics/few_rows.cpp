@@ -18,7 +18,7 @@ struct FewRowsTiling {
   Fields fields() { return {{"rows", &rows}, {"split_k", &split_k}, {"held", &held}}; }
 };
 
-std::vector<FewRowsTiling> tensor_core_tilings(const MatrixShape& shape, int64_t depth) {
+std::vector<FewRowsTiling> tensor_core_tilings(const MatrixShape& shape, int64_t depth, int level) {
   constexpr int64_t kWarpDepth = 256;
   const auto rows = static_cast<int64_t>(
       std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(shape.rows.opt(), 1))));
@@ -29,8 +29,9 @@ std::vector<FewRowsTiling> tensor_core_tilings(const MatrixShape& shape, int64_t
     tilings.insert(tilings.begin(), {rows, 16, 4});
     if (rows <= 2) tilings.back().held = 16;
   }
-  // Where nothing is timed, the first must also serve runs with more rows.
-  if (rows < 4 && shape.rows.range().max > rows)
+  // Where only the opt sizes are tuned, the first must also serve runs with more rows. Elsewhere it
+  // would win ties, though its registers crowd out the kernels that overlap it.
+  if (level < 2 && rows < 4 && shape.rows.range().max > rows)
     tilings.insert(tilings.begin(), {4, tilings[0].split_k, tilings[0].held});
   return tilings;
 }
@@ -52,7 +53,7 @@ Candidates<FewRowsTiling> few_rows_tilings(const Target& target, const Region& r
   Candidates<FewRowsTiling> tilings;
   if (target.info().family().mma && size_of(left.type) == 2 &&
       region.operands[right.operand].constant) {
-    tilings.all = tensor_core_tilings(shape, depth);
+    tilings.all = tensor_core_tilings(shape, depth, target.options.optimization_level);
     if (rows > 1) return tilings;
   }
   for (const int64_t split : {1, 2, 4}) {
