@@ -186,7 +186,9 @@ class PackedRows {
 #if __CUDA_ARCH__ >= 750
   /// A run of one row's data, paired as the weights are.
   INLINE void load_data(int row, int round, u32 (&pairs)[kRun / 2]) const {
-    const bool is_wanted = P::kDepth % (kHeld * kStride) == 0 || is_within(round);
+    // The last set may have room for more rounds than are left.
+    constexpr bool kAllWithin = P::kDepth % (kHeld * kStride) == 0 && kHeld % kSharing == 0;
+    const bool is_wanted = kAllWithin || is_within(round);
     Packed<T, 8> runs[kRun / 8] = {};
 #pragma unroll
     for (int i = 0; is_wanted && i < kRun / 8; ++i) runs[i] = load<8>(data_at(row, round) + 8 * i);
