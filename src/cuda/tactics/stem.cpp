@@ -97,9 +97,12 @@ Candidates<StemTiling> stem_tilings(const StemWork& work, const DeviceInfo& devi
   // Its sums, a row of results, the greatest so far, and the rest.
   const int64_t registers =
       (work.columns / 2) + (4 * work.columns / work.conv.run) + (device.family().wgmma ? 56 : 72);
+  // Warpgroups, and blocks on each SM. With little shared memory, few can have long bands.
+  std::vector<std::pair<int, int>> shapes{{1, 2}, {2, 2}, {3, 1}, {4, 1}, {5, 1}};
+  if (!device.family().wgmma) shapes.insert(shapes.end(), {{2, 1}, {1, 1}});
   std::vector<std::pair<double, StemTiling>> estimates;
   for (const int64_t band : {1, 2, 3, 4, 5, 7, 8, 10, 14, 16}) {
-    for (const auto& [warpgroups, blocks] : {std::pair(1, 2), {2, 2}, {3, 1}, {4, 1}, {5, 1}}) {
+    for (const auto& [warpgroups, blocks] : shapes) {
       const StemTiling tiling{band, warpgroups, blocks};
       if ((band == 1 || band <= work.form.down.outputs) && registers * warpgroups * blocks <= 512 &&
           work.shared_bytes(tiling) <= device.shared_bytes_each(blocks))
