@@ -40,13 +40,16 @@ std::optional<Value> normalized_by(Value value) {
     const Value x = without_views(value.operand(0));
     if (x.is(Fn::mul) && x.operand(0) == x.operand(1)) return x.operand(0);
   }
-  if (value.is(Fn::exp) && value.operand(0).is(Fn::sub) &&
-      without_views(value.operand(0).operand(1)).as<Reduce>() != nullptr)
-    return value.operand(0);
+  if (is_exp_of_softmax(value)) return value.operand(0);
   return std::nullopt;
 }
 
 }  // namespace
+
+bool is_exp_of_softmax(Value value) {
+  return value.is(Fn::exp) && value.operand(0).is(Fn::sub) &&
+         without_views(value.operand(0).operand(1)).as<Reduce>() != nullptr;
+}
 
 std::unordered_set<Value> needing_headroom(const Module& module) {
   const std::vector<Value> values = all_values(module);

@@ -52,4 +52,7 @@ std::unordered_set<Value> scaled_values(const Module& module, DataType narrow);
 /// `x` times 2^-exponent, in the narrow type.
 Value narrowed(Value x, DataType narrow, int64_t exponent, Builder& b);
 
+/// Whether it is the exponential of something less its largest element.
+bool is_exp_of_softmax(Value value);
+
 }  // namespace burnish

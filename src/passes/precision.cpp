@@ -32,9 +32,10 @@ bool is_step_function(Value value) {
 
 class StorageChooser {
  public:
-  StorageChooser(Module& module, const Narrowing& narrowing)
+  StorageChooser(Module& module, const Narrowing& narrowing, bool fuses_attention)
       : magnitudes_(module, narrowing),
         narrow_(narrowing.type),
+        fuses_attention_(fuses_attention),
         scaled_(scaled_values(module, narrow_)) {
     keep(module.body.results);
     for (const Value value : all_values(module)) {
@@ -91,7 +92,10 @@ class StorageChooser {
           const double limit = std::abs(splat_of(operand).value_or(0));
           return std::isfinite(limit) && limit > 1 && !fits(limit, narrow_);
         });
-    const bool decides = tests_range || (is_step_function(value) && !quantizing_.contains(value)) ||
+    // Fused attention never rounds its scores. Rounding one of 300 would move its weight by 13%.
+    const bool reads_scores = !fuses_attention_ && is_exp_of_softmax(value);
+    const bool decides = tests_range || reads_scores ||
+                         (is_step_function(value) && !quantizing_.contains(value)) ||
                          (decisive_.contains(value) && !is_matrix_work(value.op()));
     for (size_t i = 0; i < operands.size(); ++i) {
       if (is_narrow_work(value) || upstream_.contains(value)) upstream_.insert(operands[i]);
@@ -135,11 +139,13 @@ class StorageChooser {
 
   Magnitudes magnitudes_;
   DataType narrow_;
+  bool fuses_attention_;
   std::unordered_set<Value> scaled_;
   std::vector<Value> values_;
   /// Results, and what kernels read as f32.
   std::unordered_set<Value> kept_;
-  /// What an index or a size is computed from, back to the nearest matrix work.
+  /// What an index, a size or an attention's weight is computed from, back to the nearest matrix
+  /// work.
   std::unordered_set<Value> decisive_;
   std::unordered_set<Value> quantizing_;
   std::unordered_set<Value> rounded_anyway_;
@@ -183,7 +189,7 @@ void narrow_matrix_work(Module& module, const PassOptions& options) {
 }
 
 void narrow_storage(Module& module, const PassOptions& options) {
-  StorageChooser(module, options.narrow.value()).run();
+  StorageChooser(module, options.narrow.value(), options.device.attention).run();
 }
 
 }  // namespace burnish

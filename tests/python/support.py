@@ -46,9 +46,9 @@ def gpu_family(gpu):
     return 10 * major.value + minor.value
 
 
-def fuses_attention(device):
-    """A GPU with no tensor cores takes it as two products and a softmax."""
-    return not isinstance(device, int) or gpu_family(device) >= 75
+def fuses_attention(device, precision="fp16"):
+    """A GPU with no tensor cores for the type takes it as two products and a softmax."""
+    return not isinstance(device, int) or gpu_family(device) >= (75 if precision == "fp16" else 80)
 
 
 def chosen_seeds(usual_count):

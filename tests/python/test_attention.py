@@ -107,9 +107,8 @@ def test_masks_of_every_kind_on_the_cpu(rng, sizes):
 
 
 def assert_tactic_where_it_applies(engine, tactic, precision):
-    family = gpu_family(engine.device)
-    least = 75 if precision == "fp16" else 80
-    applies = family == 90 if tactic == "wgmma_attention" else family >= least
+    applies = fuses_attention(engine.device, precision)
+    applies &= tactic != "wgmma_attention" or gpu_family(engine.device) == 90
     assert any("attention" in layer.tactic for layer in engine.layers) == applies
 
 
@@ -219,7 +218,7 @@ def test_a_causal_mask_takes_little_memory(rounding_device, rng, caplog, kind, c
 
 def check_ceiling(sizes, device, rng, precision="fp16", **options):
     """The first head's weights are all below the ceiling, and the others' largest far above."""
-    if not fuses_attention(device):
+    if not fuses_attention(device, precision):
         pytest.skip("only fused attention has a ceiling")
     heads, queries, keys, depth = sizes
     feed = {
