@@ -15,6 +15,8 @@ namespace {
 
 /// With fewer queries or keys, the one product that can make all three operands gains more.
 constexpr int64_t kLeastFp8Tokens = 256;
+/// Up to this size a head is bound by its softmax, and not by its products.
+constexpr int64_t kShallowHead = 64;
 /// Tensor cores keep only some 14 bits of an FP8 sum, so none may be longer.
 constexpr int64_t kDeepestFp8Head = 128;
 
@@ -34,11 +36,12 @@ std::optional<Value> fp8_data_of(Value value, double& scale, Builder& b) {
   return data && !widens ? std::optional(b.emit(value.op(), {*data})) : data;
 }
 
-/// Whether `wgmma_attention` is sure to take it, since no other fast kernel would.
+/// Whether it gains, and `wgmma_attention` is sure to take it: no other fast kernel would.
 bool suits_fp8_scores(Value queries, Value keys) {
   constexpr int64_t kMostAxes = 5;
   const Size& depth = queries.dim(-1);
-  return depth.divisible_by(16) && depth.opt() <= kDeepestFp8Head && queries.rank() <= kMostAxes &&
+  return depth.divisible_by(16) && depth.opt() > kShallowHead && depth.opt() <= kDeepestFp8Head &&
+         queries.rank() <= kMostAxes &&
          std::min(queries.dim(-2).opt(), keys.dim(-2).opt()) >= kLeastFp8Tokens &&
          (keys.dim(-2).range().min > 0 || provably_at_most(queries.dim(-2), keys.dim(-2))) &&
          !cache_behind(keys);

@@ -154,7 +154,7 @@ TEST_P(CudaTargets, CompileADecodingStepWithNoSpills) {
 
 TEST_P(CudaTargets, CompileSparseProductsAndFp8ScoresWithNoSpills) {
   const Program program = program_of(R"(
-    graph(%x: f16[9000,64], %heads: f8e4m3[200,512,64]) {
+    graph(%x: f16[9000,64], %heads: f8e4m3[200,512,128]) {
       %group = constant value=f16[4,1]{1,0,0,2}
       %zeros = constant value=f16[4,1]{0,0,0,0}
       %four = concat axis=0 %group, %group, %zeros, %group

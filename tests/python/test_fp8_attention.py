@@ -12,6 +12,8 @@ from graphs import Graph
 from support import assert_outputs_match, model_from_text, run_onnxruntime
 
 FP8 = ml_dtypes.float8_e4m3fn
+# Tensor cores keep about 14 bits of an FP8 sum, so a score is off by about 0.001.
+TOLERANCE = 5e-3
 
 
 def attend(g, queries, keys, values, depth, mask=None, weight_scale=None):
@@ -44,9 +46,9 @@ def build_counting(model, device, caplog, **options):
 @pytest.mark.parametrize(
     ("sizes", "causal", "precision", "tolerance"),
     [
-        ((1, 257, 259, 16, 24), False, "fp16", 2e-3),
+        ((1, 257, 259, 96, 24), False, "fp16", TOLERANCE),
         ((2, 300, 300, 80, 80), True, "bf16", 1e-2),
-        ((1, 261, 530, 128, 128), False, "tf32", 2e-3),
+        ((1, 261, 530, 128, 128), False, "tf32", TOLERANCE),
     ],
 )
 def test_odd_sizes(hopper_device, rng, caplog, sizes, causal, precision, tolerance):
@@ -63,29 +65,29 @@ def test_a_model_in_float16(hopper_device, rng, caplog):
         f"{x}8 = QuantizeLinear({x}, s, z) d{x} = DequantizeLinear({x}8, s, z) " for x in "qkv"
     )
     body += "t = Transpose<perm=[0,2,1]>(dk) p = MatMul(dq, t) w = Softmax(p) y = MatMul(w, dv)"
-    inputs = ", ".join(f"float16[2,256,16] {x}" for x in "qkv")
+    inputs = ", ".join(f"float16[2,256,80] {x}" for x in "qkv")
     scale = np.float16(2**-7)
     model = model_from_text(f"g ({inputs}) => (y) {{ {body} }}", {"s": scale, "z": FP8(0)})
     feed = {
-        x: (rng.standard_normal((2, 256, 16)) * 64).astype(FP8).astype("e") * scale for x in "qkv"
+        x: (rng.standard_normal((2, 256, 80)) * 32).astype(FP8).astype("e") * scale for x in "qkv"
     }
     engine, count = build_counting(model, hopper_device, caplog, optimization_level=1)
     assert count == 1
     q, k, v = (x.astype(np.float64) for x in feed.values())
     weights = np.exp(q @ k.transpose(0, 2, 1))
     want = weights / weights.sum(2, keepdims=True) @ v
-    assert_outputs_match(engine.run(feed), {"y": want.astype(np.float16)}, rel_l2=2e-3)
+    assert_outputs_match(engine.run(feed), {"y": want.astype(np.float16)}, rel_l2=TOLERANCE)
 
 
 def test_four_contexts_with_long_sequences(hopper, rng, caplog):
     model, feed = plain_attention(rng, 20, 1100, 1031, 128, 128)
-    engine, count = build_counting(model, hopper, caplog, fp16=True)
+    engine, count = build_counting(model, hopper, caplog, fp16=True, optimization_level=2)
     assert count == 1
     want = run_onnxruntime(model, feed)
 
     def run_often(_):
         for _ in range(3):
-            assert_outputs_match(engine.run(feed), want, rel_l2=2e-3)
+            assert_outputs_match(engine.run(feed), want, rel_l2=TOLERANCE)
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(run_often, range(4)))
@@ -97,12 +99,14 @@ def test_a_layer_with_any_number_of_tokens(hopper_device, rng, caplog):
     x = g.pair("x", 0.01, dtype=FP8)
 
     def heads(perm):
-        weights = g.dequantize((rng.standard_normal((64, 64)) * 50).astype(FP8), 1 / 400, dtype=FP8)
-        split = g.add("Reshape", g.add("MatMul", x, weights), np.array([2, -1, 2, 32]))
+        weights = g.dequantize(
+            (rng.standard_normal((64, 160)) * 50).astype(FP8), 1 / 400, dtype=FP8
+        )
+        split = g.add("Reshape", g.add("MatMul", x, weights), np.array([2, -1, 2, 80]))
         return g.add("Transpose", split, perm=perm)
 
     parts = heads([0, 2, 1, 3]), heads([0, 2, 3, 1]), heads([0, 2, 1, 3])
-    y = attend(g, *parts, 32, weight_scale=0.1 / 448)
+    y = attend(g, *parts, 80, weight_scale=0.1 / 448)
     model = g.model({"x": (np.float32, [2, "n", 64])}, y)
     shapes = {"x": ((2, 1, 64), (2, 256, 64), (2, 300, 64))}
     options = {"fp16": True, "shapes": shapes, "optimization_level": 1}

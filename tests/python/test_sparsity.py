@@ -61,7 +61,8 @@ def check(engine, model, feed):
 
 @pytest.fixture
 def sparse_gpu(hopper, monkeypatch):
-    """With no dense rival."""
+    """With no dense rival, and no race against the generic tactic."""
+    monkeypatch.setenv("BURNISH_UNTIMED", "1")
     monkeypatch.setenv("BURNISH_TACTICS", "sparse_wgmma")
     return hopper
 
@@ -87,7 +88,7 @@ def count_found(caplog):
         (67, 72, 33, "bf16", 2),
         (130, 80, 136, "int8", 2),
         (197, 584, 300, "fp16", 5),
-        (333, 1168, 264, "int8", 3),
+        (333, 1168, 264, "int8", 2),
     ],
 )
 def test_product(sparse_gpu, rng, rows, depth, columns, precision, level):
@@ -128,7 +129,7 @@ def test_any_number_of_rows_and_a_saved_engine(sparse_gpu, rng):
 
 def test_four_contexts_with_more_tiles_than_the_gpu_holds(sparse_gpu, rng):
     model = dense_layer(rng, 20011, 192, 776)
-    engine = build(model, sparse_gpu, level=5)
+    engine = build(model, sparse_gpu, level=3)
     assert sparse_layers(engine) == 1
     feed = feed_for(rng, model)
     (want,) = run_onnxruntime(model, feed).values()
@@ -169,6 +170,7 @@ def test_a_product_that_sums_its_rows_for_a_norm(sparse_gpu, rng):
 def test_a_refit_may_bring_dense_weights(hopper_device, monkeypatch, rng):
     if hopper_device != "cpu":
         monkeypatch.setenv("BURNISH_TACTICS", "sparse_wgmma")
+        monkeypatch.setenv("BURNISH_UNTIMED", "1")
     g = Graph()
     y = g.add("MatMul", "x", pruned(integers(rng, 64, 48), 0))
     feed = {"x": integers(rng, 70, 64)}

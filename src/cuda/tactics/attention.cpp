@@ -42,7 +42,7 @@ bool fits_registers(const Region& region, const Tiling& tiling, int64_t for_copi
   const bool holds_bias = !tiling.persistent && AttentionExtras(region).has_bias();
   const int64_t held = (tiling.keys * (holds_bias ? 4 : 3) / 4) + (head_size(region, 2) / 2) +
                        (tiling.holds_queries ? depth_bytes(region) / 8 : 0);
-  return held + for_copies <= (tiling.warps > 8 ? 128 : tiling.holds_queries ? 212 : 200);
+  return held + for_copies <= (tiling.warps > 8 ? 128 : 200);
 }
 
 Size block_count(const Region& region, const Tiling& tiling) {
@@ -199,13 +199,7 @@ std::vector<Tiling> wgmma_attention_tilings(const Region& region, bool few_block
                             {8, even(has_bias ? 64 : 176), 3, true, true},
                             {12, even(has_bias ? 64 : 128), 4, true, true},
                             {12, even(80), 4, true, true},
-                            {12, even(96), 4, true},
-                            {8, even(128), 3, true, false, true, 2},
-                            {8, even(128), 2, true, true, true, 2},
-                            {8, even(144), 3, true, true, true, 2},
-                            {8, even(176), 3, true, true, true, 2},
-                            {12, even(80), 4, true, true, false, 2},
-                            {12, even(64), 4, true, true, false, 2}};
+                            {12, even(96), 4, true}};
   large.insert(large.begin() + 3, small[0]);
   return joined(large, small);
 }
