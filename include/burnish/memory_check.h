@@ -25,7 +25,8 @@ class BURNISH_API MemoryCheck {
   /// Reads the host's stretches. Also false once any check on the GPU has found a change.
   bool is_unchanged() const;
 
-  /// Call it just before a run is queued. The GPU's stretches count as they are at that point.
+  /// Starts the check of the GPU's stretches, as they are at this point of the stream. Call it
+  /// before a run is queued: an idle GPU then reads them while the host is still busy with that.
   /// Returns whether the stream is idle, for `after_run`.
   bool before_run(void* stream) const;
   /// Call it once the run is queued. If the stream has no work left from before the run, this waits

@@ -145,8 +145,12 @@ void define_watches(nb::module_& module) {
   nb::class_<MemoryCheck>(module, "MemoryCheck")
       .def("__init__", make_memory_check, nb::arg(), nb::arg().none())
       .def("is_unchanged", &MemoryCheck::is_unchanged, nb::call_guard<Unlocked>())
-      .def("before_run", [](const MemoryCheck& check,
-                            uintptr_t stream) { return check.before_run(to_pointer(stream)); })
+      .def(
+          "before_run",
+          [](const MemoryCheck& check, uintptr_t stream) {
+            return check.before_run(to_pointer(stream));
+          },
+          nb::call_guard<Unlocked>())
       .def("after_run", check_after_run)
       .def("take_spoiled", &MemoryCheck::take_spoiled);
   nb::class_<MemoryWatch>(module, "MemoryWatch")

@@ -154,9 +154,13 @@ bool GpuMemoryCheck::before_run(void* stream) {
   const Lane& lane = lane_of(stream);
   const Gpu::Scope scope(lane.context);
   const DespiteCaptures relaxed;
-  if (!lane.is_captured() && asking().cuStreamQuery(lane.theirs) == CUDA_SUCCESS) return true;
-  check_queueing(driver().cuEventRecord(lane.run_starts, lane.theirs));
-  return false;
+  const bool is_idle = !lane.is_captured() && asking().cuStreamQuery(lane.theirs) == CUDA_SUCCESS;
+  if (!is_idle) {
+    check_queueing(driver().cuEventRecord(lane.run_starts, lane.theirs));
+    check_queueing(driver().cuStreamWaitEvent(lane.ours, lane.run_starts, 0));
+  }
+  queue_comparison(lane);
+  return is_idle;
 }
 
 bool GpuMemoryCheck::after_run(void* stream, std::span<const std::span<std::byte>> outputs,
@@ -164,8 +168,6 @@ bool GpuMemoryCheck::after_run(void* stream, std::span<const std::span<std::byte
   const Lane& lane = lane_of(stream);
   const Gpu::Scope scope(lane.context);
   const DespiteCaptures relaxed;
-  if (!was_idle) check_queueing(driver().cuStreamWaitEvent(lane.ours, lane.run_starts, 0));
-  queue_comparison(lane);
   if (was_idle || (!lane.is_captured() && asking().cuEventQuery(lane.run_starts) == CUDA_SUCCESS)) {
     check_queueing(driver().cuStreamSynchronize(lane.ours));
     return !has_found_a_change();
@@ -178,10 +180,9 @@ void GpuMemoryCheck::queue_comparison(const Lane& lane) const {
   const void* const pieces = pieces_.get();
   const void* const changed = changed_.get();
   const void* const report = &reports().changed;
-  const uint64_t wanted = (piece_count_ * 32 / kCheckingThreads) + 1;
+  // A warp for each piece. Fewer would not keep the memory busy.
   KernelCall{.function = kernels_.compare,
-             .blocks = static_cast<unsigned>(
-                 std::min<uint64_t>(wanted, kernels_.gpu.info().multiprocessors)),
+             .blocks = static_cast<unsigned>((piece_count_ * 32 / kCheckingThreads) + 1),
              .threads = kCheckingThreads,
              .parameters = {&pieces, &piece_count_, &changed, &report}}
       .launch(lane.ours);

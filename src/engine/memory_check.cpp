@@ -9,8 +9,8 @@
 namespace burnish {
 namespace {
 
-/// Enough that a warp seldom waits for its next piece, and few enough that all have some.
-constexpr size_t kCheckedPieceBytes = size_t{16} << 10U;
+/// A warp takes one, and must end soon, since a run's blocks may be waiting for its place.
+constexpr size_t kCheckedPieceBytes = size_t{4} << 10U;
 
 uint64_t sum_of(const checksum::Piece& piece) {
   const auto whole = static_cast<unsigned>(piece.bytes / 16);

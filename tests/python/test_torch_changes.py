@@ -227,3 +227,26 @@ def test_transforms_go_to_pytorch(work):
         tangent = forward_ad.unpack_dual(compiled(forward_ad.make_dual(x, x))).tangent
     assert_same(tangent, module.weight @ x)
     assert "forward-mode" in work.messages[0]
+
+
+def test_a_likeness_holds_only_for_the_same_call():
+    from burnish.torch._signature import Likeness
+
+    x, y = torch.ones(2, 2), torch.ones(2, 2)
+    likeness = Likeness([x, None, y, "not read"], range(3))
+    assert likeness.holds([y, None, x.clone(), 0])
+    for other in x, y.T, y[:1], y.double(), y.to("meta"), y.to_sparse(), y._neg_view(), 1:
+        assert not likeness.holds([x, None, other, 0])
+    assert not likeness.holds([x, False, y, 0])
+    assert not likeness.holds([x, None, y])
+
+
+def test_memory_that_has_moved_is_not_checked():
+    from burnish.torch import _weights
+
+    weight = torch.ones(4)
+    is_in_place = _weights.watch_places([weight])
+    weight.add_(1)
+    assert is_in_place()
+    weight.untyped_storage().resize_(0)
+    assert not is_in_place()

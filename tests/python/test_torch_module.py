@@ -170,6 +170,41 @@ def test_it_runs_on_the_current_stream_and_does_not_wait(gpu):
         stream.synchronize()
 
 
+class Scaling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.offset = nn.Linear(4, 4), 1
+
+    def forward(self, x, y, by=2.0):
+        return self.layer(x) * by + (self.offset if x is y else y + self.offset)
+
+
+def test_a_call_that_differs_from_many_alike_takes_no_shortcut(gpu, work):
+    module, (x, y, z) = Scaling().to(place(gpu)).eval(), torch.randn(3, 4, 4, device=place(gpu))
+    compiled = burnish.compile(module, fallback=False, optimization_level=0)
+
+    def move_the_bias():
+        storage, values = module.layer.bias.untyped_storage(), module.layer.bias + 1
+        storage.resize_(0)
+        torch.cuda.empty_cache()
+        storage.resize_(values.nbytes)
+        module.layer.bias.copy_(values)
+
+    others = (z, y), (x.T, y), (x, x), (x, y, 3.0), (x, y[:1])
+    changes = (
+        lambda: module.layer.weight.add_(1),
+        move_the_bias,
+        lambda: vars(module).update(offset=2),
+    )
+    for change, args in [*((int, each) for each in others), *((each, (x, y)) for each in changes)]:
+        for _ in range(4):
+            work.repeats.clear()
+            assert_same(compiled(x, y), module(x, y))
+        assert work.repeats
+        change()
+        assert_same(compiled(*args), module(*args))
+
+
 @pytest.mark.parametrize("rows", [[3], [3, 5]], ids=["fixed", "varying"])
 def test_a_cuda_graph_captures_it(gpu, rows):
     layer = nn.TransformerEncoderLayer(64, 2, 64, batch_first=True).to(place(gpu)).eval()

@@ -35,10 +35,12 @@ class Work:
         from burnish.torch import _onnx, _runner
 
         self._caplog = caplog
-        self.builds, self.exports, self.runs = [], [], []
+        self.builds, self.exports, self.runs, self.repeats = [], [], [], []
         self._count(monkeypatch, burnish._native, "build_cached", self.builds)
         self._count(monkeypatch, _onnx, "translate", self.exports)
         self._count(monkeypatch, _runner.Runner, "run", self.runs)
+        self._count(monkeypatch, _runner.Runner, "repeat", self.runs)
+        self._count(monkeypatch, _runner.Runner, "repeat", self.repeats)
 
     @staticmethod
     def _count(monkeypatch, owner, name, calls):

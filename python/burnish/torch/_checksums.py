@@ -13,7 +13,7 @@ from torch import Tensor
 
 from burnish import _native
 from burnish._error import Error
-from burnish.torch._weights import Held, Snapshot, address_of, read
+from burnish.torch._weights import Held, Snapshot, address_of, read, watch_places
 
 
 def _as_it_lies(tensor: Tensor, snapshot: Snapshot) -> NDArray[np.uint8]:
@@ -34,7 +34,7 @@ def _by_place(held: Sequence[Held]) -> dict[Any, Held]:
 
 
 class Checksums:
-    """A `Watch` must first show that the tensors' memory is still where it was."""
+    """`are_in_place` must first show that the tensors' memory can still be read."""
 
     def __init__(self, held: Sequence[Held], gpu: int | None) -> None:
         self._gpu, self._held = gpu, _by_place(held)
@@ -44,11 +44,13 @@ class Checksums:
             if tensor.is_cpu or tensor.device.index == gpu
         ]
         self._native = _native.MemoryCheck(stretches, gpu)
+        self.are_in_place = watch_places([tensor for tensor, _ in self._held.values()])
         self.before_run = self._native.before_run
         self.have_failed = False
 
     def serve_for(self, held: Sequence[Held]) -> bool:
-        return not self.have_failed and self._held.keys() == _by_place(held).keys()
+        is_usable = not self.have_failed and self.are_in_place()
+        return is_usable and self._held.keys() == _by_place(held).keys()
 
     def after_run(self, stream: int, outputs: Sequence[Tensor], was_idle: bool) -> bool:
         """If the GPU is too far behind to tell now, a change will spoil the outputs."""
@@ -57,9 +59,13 @@ class Checksums:
 
     def hold(self, is_capturing: bool) -> bool:
         """Waits for the GPU, where it may."""
+        if not self.are_in_place():
+            self.have_failed = True
+            return False
         if self._gpu is not None and not is_capturing:
             stream = torch.cuda.current_stream(self._gpu)
             stream.synchronize()
+            self.before_run(stream.cuda_stream)
             self._native.after_run(stream.cuda_stream, [], True)
         self.have_failed |= not self._native.is_unchanged()
         return not self.have_failed

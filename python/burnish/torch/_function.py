@@ -13,11 +13,12 @@ from burnish._error import Error
 from burnish.torch._checksums import Checksums
 from burnish.torch._export import export
 from burnish.torch._program import COMPILING, Binding, Outdated, Program, Range
-from burnish.torch._runner import Family, Runner, beside_the_capture
+from burnish.torch._runner import Family, Layout, Runner, beside_the_capture
 from burnish.torch._settings import Refusal, Settings
 from burnish.torch._signature import (
     Axis,
     Leaf,
+    Likeness,
     Modes,
     Repeat,
     checked_leaf,
@@ -45,6 +46,20 @@ class _Call(NamedTuple):
     program: Program
     shapes: Sequence[Any]
     values: Sequence[Any]
+
+
+class _Shortcut(NamedTuple):
+    """For a call like the last two, on a GPU. It saves most of the work before the run starts."""
+
+    # It is out of date once the function has other `_calls`.
+    calls: dict[Any, Any]
+    structure: Any
+    modes: tuple[Any, ...]
+    operands: Likeness
+    call: _Call
+    binding: Binding
+    runner: Runner
+    layout: Layout
 
 
 class Surroundings(Protocol):
@@ -104,6 +119,8 @@ class Function:
         self._failures: Counter[Any] = Counter()
         self._last_refusal = Refusal("")
         self._traces_in_a_row = 0
+        self._previous: _Call | None = None
+        self._shortcut: _Shortcut | None = None
         self._latest: tuple[Any, list[Leaf]] | None = None
 
     @property
@@ -113,13 +130,20 @@ class Function:
 
     def forget_programs(self) -> None:
         self._calls, self._programs = {}, []
+        self._previous = self._shortcut = None
         self._failures.clear()
 
     def __call__(self, structure: Any, leaves: Sequence[Any], given: Sequence[Tensor] = ()) -> Any:
         """`given` are the weights, if the callee does not have them itself."""
         self._family.raise_earlier_error()
-        key = structure, current_modes(), *describe_all(leaves)
-        call = self._calls.get(key)
+        modes, calls, shortcut = current_modes(), self._calls, self._shortcut
+        if shortcut:
+            is_alike = shortcut.structure == structure and shortcut.modes == modes
+            if is_alike and shortcut.calls is calls and (results := self._repeat(shortcut, leaves)):
+                return results[0]
+            self._shortcut = None
+        key = structure, modes, *describe_all(leaves)
+        call = calls.get(key)
         if call is None:
             call = self._prepare(key, given)
         elif type(call) is _Call:
@@ -133,7 +157,16 @@ class Function:
         if program.has_effects:
             program.check_aliases(operands)
         binding.calls += 1
-        outputs = self._run_and_check(call, binding, operands, weights)
+        outputs, runner = None, binding.runner
+        if runner and runner.would_queue(call.shapes):
+            program.check_weights(weights, binding.loose)
+            outputs = self._run_and_check(call, binding, runner, operands, weights)
+            may_repeat = call is self._previous and not (given or program.has_effects)
+            if outputs and may_repeat and (layout := runner.layout_of(operands, call.shapes)):
+                read = [*range(len(leaves)), *(len(leaves) + each for each in binding.loose)]
+                known = Likeness(operands, read), call, binding, runner, layout
+                self._shortcut = _Shortcut(calls, structure, modes, *known)
+        self._previous = call
         if outputs is None:
             try:
                 outputs = self._check_and_run(call, binding, operands, weights)
@@ -142,17 +175,44 @@ class Function:
                 raise
         return program.finish(operands, outputs, call.values)
 
+    def _repeat(self, shortcut: _Shortcut, leaves: Sequence[Any]) -> tuple[Any] | None:
+        """What the call returns, if the shortcut serves."""
+        _, _, _, likeness, call, binding, runner, layout = shortcut
+        program = call.program
+        weights = program.graph.lifted
+        operands = [*leaves, *weights]
+        if not (
+            binding.runner is runner
+            and likeness.holds(operands)
+            and torch._C._cuda_getDevice() == program.gpu
+            and runner.would_queue(call.shapes)
+        ):
+            return None
+        outputs = self._run_and_check(call, binding, runner, operands, weights, layout)
+        if outputs is None:
+            return None
+        binding.calls += 1
+        return (program.finish(operands, outputs, call.values),)
+
     def _run_and_check(
-        self, call: _Call, binding: Binding, operands: Sequence[Any], weights: list[Tensor]
+        self,
+        call: _Call,
+        binding: Binding,
+        runner: Runner,
+        operands: Sequence[Any],
+        weights: list[Tensor],
+        layout: Layout | None = None,
     ) -> list[Tensor] | None:
         """The checks take as long as a small model does, so they are made while the GPU works."""
-        runner, checksums = binding.runner, binding.checksums
-        if not (runner and runner.would_queue(call.shapes)):
+        checksums = binding.checksums
+        if not checksums.are_in_place():
             return None
-        call.program.check_weights(weights, binding.loose)
         stream = torch._C._cuda_getCurrentRawStream(call.program.gpu)
         was_idle = checksums.before_run(stream)
-        outputs = runner.run(operands, call.shapes)
+        if layout:
+            outputs = runner.repeat(layout, operands, stream)
+        else:
+            outputs = runner.run(operands, call.shapes)
         seems_current = binding.holds(weights) and self._is_unchanged()
         if seems_current and checksums.after_run(stream, outputs, was_idle):
             return outputs
@@ -205,9 +265,10 @@ class Function:
                 self._failures[kind] += 1
             self._last_refusal = refusal
             self._programs = [each for each in self._programs if each[1] is not program]
-            for key, call in self._calls.items():
-                if isinstance(call, _Call) and call.program is program:
-                    self._calls[key] = refusal
+            self._calls = {
+                key: refusal if isinstance(call, _Call) and call.program is program else call
+                for key, call in self._calls.items()
+            }
 
     def _prepare(self, key: tuple[Any, ...], given: Sequence[Tensor]) -> _Call | Refusal:
         leaves = [checked_leaf(*each) for each in key[2:]]

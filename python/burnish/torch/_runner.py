@@ -5,7 +5,8 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -58,6 +59,16 @@ def beside_the_capture(gpu: int | None) -> Iterator[None]:
             yield
 
 
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The tensors of a run, but for their addresses."""
+
+    # The name, type and shape of each, its position among the operands, and what gives its address.
+    inputs: list[tuple[str, str, tuple[int, ...], int, Callable[[Tensor], int]]]
+    # The name, shape, strides and type of each.
+    outputs: list[tuple[str, Any, tuple[int, ...], Any]]
+
+
 class Family:
     """What serves one module or function. Any call reports the errors of them all."""
 
@@ -100,6 +111,8 @@ class Runner:
         # On a GPU: a context for each stream, since runs share a context's memory.
         self.queued: dict[Any, _native.Context] = {}
         self.waits_left = 1
+        # Whose inputs a context holds, and where they are, if `repeat` was the last to bind any.
+        self._bound: Any = None
         self._idle: list[_native.Context] = []
         if self._gpu is not None:
             family.add(self)
@@ -134,11 +147,49 @@ class Runner:
             return outputs
         stream = torch._C._cuda_getCurrentRawStream(self._gpu)
         with self._family.lock:
-            if stream not in self.queued:
-                self.queued[stream] = self._native.create_context(True)
+            context = self._context_for(stream)
             waits = self.waits_left > 0 or None in shapes
             self.waits_left -= self.waits_left > 0
-            return self._run(self.queued[stream], stream, operands, shapes, waits)
+            return self._run(context, stream, operands, shapes, waits)
+
+    def layout_of(self, operands: Sequence[Any], shapes: Sequence[Any]) -> Layout | None:
+        """For `repeat`. Nothing unless the GPU can read each input where it lies."""
+        inputs = []
+        for name, kind, position in self._inputs:
+            x = operands[position]
+            if type(x) is int or x.device != self._device or not x.is_contiguous() or x.is_neg():
+                return None
+            address = Tensor.data_ptr if position < self._first_weight else address_of
+            inputs.append((name, kind, tuple(x.shape), position, address))
+        outputs = zip(self._outputs, shapes, strict=True)
+        return Layout(
+            inputs, [(x.name, shape, _strides_of(shape), x.dtype) for x, shape in outputs]
+        )
+
+    def repeat(self, layout: Layout, operands: Sequence[Any], stream: int) -> list[Tensor]:
+        """`run`, where that would queue on the current GPU, for operands that have the layout."""
+        bound: list[Any] = [layout, stream]
+        for _, _, _, position, address in layout.inputs:
+            bound.append(address(operands[position]))
+        outputs = []
+        with self._family.lock:
+            context = self._context_for(stream)
+            if bound != self._bound:
+                self._bound = None
+                for (name, kind, shape, _, _), at in zip(layout.inputs, bound[2:], strict=True):
+                    context.set_input(name, _native.InputTensor(at, kind, shape, False))
+                self._bound = bound
+            for name, shape, strides, dtype in layout.outputs:
+                tensor = _empty_on_this_gpu(shape, strides, dtype)
+                context.set_output(name, tensor.data_ptr(), tensor.nbytes)
+                outputs.append(tensor)
+            context.enqueue(stream)
+        return outputs
+
+    def _context_for(self, stream: int) -> _native.Context:
+        if stream not in self.queued:
+            self.queued[stream] = self._native.create_context(True)
+        return self.queued[stream]
 
     def take_back(self, operands: Sequence[Any], shapes: Sequence[Any]) -> None:
         """Drops any error of the run just queued, whose weights were old, but not an earlier run's.
@@ -184,7 +235,7 @@ class Runner:
         shapes: Sequence[Any],
         waits: bool,
     ) -> list[Tensor]:
-        held = []
+        held, self._bound = [], None
         for name, kind, position in self._inputs:
             tensor = operands[position]
             if type(tensor) is int:

@@ -105,6 +105,30 @@ def describe_all(values: Sequence[Any]) -> list[tuple[Any, ...]]:
     return described
 
 
+class Likeness:
+    """Tells quickly that values are like these, down to their strides. It keeps no tensor."""
+
+    def __init__(self, values: Sequence[Any], positions: Sequence[int]) -> None:
+        """Only those at `positions` count."""
+        self._count = len(values)
+        self._tensors = [i for i in positions if type(values[i]) in PLAIN_TENSORS]
+        self._constants = [
+            (i, values[i]) for i in positions if type(values[i]) not in PLAIN_TENSORS
+        ]
+        # It fails if two are one tensor.
+        self._check = torch._C._dynamo.guards.TensorGuards(
+            *(values[i] for i in self._tensors), dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
+
+    def holds(self, values: Sequence[Any]) -> bool:
+        if len(values) != self._count:
+            return False
+        for position, constant in self._constants:
+            if values[position] is not constant:
+                return False
+        return bool(self._check(*map(values.__getitem__, self._tensors)))
+
+
 def leaf_of(value: Any) -> Leaf:
     return checked_leaf(*describe(value))
 

@@ -6,6 +6,7 @@ nothing, whenever it gives out a pointer that could write there. Only then are v
 A write through a pointer that it gave out earlier is for `_checksums` to find.
 """
 
+import ctypes
 import functools
 import weakref
 from collections.abc import Callable, Sequence
@@ -131,6 +132,19 @@ def headers_tell_all() -> bool:
         pointing_at(lambda data, _: data.view(torch.int32)),
     )
     return all(map(is_noticed, changes))
+
+
+def watch_places(tensors: Sequence[Tensor]) -> Callable[[], bool]:
+    """Whether their storages' memory is still where it is now. Resizing one frees it.
+
+    The caller must keep the tensors, and point none of them at another storage.
+    """
+    fields = [tensor.untyped_storage()._cdata + 16 for tensor in tensors]
+    places = list(map(torch._C._data_address, tensors))
+    if places != [ctypes.c_size_t.from_address(field).value for field in fields]:
+        return lambda: places == list(map(torch._C._data_address, tensors))
+    watch = _native.MemoryWatch([], [(field, 8) for field in fields])
+    return functools.partial(watch.is_unchanged, [])
 
 
 class Watch:
