@@ -93,8 +93,6 @@ struct Launch {
   Waves* waves = nullptr;
   /// For a plugin's step: the context's own instance of it.
   OpRunner* runner = nullptr;
-  /// What a step soon after this one will read. A kernel may ask it into the device's cache.
-  std::span<const std::byte> next_weights;
 
   Overlap place(bool is_small = false, bool is_memory_bound = false) const {
     return waves != nullptr ? waves->place(is_small, is_memory_bound) : Overlap{};

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/experiment.h"
 #include "cuda/stream.h"
 #include "support/error.h"
 
@@ -46,17 +45,7 @@ void GeneratedKernel::start(const Launch& launch, const Geometry& geometry,
   for (const int symbol : symbols_) arguments.push_back(launch.symbols[symbol]);
   for (const LaunchValue& value : plan_.source.values) value.append_to(arguments, launch.symbols);
 
-  int spare = side_by_side ? geometry.cluster : 0;
-  const int idle = gpu_.info().multiprocessors - static_cast<int>(geometry.blocks);
-  if (debug::experiment(4) > 0 && spare == 0 && !yields_early && idle > 0) {
-    spare = idle / geometry.cluster * geometry.cluster;
-    arguments[3] |= debug::experiment(4) << 8;
-  }
-  arguments[3] |= debug::experiment(5) << 11;
-  if (debug::experiment(6) > 0 && launch.scratch == nullptr) {
-    arguments[2] = std::atoll(std::getenv("BURNISH_TRACE"));
-    arguments[3] |= 1 << 10;
-  }
+  const int spare = side_by_side ? geometry.cluster : 0;
   KernelCall call{.function = functions_[entry],
                   .blocks = static_cast<unsigned>(geometry.blocks + spare),
                   .threads = static_cast<unsigned>(geometry.threads),

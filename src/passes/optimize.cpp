@@ -17,8 +17,8 @@ void plain(Module& module, const PassOptions& /*options*/) {
 
 void check_skipped_names() {
   // These work on the fused program, and ask `skips_pass` themselves.
-  std::vector<std::string_view> names{"concats",      "fuse_launches", "chains",    "waves",
-                                      "early_starts", "next_weights",  "neighbours"};
+  std::vector<std::string_view> names{"concats", "fuse_launches", "chains",
+                                      "waves",   "early_starts",  "neighbours"};
   for (const Pass& pass : all_passes()) {
     if (!pass.required) names.push_back(pass.name);
   }

@@ -32,6 +32,14 @@ double rough_time(const Region& region) {
   return kLaunchBytes + std::max(demand.bytes, demand.operations / kOperationsPerByte);
 }
 
+bool is_brief(const Region& region) {
+  constexpr int64_t kFewRows = 16;
+  if (rough_time(region) > kBriefBytes) return false;
+  if (!region.anchor || region.anchored_by<Conv>() != nullptr) return true;
+  return is_matrix_work(region.anchor->op) && region.outer.size() > 1 &&
+         region.outer.end()[-2].opt() > kFewRows;
+}
+
 /// How much of a run at a profile's opt sizes each of its steps takes.
 class RunShares {
  public:
@@ -115,8 +123,7 @@ void share_out_candidates(std::span<PosedProblem> problems,
   Shares at_others;
   for (PosedProblem* problem : timed) {
     const auto& anchor = problem->region.anchor;
-    problem->is_brief = problem->at_opt_sizes() && rough_time(problem->region) <= kBriefBytes &&
-                        (!anchor || is_matrix_work(anchor->op));
+    problem->is_brief = problem->at_opt_sizes() && is_brief(problem->region);
     if (!anchor) continue;
     const auto is_outdone = [&](const StepUse& use) { return outdone.contains(use.step); };
     Shares& group = problem->at_opt_sizes() ? at_opt : at_others;

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "ir/custom_op.h"
-#include "plan/next_weights.h"
 #include "support/interrupt.h"
 
 namespace burnish {
@@ -19,7 +18,6 @@ Executor::Executor(const Plan& plan, Stream& stream, std::shared_ptr<void> arena
       status_(*plan.backend),
       device_pool_(*plan.backend, false),
       host_pool_(*plan.backend, true),
-      next_weights_(find_next_weights(plan)),
       addresses_(plan.program.buffers.size()),
       blocks_(addresses_.size()) {
   set_arena(arena ? std::move(arena) : plan.backend->allocate(plan.arena_bytes));
@@ -279,7 +277,7 @@ void Executor::launch(const ComputeStep& step, std::span<const int64_t> symbols,
   plan_.tuning.steps[step.id].kernel->launch({step.on_host ? *host_stream_ : stream_, operands_,
                                               symbols, scratch ? addresses[*scratch] : nullptr,
                                               status_.get(), fault_base(step.id), &waves_,
-                                              runners_[step.id].get(), next_weights_[step.id]});
+                                              runners_[step.id].get()});
 }
 
 void Executor::launch_deferred() {

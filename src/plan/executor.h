@@ -82,8 +82,6 @@ class Executor {
   std::vector<std::shared_ptr<OpRunner>> runners_;
   /// By step id. The others' sizes need not be fetched and worked out.
   std::vector<bool> may_be_empty_;
-  /// By step id.
-  const std::vector<std::span<const std::byte>> next_weights_;
   const RunArguments* arguments_ = nullptr;
 
   /// By buffer. A buffer has no block if its memory is not a pool's.

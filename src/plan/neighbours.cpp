@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
-#include "backend/experiment.h"
+#include "plan/candidates.h"
+#include "support/debug.h"
 #include "support/log.h"
 
 namespace burnish {
@@ -13,6 +15,8 @@ namespace {
 constexpr int kNeighbours = 2;
 /// What a finalist must save, as a share of the step's time alone. Less may be noise.
 constexpr double kClearSaving = 0.015;
+/// A choice changes what is best for the steps before it too.
+constexpr int kSweeps = 2;
 
 class Neighbourhoods {
  public:
@@ -26,7 +30,9 @@ class Neighbourhoods {
 
   void choose(Finalists& own) {
     const std::vector<const Finalists*> stretch = stretch_round(*own.problem);
-    if (stretch.size() < 2) return;
+    const auto others =
+        map_items(stretch, [&](const Finalists* each) { return each == &own ? 0 : each->winner; });
+    if (stretch.size() < 2 || std::exchange(timed_with_[&own], others) == others) return;
     std::map<const Finalists*, Trial> trials;
     for (const Finalists* each : stretch)
       trials.try_emplace(each, equipment_, each->problem->region, trials.size());
@@ -65,15 +71,26 @@ class Neighbourhoods {
   TrialEquipment& equipment_;
   /// By profile and step id.
   std::map<std::pair<const SizeProfile*, int>, const Finalists*> at_;
+  /// The winners of the other steps in its stretch, when it was last timed.
+  std::map<const Finalists*, std::vector<size_t>> timed_with_;
 };
 
 }  // namespace
 
 void choose_among_neighbours(std::span<Finalists> all, TrialEquipment& equipment) {
   Neighbourhoods neighbourhoods(all, equipment);
-  for (int sweep = 0; sweep <= debug::experiment(1); ++sweep) {
+  for (int sweep = 0; sweep < kSweeps; ++sweep) {
     for (Finalists& each : all) {
-      if (each.kernels.size() > 1) neighbourhoods.choose(each);
+      try {
+        if (each.kernels.size() > 1) neighbourhoods.choose(each);
+      } catch (const Error& error) {
+        // The operands of several steps together may be too much for the device.
+        if (debug::strict()) throw;
+        const std::string& name = each.problem->region.name;
+        require_working_device(*equipment.stream, "a stretch of steps", name);
+        log_at(Severity::verbose, "{} cannot be timed with its neighbours: {}", name,
+               error.cause());
+      }
     }
   }
 }

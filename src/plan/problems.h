@@ -38,6 +38,7 @@ struct PosedProblem {
   /// Together those take a fifth of a run.
   bool is_minor = false;
   /// Whether it is timed at opt sizes, at which it takes a GPU no longer than a dozen launches do.
+  /// A decoder's step has no such products: those are bound by memory, wherever their blocks land.
   bool is_brief = false;
   /// How many of each fast tactic's first configs a usual build compiles for it. Later ones are
   /// tried only if its step has compiled them for other sizes.

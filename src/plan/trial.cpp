@@ -7,7 +7,6 @@
 #include <random>
 
 #include "plan/arena.h"
-#include "plan/next_weights.h"
 #include "support/debug.h"
 #include "support/error.h"
 #include "support/fork.h"
@@ -110,7 +109,6 @@ Trial::Trial(TrialEquipment& equipment, const Region& region, std::optional<size
       region_(region),
       seat_(seat.value_or(0)),
       symbols_(region.opt_symbols()),
-      may_prefetch_(may_prefetch(region, backend_)),
       rounds_(std::min(weight_copies(region, backend_), seat ? kRoundsInTurn : kLongestChain)) {
   make_up_operands();
   // Spans must agree with their mask. Zeros do, and most blocks of a real mask are zeros too.
@@ -184,17 +182,9 @@ void Trial::make_up_operands() {
   }
 }
 
-std::span<const std::byte> Trial::weights_of(size_t round) const {
-  const auto operand = weights_to_prefetch(region_, backend_);
-  if (!operand) return {};
-  return {static_cast<const std::byte*>(rounds_[round % rounds_.size()][*operand]),
-          opt_bytes(region_.operands[*operand])};
-}
-
-void Trial::launch(const Kernel& kernel, size_t round, std::span<const std::byte> next_weights) {
+void Trial::launch(const Kernel& kernel, size_t round) {
   kernel.launch({stream_, rounds_[round % rounds_.size()], symbols_, equipment_.scratch.get(),
-                 equipment_.status.get(), 0, &equipment_.waves, nullptr,
-                 next_weights.first(may_prefetch_ ? next_weights.size() : 0)});
+                 equipment_.status.get(), 0, &equipment_.waves});
 }
 
 // On a GPU, large results are sampled: a few runs of elements, the first and the last among them.
@@ -263,10 +253,8 @@ void Trial::check(Kernel& kernel) {
 }
 
 double Trial::time_chain(const Kernel& kernel, size_t launches) {
-  const bool prefetches = rounds_.size() > 1 && !packs_any(kernel, region_);
   const double total = stream_.measure([&] {
-    for (size_t round = 0; round < launches; ++round)
-      launch(kernel, round, prefetches ? weights_of(round + 1) : std::span<const std::byte>());
+    for (size_t round = 0; round < launches; ++round) launch(kernel, round);
   });
   return total / static_cast<double>(launches);
 }
@@ -289,14 +277,9 @@ double Trial::milliseconds_in_turn(std::span<const Turn> turns) {
     equipment.scratch.reserve(kernel->scratch_bytes().evaluate(trial->symbols_), equipment.backend,
                               *equipment.stream);
   }
-  const size_t count = turns.size();
   const double total = equipment.stream->measure([&] {
-    for (size_t i = 0; i < kRoundsInTurn * count; ++i) {
-      const auto& [trial, kernel] = turns[i % count];
-      std::span<const std::byte> next;
-      for (size_t later = i + 1; next.empty() && later <= i + count; ++later)
-        next = turns[later % count].trial->weights_of(later / count);
-      trial->launch(*kernel, i / count, next);
+    for (size_t round = 0; round < kRoundsInTurn; ++round) {
+      for (const auto& [trial, kernel] : turns) trial->launch(*kernel, round);
     }
   });
   return total / kRoundsInTurn;

@@ -82,9 +82,7 @@ class Trial {
   /// A block of each size, none of them initialised.
   std::vector<char*> allocate(std::span<const size_t> sizes);
   std::vector<Tensor> results_of(Kernel& kernel);
-  /// Empty unless a run would prefetch them.
-  std::span<const std::byte> weights_of(size_t round) const;
-  void launch(const Kernel& kernel, size_t round, std::span<const std::byte> next_weights = {});
+  void launch(const Kernel& kernel, size_t round);
   double time_chain(const Kernel& kernel, size_t launches);
 
   TrialEquipment& equipment_;
@@ -93,7 +91,6 @@ class Trial {
   const Region& region_;
   size_t seat_;
   std::vector<int64_t> symbols_;
-  bool may_prefetch_;
   std::vector<std::shared_ptr<void>> own_memory_;
   /// The sets of operands that timed launches take in turn. They differ in their copies of the
   /// weights.

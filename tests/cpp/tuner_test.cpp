@@ -34,10 +34,13 @@ enum class Flaw : uint8_t {
   writes_nothing,
   needs_much_scratch,
   ruins_the_device,
+  delays_the_next,
 };
 
-/// The time that the kernel launched last claims to have taken.
+/// The time that the kernels being measured claim to have taken.
 double claimed_milliseconds = 0;
+/// The kernel launched last, if any other that follows it is slower.
+const Kernel* in_the_way = nullptr;
 bool device_is_ruined = false;
 /// The opt number of rows of each region that a kernel was made for.
 std::set<int64_t> rows_made_for;
@@ -53,6 +56,7 @@ class FlawedKernel : public Kernel {
 
   void load() override { fail_if(Flaw::cannot_load); }
   Size scratch_bytes() const override { return flaw_ == Flaw::needs_much_scratch ? 1 << 20 : 0; }
+  bool can_overlap() const override { return true; }
 
   void pack(std::span<void* const> operands, Stream& stream) override {
     fail_if(Flaw::cannot_pack);
@@ -61,7 +65,8 @@ class FlawedKernel : public Kernel {
 
   void launch(const Launch& launch) const override {
     fail_if(Flaw::cannot_launch);
-    claimed_milliseconds = time_;
+    claimed_milliseconds += time_ + (in_the_way != nullptr && in_the_way != this ? 3 : 0);
+    in_the_way = flaw_ == Flaw::delays_the_next ? this : nullptr;
     device_is_ruined |= flaw_ == Flaw::ruins_the_device;
     if (flaw_ != Flaw::writes_nothing) right_->launch(launch);
     const std::span result(static_cast<float*>(launch.operands.back()), kRows * kColumns);
@@ -101,7 +106,7 @@ class FlawedTactic : public Tactic {
       fast_configs_made[region.anchor->inputs[0].dim(-1).opt()].insert(config.name);
     const int number = std::stoi(config.name);
     return std::make_unique<FlawedKernel>(right_.make(region, right_.offer(region).configs[0]),
-                                          flaws_[number], time_ + number);
+                                          flaws_[number], time_ + (0.1 * number));
   }
 
  private:
@@ -119,6 +124,8 @@ class ClaimingStream : public Stream {
     if (device_is_ruined) throw Error("an illegal access");
   }
   double measure(const std::function<void()>& launches) override {
+    claimed_milliseconds = 0;
+    in_the_way = nullptr;
     launches();
     return claimed_milliseconds;
   }
@@ -252,6 +259,21 @@ TEST_F(Tuner, TriesALongShotOnlyAtHighLevelsOrWhereThereIsNothingElse) {
   EXPECT_EQ(winner(Flaw::none, 3), "fast");
   EXPECT_EQ(winner(Flaw::none, 4), "long_shot");
   EXPECT_EQ(winner(Flaw::declines, 3), "long_shot");
+}
+
+TEST_F(Tuner, CountsWhatABriefStepCostsItsNeighbours) {
+  const auto first_choice = [](Flaw flaw, int64_t second_depth) {
+    FlawedGpu backend({flaw, Flaw::none});
+    const ComputeStep first = product(kRows);
+    ComputeStep second = product(kRows, second_depth);
+    second.id = 1;
+    const std::array<const ComputeStep*, 2> steps{&first, &second};
+    return tune(steps, 0, backend, {}).steps[0].choice.str();
+  };
+  EXPECT_EQ(first_choice(Flaw::delays_the_next, kDepth + 1), "fast[1]");
+  EXPECT_EQ(first_choice(Flaw::none, kDepth + 1), "fast[0]");
+  // Equal steps share a kernel, which is not in its own way.
+  EXPECT_EQ(first_choice(Flaw::delays_the_next, kDepth), "fast[0]");
 }
 
 TEST_F(Tuner, StopsAtACandidateThatRuinsTheDevice) {

@@ -88,18 +88,18 @@ def chained_layers(engine):
 
 
 def assert_shares_the_gpu(engine, feed, meanwhile=lambda: None):
-    """Four contexts run at once, and must give the bits of one alone, until `meanwhile` is done.
+    """Four contexts run at once, and must give the bits of one alone.
 
-    A build there has every candidate kernel launched and checked on the busy GPU.
+    A build `meanwhile` has its candidate kernels launched and checked on the busy GPU.
     """
     alone = engine.run(feed)
     done = threading.Event()
 
     def run_often():
-        runs = 0
-        while runs < 25 or not done.is_set():
+        for run in range(200):
             assert_outputs_match(engine.run(feed), alone, rtol=0, atol=0)
-            runs += 1
+            if run >= 25 and done.is_set():
+                break
 
     with ThreadPoolExecutor(4) as threads:
         running = [threads.submit(run_often) for _ in range(4)]

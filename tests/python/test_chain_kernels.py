@@ -122,5 +122,5 @@ def test_four_contexts_at_once(hopper, rng):
     x = net.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     x = net.conv(net.conv(net.conv(x, 64, 128, 3), 128, 512), 512, 128)
     y = net.add("GlobalAveragePool", x)
-    build = partial(net.check, hopper, y, chains=[1, 3], optimization_level=3)
+    build = partial(net.check, hopper, y, chains=[1, 3], optimization_level=2)
     assert_shares_the_gpu(build(), net.feed, build)

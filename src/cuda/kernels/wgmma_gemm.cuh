@@ -16,7 +16,6 @@
 
 #include "fragments.cuh"
 #include "hopper.cuh"
-#include "next_weights.cuh"
 #include "ragged_run.cuh"
 #include "shared_memory.cuh"
 
@@ -71,7 +70,7 @@ class WgmmaGemm {
                         : P::k_iterations(a) * (rank_ + 1) / P::kSplitK - first_iteration_;
   }
 
-  INLINE void run(const TensorMap& a_map, const TensorMap& b_map, const NextWeights& next) {
+  INLINE void run(const TensorMap& a_map, const TensorMap& b_map) {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (threadIdx.x == 32 * kWarps) {
       asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(&b_map), "l"(&a_map));
@@ -82,7 +81,7 @@ class WgmmaGemm {
 
     if (warp >= kWarps) {
       if constexpr (P::kWideRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (warp == kWarps && is_elected()) produce(a_map, b_map, next);
+      if (warp == kWarps && is_elected()) produce(a_map, b_map);
       __syncwarp();
       // This keeps the block alive until all in its cluster have received what was sent to them.
       if constexpr (kCluster > 1) cluster_arrive(), cluster_await();
@@ -185,8 +184,7 @@ class WgmmaGemm {
     barrier_await(empty(position % P::kStages), (position / P::kStages & 1) ^ 1);
   }
 
-  INLINE void produce(const TensorMap& a_map, const TensorMap& b_map,
-                      const NextWeights& next) const {
+  INLINE void produce(const TensorMap& a_map, const TensorMap& b_map) const {
     // Weights do not depend on the previous kernel, so they travel while it still runs.
     const Tile first = locate(first_tile());
     const int early = P::kConstantB ? lesser(P::kStages, k_iterations_) : 0;
@@ -202,7 +200,6 @@ class WgmmaGemm {
                        [&](int, const Coordinates& at) { prefetch_tile<P::kRankB>(b_map, at); });
       }
     }
-    prefetch_bytes(next.start, next.bytes, blockIdx.x, a.blocks);
     await_previous_kernel(a);
 #pragma unroll 1
     for (int iteration = 0; iteration < early; ++iteration)

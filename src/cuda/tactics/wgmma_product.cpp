@@ -2,22 +2,9 @@
 
 #include <algorithm>
 
-#include "backend/experiment.h"
-#include "cuda/kernels/next_weights.cuh"
 #include "support/error.h"
 
 namespace burnish::cuda {
-namespace {
-
-// A block's own loads queue behind its requests, so a few blocks ask for only a part.
-NextWeights prefetched_by(int64_t blocks, std::span<const std::byte> weights) {
-  const int64_t most_for_each = int64_t{128 << 10} >> debug::experiment(2);
-  const int64_t bytes = std::min(std::ssize(weights), blocks * most_for_each);
-  return {weights.data(), static_cast<unsigned>(bytes / 16 * 16),
-          static_cast<unsigned>(debug::experiment(3))};
-}
-
-}  // namespace
 
 WgmmaProduct::WgmmaProduct(const Region& region, const WgmmaTiling& tiling, const GemmWork& work,
                            const Syntax& syntax)
@@ -75,9 +62,8 @@ KernelPlan WgmmaProduct::plan(ProblemWriter& problem, std::string_view header,
   const int threads = tiling_.threads(work_);
   const std::string entry = entry_point(
       "run", threads, static_cast<int>(tiling_.blocks_per_sm),
-      text("WgmmaGemm<Problem, Arguments, {}>(a, shared).run(left, right, next);", sequel),
-      ", const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right, "
-      "const NextWeights next");
+      text("WgmmaGemm<Problem, Arguments, {}>(a, shared).run(left, right);", sequel),
+      ", const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right");
 
   const int64_t cluster_rows = tiling_.rows() * tiling_.tiles_down();
   const Size row_tiles = ceil_div(tiled_rows, cluster_rows);
@@ -94,9 +80,7 @@ KernelPlan WgmmaProduct::plan(ProblemWriter& problem, std::string_view header,
     const auto scope = kernel.gpu().enter();
     const std::array encoded{maps[0].encode(launch), maps[1].encode(launch)};
     const int64_t clusters = std::min(tiles.evaluate(launch.symbols), most_clusters);
-    const NextWeights next = prefetched_by(clusters * cluster, launch.next_weights);
-    kernel.start(launch, {clusters * cluster, threads, cluster},
-                 {encoded.data(), &encoded[1], &next});
+    kernel.start(launch, {clusters * cluster, threads, cluster}, {encoded.data(), &encoded[1]});
   };
   return {problem.source(header, entry), run, static_cast<int>(tiling_.shared_bytes(work_))};
 }
