@@ -65,7 +65,8 @@ double own_bytes(const ProductLink& link) {
 }
 
 double handed_bytes(const ProductLink& link) {
-  return link.output < 0 ? 0 : static_cast<double>(link.rows.opt() * link.columns * 16 / link.run);
+  const int64_t element = link.output < 0 ? 0 : 16 / link.run;
+  return static_cast<double>(link.rows.opt() * link.columns * element);
 }
 
 double input_bytes(const ProductLink& link) {
