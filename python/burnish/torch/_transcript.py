@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch._export.utils import _compiling_state_context
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -233,17 +234,6 @@ class _NoOperators(TorchDispatchMode):
         self._fail()
 
 
-@contextlib.contextmanager
-def _as_if_exporting() -> Iterator[None]:
-    compiler = torch.compiler
-    before = compiler._is_compiling_flag, compiler._is_exporting_flag
-    compiler._is_compiling_flag = compiler._is_exporting_flag = True
-    try:
-        yield
-    finally:
-        compiler._is_compiling_flag, compiler._is_exporting_flag = before
-
-
 class _Rehearsal(_Listener):
     def __init__(self, callee: Callee, transcript: "Transcript") -> None:
         super().__init__(callee)
@@ -254,7 +244,7 @@ class _Rehearsal(_Listener):
     def structure(self, leaves: Sequence[Leaf]) -> Any:
         """Of the results. It raises if the call departs from the lines."""
         stand_ins = {i: self._stand_in() for i, leaf in enumerate(leaves) if leaf.is_tensor}
-        with _as_if_exporting(), _NoOperators(self._fail):
+        with _compiling_state_context(), _NoOperators(self._fail):
             returned = self._listen(operands_of(leaves, stand_ins))
         ending, structure = self._ending(returned)
         self._answer(ending)
