@@ -2,6 +2,7 @@
 
 #include "cuda/composites/composites.h"
 #include "cuda/stream.h"
+#include "cuda/tactics/hopper.h"
 #include "cuda/tactics/tactics.h"
 #include "support/format.h"
 
@@ -106,6 +107,9 @@ Capabilities capabilities_of(int sm) {
 
 bool accepts_view(int sm, const TacticOptions& options, const Op& op, size_t position,
                   const View& view, bool constant) {
+  // No fast kernel but Hopper's takes FP8 heads.
+  if (is_any<Attention>(op) && view.type == DataType::f8e4m3 && !suits_tma(view, view.rank() - 2))
+    return false;
   if (is_any<Attention>(op)) return position >= 3 || has_good_rows(view, -1);
   if ((is_any<RoiAlign>(op) && position == 0) || (is_any<Recurrence>(op) && position == 1))
     return has_good_rows(view, -1);

@@ -62,11 +62,14 @@ void multiply_scores_in_fp8(Module& module, const PassOptions& options) {
       return std::nullopt;
     operands[0] = *queries;
     operands[1] = *keys;
-    if (operands[2].element() == DataType::f32) {
+    Value halves = before_broadcast(operands[2]);
+    if (halves.element() == DataType::f32) {
       // The values' scale has then been moved behind the attention, so either type is exact.
       if (factor != 1) return std::nullopt;
-      operands[2] = b.cast(operands[2], options.narrow ? options.narrow->type : DataType::f16);
+      halves = b.cast(halves, options.narrow ? options.narrow->type : DataType::f16);
     }
+    // The kernel needs even strides, which the back end asks only of FP8 operands.
+    operands[2] = b.broadcast_to(b.emit(Stored{}, {halves}), operands[2].shape());
     return b.emit(op, std::move(operands));
   });
 }

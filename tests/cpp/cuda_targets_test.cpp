@@ -154,14 +154,16 @@ TEST_P(CudaTargets, CompileADecodingStepWithNoSpills) {
 
 TEST_P(CudaTargets, CompileSparseProductsAndFp8ScoresWithNoSpills) {
   const Program program = program_of(R"(
-    graph(%x: f16[9000,64], %heads: f8e4m3[200,512,128]) {
+    graph(%x: f16[9000,64], %tokens: f8e4m3[100,512,2,128]) {
       %group = constant value=f16[4,1]{1,0,0,2}
       %zeros = constant value=f16[4,1]{0,0,0,0}
       %four = concat axis=0 %group, %group, %zeros, %group
       %column = concat axis=0 %four, %four, %four, %four
       %weights = concat axis=1 %column, %column, %column, %column, %column, %column, %column, %column
       %y = matmul %x, %weights
-      %wide = cast to=f32 %heads
+      %apart = transpose perm=[0,2,1,3] %tokens
+      %uneven = reshape shape=[200,512,128] %apart
+      %wide = cast to=f32 %uneven
       %z = attention %wide, %wide, %wide
       return %y, %z
     })",
