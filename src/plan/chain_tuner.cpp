@@ -267,14 +267,7 @@ class ChainTuner {
     size_t done = 0;
     for (auto& [problem, kernels] : open) {
       if (request_.progress) request_.progress("Timing chains", done++, open.size());
-      try {
-        keep_fastest(*problem, std::move(kernels), equipment);
-      } catch (const Error& error) {
-        // All of a chain's operands together may be too much for the device.
-        if (debug::strict()) throw;
-        require_working_device(*equipment.stream, "a chain", problem->name);
-        log_at(Severity::verbose, "{} cannot be tried: {}", problem->name, error.cause());
-      }
+      keep_fastest(*problem, std::move(kernels), equipment);
     }
     if (request_.progress) request_.progress("Timing chains", done, open.size());
   }
@@ -283,10 +276,19 @@ class ChainTuner {
                     TrialEquipment& equipment) const {
     const Region bench = bench_for(problem.chain);
     const std::unique_ptr<Kernel> separate = separate_steps_of(problem);
-    Trial trial(equipment, bench);
-    trial.learn(*separate);
-    const double rival = debug::untimed() ? static_cast<double>(problem.chain.links.size())
-                                          : trial.milliseconds(*separate);
+    std::unique_ptr<Trial> trial;
+    auto rival = static_cast<double>(problem.chain.links.size());
+    try {
+      trial = std::make_unique<Trial>(equipment, bench);
+      trial->learn(*separate);
+      if (!debug::untimed()) rival = trial->milliseconds(*separate);
+    } catch (const Error& error) {
+      require_working_device(*equipment.stream, "a chain as separate steps", problem.name);
+      // All of a chain's operands together may be too much for the device.
+      if (debug::strict()) throw;
+      log_at(Severity::verbose, "{} cannot be tried: {}", problem.name, error.cause());
+      return;
+    }
     double least = rival / kClearChainWin;
     std::string times = text("\n  {:9.2f} us  {}", rival * 1000, kSeparate);
     for (size_t i = 0; i < kernels.size(); ++i) {
@@ -294,8 +296,8 @@ class ChainTuner {
       if (!kernels[i]) continue;
       try {
         kernels[i]->load();
-        trial.check(*kernels[i]);
-        const double time = trial.milliseconds(*kernels[i]);
+        trial->check(*kernels[i]);
+        const double time = trial->milliseconds(*kernels[i]);
         times += text("\n  {:9.2f} us  {}", time * 1000, choice.str());
         if (time >= least) continue;
         least = time;
