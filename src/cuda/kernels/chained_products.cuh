@@ -94,32 +94,26 @@ class ChainedProducts {
     if (threadIdx.x == 32 * kWarps) {
       asm volatile("prefetch.tensormap [%0];" ::"l"(&rows));
       rows_.init(kWarps), weights_.init(kWarps);
-      if constexpr (P::kMulticast > 1)
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      publish_barriers<P::kMulticast>();
     }
     __syncthreads();
-    meet_cluster();
+    meet_in_cluster<P::kMulticast>();
     if (warp >= kWarps) {
       if constexpr (P::kWideRegisters > 0)
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(P::kProducerRegisters));
       if (warp == kWarps && is_elected()) feed_rows(rows, options.prefetches);
       if (warp == kWarps + 1 && is_elected()) feed_weights(options.weights);
       __syncwarp();
-      meet_cluster();
+      meet_in_cluster<P::kMulticast>();
     } else {
       if constexpr (P::kWideRegisters > 0)
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(P::kWideRegisters));
       consume(warp);
-      meet_cluster();
+      meet_in_cluster<P::kMulticast>();
     }
   }
 
  private:
-  static INLINE void meet_cluster() {
-    if constexpr (P::kMulticast > 1) cluster_arrive(), cluster_await();
-  }
-
   INLINE int first_row(u32 tile) const {
     return (a.backwards ? tiles_ - 1 - tile : tile) * kTileRows;
   }

@@ -77,14 +77,14 @@ class WgmmaGemm {
       init_barriers();
     }
     __syncthreads();
-    if constexpr (kCluster > 1) cluster_arrive(), cluster_await();
+    meet_in_cluster<kCluster>();
 
     if (warp >= kWarps) {
       if constexpr (P::kWideRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (warp == kWarps && is_elected()) produce(a_map, b_map);
       __syncwarp();
       // This keeps the block alive until all in its cluster have received what was sent to them.
-      if constexpr (kCluster > 1) cluster_arrive(), cluster_await();
+      meet_in_cluster<kCluster>();
     } else {
       if constexpr (P::kWideRegisters > 0)
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(P::kWideRegisters));
@@ -113,8 +113,7 @@ class WgmmaGemm {
       barrier_init(exchanged(), 1);
       barrier_expect_bytes(exchanged(), kLayout.exchange_bytes);
     }
-    if constexpr (kCluster > 1) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_barriers<kCluster>();
   }
 
   INLINE u32 first_tile() const { return blockIdx.x / kCluster; }
