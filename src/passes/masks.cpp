@@ -56,13 +56,20 @@ std::optional<Expr> keys_below(Value position, Value limit, bool strict, Builder
   return count.at_most(keys) + (strict ? 0 : 1);
 }
 
-/// For how many keys of each row `test` is `wanted`, if it says only that they are the first.
+/// For how many keys of each row `test` is `wanted`, if it says only that they are the first. It
+/// may be numbers, and then matches only if they are 0 and 1.
 std::optional<Expr> leading_keys(Value test, bool wanted, Builder& b, int depth = 0) {
   if (depth == kDeepestMask || test.rank() == 0) return std::nullopt;
   const auto inner = [&](size_t position, bool its_wanted) {
     return leading_keys(test.operand(position), its_wanted, b, depth + 1);
   };
-  if (test.is(Fn::bit_not)) return inner(0, !wanted);
+  if (test.is(Fn::bit_not) && test.element() == DataType::boolean) return inner(0, !wanted);
+  if (test.as<Cast>() != nullptr) return inner(0, wanted);
+  if (test.is(Fn::equal)) {
+    const auto number = splat_of(test.operand(1));
+    if (number != 0 && number != 1) return std::nullopt;
+    return inner(0, wanted == (number == 1));
+  }
   if (test.is(wanted ? Fn::bit_and : Fn::bit_or)) {
     const auto left = inner(0, wanted);
     const auto right = inner(1, wanted);

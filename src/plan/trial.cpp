@@ -70,6 +70,25 @@ Tensor noise_for(const Region& region, int operand) {
   return scaled;
 }
 
+/// Spans that stand alone and differ from query to query. Skipping keys favours other tiles.
+bool is_causal(std::span<const View> mask) {
+  const View& spans = mask.back();
+  Index first = variables(AtomKind::index, spans.shape);
+  first.back() = 0;
+  return mask.size() == 1 && spans.stride(-1) == 1 && spans.stride(-2) == 3 &&
+         spans.at(first).divisible_by(3);
+}
+
+/// The last query sees every key, and each one at least the first.
+Tensor causal_spans(int64_t queries, int64_t keys) {
+  Tensor spans(DataType::i32, Dims{queries, 3});
+  for (int64_t i = 0; i < spans.count(); ++i) {
+    const int64_t hidden = std::max<int64_t>(std::min(queries - 1 - (i / 3), keys - 1), 0);
+    spans.set(i, {.i = i % 3 == 0 ? 0 : hidden});
+  }
+  return spans;
+}
+
 size_t opt_bytes(const Operand& operand) { return operand.elements.opt() * size_of(operand.type); }
 
 bool is_poison(const Tensor& tensor, int64_t index) {
@@ -111,13 +130,8 @@ Trial::Trial(TrialEquipment& equipment, const Region& region, std::optional<size
       symbols_(region.opt_symbols()),
       rounds_(std::min(weight_copies(region, backend_), seat ? kRoundsInTurn : kLongestChain)) {
   make_up_operands();
-  // Spans must agree with their mask. Zeros do, and most blocks of a real mask are zeros too.
-  if (region.anchored_by<Attention>() != nullptr && is_integer(region.anchor->inputs.back().type)) {
-    for (const View& view : std::span(region.anchor->inputs).subspan(3)) {
-      for (const std::vector<void*>& operands : rounds_)
-        stream_.fill(operands[view.operand], 0, opt_bytes(region.operands[view.operand]));
-    }
-  }
+  if (region.anchored_by<Attention>() != nullptr && is_integer(region.anchor->inputs.back().type))
+    make_up_mask();
 }
 
 Region Trial::baseline_of(const Region& region, const Backend& backend) {
@@ -180,6 +194,25 @@ void Trial::make_up_operands() {
     for (size_t round = 0; round < rounds_.size(); ++round)
       rounds_[round].push_back(blocks[first + (round % copies_of(i))] + margins[i]);
   }
+}
+
+// Spans must agree with their mask. Zeros do, and most blocks of a real mask are zeros too.
+void Trial::make_up_mask() {
+  const std::span<const View> inputs = region_.anchor->inputs;
+  const std::span<const View> mask = inputs.subspan(3);
+  const int64_t queries = std::max<int64_t>(inputs[0].dim(-2).opt(), 1);
+  const Tensor causal = causal_spans(queries, inputs[1].dim(-2).opt());
+  for (const View& view : mask) {
+    const size_t bytes = opt_bytes(region_.operands[view.operand]);
+    for (const std::vector<void*>& operands : rounds_) {
+      if (is_causal(mask)) {
+        fill_with(causal, static_cast<char*>(operands[view.operand]), bytes, stream_);
+      } else {
+        stream_.fill(operands[view.operand], 0, bytes);
+      }
+    }
+  }
+  stream_.synchronize();
 }
 
 void Trial::launch(const Kernel& kernel, size_t round) {

@@ -78,6 +78,7 @@ class Trial {
   };
 
   void make_up_operands();
+  void make_up_mask();
   bool shares_memory() const;
   /// A block of each size, none of them initialised.
   std::vector<char*> allocate(std::span<const size_t> sizes);

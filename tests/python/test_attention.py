@@ -180,6 +180,11 @@ CAUSAL_MASKS = {
     "by_hiding": "unseen = Less(query, key) m = Where(unseen, lowest, zero) biased = Add(s, m)",
     "by_trilu": """ones = Expand(yes, square) seen = Trilu<upper=0>(ones)
         m = Where(seen, zero, lowest) biased = Add(s, m)""",
+    # As PyTorch's exporter spells is_causal.
+    "by_zeros": """ones = Expand(one, square) kept = Trilu<upper=0>(ones) unseen = Equal(kept, zero)
+        m = Where(unseen, lowest, zero) biased = Add(s, m)""",
+    "by_cast": """ones = Expand(one, square) kept = Trilu<upper=0>(ones) seen = Cast<to=9>(kept)
+        biased = Where(seen, s, lowest)""",
     "with_padding": """seen = LessOrEqual(key, query) causal = Where(seen, zero, lowest)
         m = Where(used, causal, lowest) biased = Add(s, m)""",
 }
@@ -202,6 +207,7 @@ def test_a_causal_mask_takes_little_memory(rounding_device, rng, caplog, kind, c
         "square": np.array([count, count]),
         "yes": np.array(True),
         "zero": np.float32(0),
+        "one": np.float32(1),
         "lowest": LOWEST,
     }
     bias = "key = Range(first, end, step) query = Reshape(key, column) "
@@ -214,6 +220,22 @@ def test_a_causal_mask_takes_little_memory(rounding_device, rng, caplog, kind, c
         weights = re.findall(r"Device memory: (\S+) MiB of weights", caplog.text)
         held = engine.arena_bytes + sum(map(float, weights)) * 2**20
         assert held < count**2 * (2.5 if "padding" in feed else 0.5)
+
+
+@pytest.mark.parametrize(("diagonal", "fill"), [(0, -65504), (-70, LOWEST), (-70, -65504)])
+@pytest.mark.parametrize("tactic", ["wgmma_attention", "mma_attention"])
+def test_a_causal_mask_with_a_finite_fill(gpu, rng, monkeypatch, tactic, diagonal, fill):
+    """Below the diagonal the first queries see nothing, and then the fill's value counts."""
+    monkeypatch.setenv("BURNISH_TACTICS", tactic)
+    feed = exact_in_fp16(heads_of(rng, 1, 16, 4, 555, 555, 64))
+    constants = {"square": np.array([555, 555]), "diagonal": np.array(diagonal)}
+    constants |= {"zero": np.float32(0), "one": np.float32(1), "fill": np.float32(fill)}
+    bias = """ones = Expand(one, square) kept = Trilu<upper=0>(ones, diagonal)
+        unseen = Equal(kept, zero) m = Where(unseen, fill, zero) biased = Add(s, m)"""
+    engine = build(feed, 4, bias, gpu, "fp16", constants)
+    mask = np.where(np.tri(555, k=diagonal, dtype=bool), 0, constants["fill"])
+    assert_close(engine.run(feed)["y"], expected(feed, 4, mask), "fp16")
+    assert_tactic_where_it_applies(engine, tactic, "fp16")
 
 
 def check_ceiling(sizes, device, rng, precision="fp16", **options):

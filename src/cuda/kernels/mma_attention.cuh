@@ -59,7 +59,7 @@ class MmaAttention {
 #pragma unroll 1
     for (int block = blocks.first; block < blocks.end; ++block) {
       f32 bias[P::kKeys / 2];
-      if (has_queries && blocks.has_bias(block)) softmax.load_bias(bias, block);
+      if (has_queries && softmax.needs_bias(block, blocks)) softmax.load_bias(bias, block);
       copies_.land();
       await_copies<P::kStages - 1>();
       __syncthreads();

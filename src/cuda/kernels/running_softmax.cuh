@@ -109,11 +109,23 @@ class RunningSoftmax {
     }
   }
 
+  /// For a whole warp. Where rows are cut, only one that is left with no keys needs its bias.
+  INLINE bool needs_bias(int block, const KeyBlocks<P>& blocks) const {
+    if (!blocks.has_bias(block)) return false;
+    if constexpr (P::kCutsRows) {
+      return P::kFiniteFill &&
+             __any_sync(~0u, greater(cut_keys_[0], cut_keys_[1]) >= int(P::keys(a)));
+    }
+    return true;
+  }
+
   /// The bias of score i.
   INLINE f32 bias_of(int block, int i) const {
     const Index query = lesser(rows.query + i % 4 / 2 * 8, P::rows(a) - 1);
     if constexpr (!P::kHasBias) {
       return 0;
+    } else if constexpr (P::kCutsRows) {
+      return is_cut(block, i) ? P::fill(a) : 0;
     } else if constexpr (P::kWholeBlocks) {
       return P::bias_in_block(a, rows.batch, query, block, i / 4, threadIdx.x % 4, i % 2);
     } else {
@@ -130,8 +142,8 @@ class RunningSoftmax {
   /// Turns products into weights relative to the running maximum. `rescale` must follow.
   template <class Bias>
   INLINE void weigh(f32 (&scores)[kScores], int block, const KeyBlocks<P>& blocks, Bias bias) {
-    if (P::kCutsRows && blocks.has_bias(block)) cut_rows(scores, block);
-    const bool has_bias = !P::kCutsRows && blocks.has_bias(block);
+    const bool has_bias = needs_bias(block, blocks);
+    if (P::kCutsRows && !has_bias && blocks.has_bias(block)) cut_rows(scores, block);
     // With no bias, a positive scale can wait and join the change of base.
     const bool scales_late = !has_bias && P::kScale > 0;
     f32 offsets[2] = {};
@@ -234,13 +246,16 @@ class RunningSoftmax {
     }
   }
 
-  /// Minus infinity needs no scale, so a mask of that is cheaper than other biases.
-  INLINE void cut_rows(f32 (&scores)[kScores], int block) const {
+  INLINE bool is_cut(int block, int i) const {
     const int left = P::keys(a) - key_of(block, 0);
+    return i / 4 * 8 + i % 2 >= left - cut_keys_[i % 4 / 2];
+  }
+
+  /// Beside a key that is seen, the fill is as good as minus infinity, which needs no scale.
+  INLINE void cut_rows(f32 (&scores)[kScores], int block) const {
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
-      if (i / 4 * 8 + i % 2 >= left - cut_keys_[i % 4 / 2])
-        scores[i] = minus_infinity() + (P::hides(minus_infinity()) ? 0 : scores[i]);
+      if (is_cut(block, i)) scores[i] = minus_infinity() + (P::hides(P::fill(a)) ? 0 : scores[i]);
     }
   }
 

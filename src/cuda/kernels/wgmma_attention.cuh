@@ -44,7 +44,7 @@ class WgmmaAttention : WgmmaHeads<P, Arguments> {
     for (int i = 0; i < blocks.count(); ++i) {
       const int block = blocks.first + i, position = start + i;
       typename Heads::Scores bias, scores;
-      if (blocks.has_bias(block)) softmax.load_bias(bias, block);
+      if (softmax.needs_bias(block, blocks)) softmax.load_bias(bias, block);
       if (i == 0) barrier_await(this->queries_ready(0), 0);
       this->start_scores(scores, this->shared_queries(group, 0), position);
       wgmma_await<0>();

@@ -116,9 +116,10 @@ void describe_tiled_attention(ProblemWriter& problem, const Region& region, int6
   problem.flag("kHasSpans", extras.spans != nullptr);
   problem.flag("kSpansVary", extras.spans_vary());
   const auto& op = std::get<Attention>(anchor_of(region).op);
-  problem.flag("kCutsRows", extras.spans != nullptr && extras.bias_terms.empty() &&
-                                op.fill == -kInfinity && op.scale > 0);
-  if (whole_blocks && extras.has_bias())
+  const bool cuts_rows = extras.spans != nullptr && extras.bias_terms.empty() && op.scale > 0;
+  problem.flag("kCutsRows", cuts_rows);
+  problem.flag("kFiniteFill", op.fill != -kInfinity);
+  if (whole_blocks && extras.has_bias() && !cuts_rows)
     problem.function("bias_in_block", 6, bias_in_block(problem.syntax(), region, keys));
 }
 
