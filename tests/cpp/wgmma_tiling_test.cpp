@@ -38,6 +38,16 @@ TEST(CudaTilings, FewDeepTilesAreSplit) {
   EXPECT_EQ(best_tiling(half_product(64, 256, 128)).split_k, 1);
 }
 
+TEST(CudaTilings, OnlyShortLoopsOverNarrowTilesAreUnrolled) {
+  const WgmmaTiling narrow{.columns = 64};
+  const WgmmaTiling split{.columns = 64, .split_k = 4};
+  const WgmmaTiling wide{.columns = 256};
+  EXPECT_TRUE(narrow.suits_unrolling(half_product(128, 768, 768)));
+  EXPECT_FALSE(narrow.suits_unrolling(half_product(128, 768, 3072)));
+  EXPECT_TRUE(split.suits_unrolling(half_product(128, 768, 3072)));
+  EXPECT_FALSE(wide.suits_unrolling(half_product(128, 768, 768)));
+}
+
 TEST(CudaTilings, ACostlyEpilogueIsHiddenBehindProducts) {
   GemmWork work = half_product(16384, 3072, 768);
   work.epilogue_cost = 30;

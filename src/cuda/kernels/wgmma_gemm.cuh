@@ -36,6 +36,7 @@ class WgmmaGemm {
   static constexpr int kABytes = kLayout.a_bytes, kBBytes = kLayout.b_bytes;
   static constexpr bool kHasSequel = !kSame<Sequel, NoSequel>;
   static constexpr bool kKeepsB = P::kKeptTiles > 0;
+  static constexpr bool kUnrolls = P::kUnrolledIterations > 0;
   static constexpr int kMulticast = P::kTilesDown * P::kTilesAcross;
   static constexpr int kCluster = P::kSplitK * kMulticast;
   /// A thread holds `kRuns` runs of 8 columns in each of `kRows` rows.
@@ -192,9 +193,11 @@ class WgmmaGemm {
       load_b(b_map, first, iteration, iteration);
     if constexpr (kKeepsB) {
       load_kept(b_map, first);
-    } else if (P::kConstantB && first.m == 0 && tiles_ <= tile_stride()) {
+    } else if (P::kConstantB && tiles_ <= tile_stride()) {
+      // The tiles of a column share out the rest, since a block's own loads queue behind these.
+      const int own = first.m / (kTileRows * P::kTilesDown);
 #pragma unroll 1
-      for (int iteration = early; iteration < k_iterations_; ++iteration) {
+      for (int iteration = early + own; iteration < k_iterations_; iteration += row_tiles_) {
         for_each_piece(first, iteration,
                        [&](int, const Coordinates& at) { prefetch_tile<P::kRankB>(b_map, at); });
       }
@@ -231,22 +234,40 @@ class WgmmaGemm {
     for (auto& block : sums) pin_registers(block);
   }
 
-  INLINE u64 left_matrix(int group, u32 slot) const {
+  /// A warpgroup's descriptors of A and B. Each is one addition away from those of the first stage.
+  struct Matrices {
+    u64 first_left, first_right;
+
+    INLINE u64 left(u32 slot) const { return first_left + slot * (kLayout.stage_bytes / 16); }
+    INLINE u64 right(u32 iteration, u32 slot) const {
+      return first_right + (kKeepsB ? iteration * (P::kSharedTaps * kBBytes / 16)
+                                    : slot * (kLayout.stage_bytes / 16));
+    }
+  };
+
+  INLINE Matrices matrices_of(int group) const {
     const u32 own_rows = P::kPingPong ? 0 : group * 64 * P::kRowBlocks * P::kRowBytes;
-    return matrix_descriptor<P::kRowBytes>(stage(slot) + own_rows);
-  }
-  INLINE u64 right_matrix(int iteration, u32 slot) const {
-    return matrix_descriptor<P::kRowBytes>(kKeepsB ? kept(iteration * P::kSharedTaps)
-                                                   : stage(slot) + kABytes);
+    return {matrix_descriptor<P::kRowBytes>(stage(0) + own_rows),
+            matrix_descriptor<P::kRowBytes>(kKeepsB ? kept(0) : stage(0) + kABytes)};
   }
 
+  /// A narrow tile's products take less time than it does to work out where their stage lies. So a
+  /// block's first tile may have its iterations unrolled, which makes those places constants.
+  template <bool kUnrolled>
   INLINE void multiply(Sum (&sums)[P::kRowBlocks][P::kTileColumns / 2], int group,
                        u32 position) const {
+    const int most = kUnrolled ? P::kUnrolledIterations : k_iterations_;
+    Matrices matrices = matrices_of(group);
+    // Otherwise every iteration's are worked out ahead of the tiles, and held in registers.
+    if constexpr (kUnrolled)
+      asm volatile("" : "+l"(matrices.first_left), "+l"(matrices.first_right));
     pin(sums);
-#pragma unroll 1
-    for (int iteration = 0; iteration < k_iterations_; ++iteration, ++position) {
+#pragma unroll(kUnrolled ? P::kUnrolledIterations : 1)
+    for (int iteration = 0; iteration < most; ++iteration, ++position) {
+      // A split may leave some blocks with one fewer.
+      if (kUnrolled && iteration == most - 1 && k_iterations_ < most) break;
       const u32 slot = position % P::kStages;
-      const u64 left = left_matrix(group, slot), right = right_matrix(iteration, slot);
+      const u64 left = matrices.left(slot), right = matrices.right(iteration, slot);
       barrier_await(full(slot), position / P::kStages & 1);
       wgmma_begin();
 #pragma unroll
@@ -278,6 +299,7 @@ class WgmmaGemm {
                         u32 position) const {
     constexpr int kAcross = P::kTileColumns / P::kPartColumns, kPerTap = kAcross * P::kRowBlocks;
     constexpr int kPerIteration = kPerTap * P::kSharedTaps, kLag = P::kPartBuffers - 1;
+    const Matrices matrices = matrices_of(group);
     Sum parts[P::kPartBuffers][P::kPartColumns / 2];
 #pragma unroll
     for (int i = 0; i < kIterations * kPerIteration + kLag; ++i) {
@@ -285,8 +307,8 @@ class WgmmaGemm {
         const u32 at = position + i / kPerIteration, slot = at % P::kStages;
         const int tap = i % kPerIteration / kPerTap,
                   row = i % kPerTap / kAcross * 64 + tap * P::kTapRows;
-        const u64 left = left_matrix(group, slot) + row * P::kRowBytes / 16;
-        const u64 right = right_matrix(iteration + i / kPerIteration, slot) +
+        const u64 left = matrices.left(slot) + row * P::kRowBytes / 16;
+        const u64 right = matrices.right(iteration + i / kPerIteration, slot) +
                           (tap * kBBytes + i % kAcross * P::kPartColumns * P::kRowBytes) / 16;
         auto& part = parts[i % P::kPartBuffers];
         if (i % kPerIteration == 0) barrier_await(full(slot), at / P::kStages & 1);
@@ -445,8 +467,10 @@ class WgmmaGemm {
       if constexpr (P::kPingPong) barrier_await(turn(group), (taken / 2 & 1) ^ (1 - group));
       if constexpr (P::kPartColumns > 0) {
         multiply_in_parts(sums, group, taken * k_iterations_);
+      } else if (kUnrolls && taken == 0) {
+        multiply<kUnrolls>(sums, group, 0);
       } else {
-        multiply(sums, group, taken * k_iterations_);
+        multiply<false>(sums, group, taken * k_iterations_);
       }
       if constexpr (P::kSplitK > 1) send_sums(sums, warp);
       // By the last tile's epilogue, all that the pair sends has arrived.

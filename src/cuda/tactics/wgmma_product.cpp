@@ -23,6 +23,13 @@ KernelPlan WgmmaProduct::plan(ProblemWriter& problem, std::string_view header,
                               std::string_view sequel, const DeviceInfo& device) const {
   const SharedTaps taps = tiling_.taps(work_);
   const PartialSums parts = tiling_.parts(work_);
+  const int64_t cluster_rows = tiling_.rows() * tiling_.tiles_down();
+  const Size row_tiles = ceil_div(tiled_rows, cluster_rows);
+  const Size tiles =
+      batches_ * row_tiles * ceil_div(tiled_columns, tiling_.columns * tiling_.tiles_across());
+  const int64_t most_clusters = tiling_.most_clusters(work_, device);
+  // Only a block's first tile is unrolled, which is no gain if it always has more.
+  const bool unrolls = tiling_.suits_unrolling(work_) && tiles.range().min <= most_clusters;
   problem.type("Sum", held_type(anchor_.result_type));
   problem.constant("kRowBlocks", tiling_.row_blocks);
   problem.constant("kTileColumns", tiling_.columns);
@@ -34,6 +41,7 @@ KernelPlan WgmmaProduct::plan(ProblemWriter& problem, std::string_view header,
   problem.constant("kTilesDown", tiling_.tiles_down());
   problem.constant("kTilesAcross", tiling_.tiles_across());
   problem.constant("kStages", tiling_.stages);
+  problem.constant("kUnrolledIterations", unrolls ? tiling_.k_iterations(work_) : 0);
   problem.constant("kKeptTiles", tiling_.kept_tiles(work_));
   problem.constant("kBandTiles", tiling_.band_tiles(work_));
   problem.constant("kSharedTaps", taps.count);
@@ -65,12 +73,7 @@ KernelPlan WgmmaProduct::plan(ProblemWriter& problem, std::string_view header,
       text("WgmmaGemm<Problem, Arguments, {}>(a, shared).run(left, right);", sequel),
       ", const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right");
 
-  const int64_t cluster_rows = tiling_.rows() * tiling_.tiles_down();
-  const Size row_tiles = ceil_div(tiled_rows, cluster_rows);
-  const Size tiles =
-      batches_ * row_tiles * ceil_div(tiled_columns, tiling_.columns * tiling_.tiles_across());
   const Size padded_rows = row_tiles * cluster_rows;
-  const int64_t most_clusters = tiling_.most_clusters(work_, device);
   const auto cluster = static_cast<int>(tiling_.split_k * tiling_.multicast);
   const auto run = [padded_rows, tiles, most_clusters, cluster, threads,
                     maps = std::array{left.map, right.map}](const GeneratedKernel& kernel,

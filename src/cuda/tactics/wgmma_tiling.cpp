@@ -223,6 +223,15 @@ int64_t WgmmaTiling::k_iterations(const GemmWork& work) const {
   return ceil_div(work.k_iterations / taps(work).count, split_k);
 }
 
+bool WgmmaTiling::suits_unrolling(const GemmWork& work) const {
+  constexpr int64_t kMostColumns = 128;
+  constexpr int64_t kMostInstructions = 144;
+  const int64_t instructions =
+      k_iterations(work) * taps(work).count * row_blocks * work.row_bytes / 32;
+  return !work.sums_in_parts && !ping_pong && row_blocks * columns <= kMostColumns &&
+         instructions <= kMostInstructions;
+}
+
 int64_t WgmmaTiling::kept_tiles(const GemmWork& work) const {
   return keeps_weights ? k_iterations(work) * taps(work).count : 0;
 }

@@ -87,6 +87,8 @@ struct WgmmaTiling {
   PartialSums parts(const GemmWork& work) const;
   /// The tiles of A that one block loads for one tile of the result.
   int64_t k_iterations(const GemmWork& work) const;
+  /// Whether those are so few and so quick that unrolling them pays.
+  bool suits_unrolling(const GemmWork& work) const;
   int64_t kept_tiles(const GemmWork& work) const;
   /// How many tiles down a column are taken before the next column's. Where B is too large to stay
   /// in the L2 cache, it is read from memory once for each such band.
