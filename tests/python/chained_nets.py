@@ -8,7 +8,7 @@ import pytest
 
 import burnish
 from graphs import Graph
-from support import assert_outputs_match, gpu_family, run_onnxruntime
+from support import assert_outputs_match, has_bf16, run_onnxruntime
 
 # In INT8 every scale is a power of two, so that all arithmetic is exact.
 TOLERANCES = {"fp16": 3e-3, "bf16": 2e-2, "int8": 1e-6}
@@ -63,7 +63,7 @@ class Net(Graph):
         return self.finish(self.add("Add", y, self.bias(target)), activation, residual)
 
     def build(self, model, device, **options):
-        if self.precision == "bf16" and device != "cpu" and gpu_family(device) < 80:
+        if self.precision == "bf16" and not has_bf16(device):
             pytest.skip("this GPU has no bf16")
         narrow = {"bf16" if self.precision == "bf16" else "fp16": True}
         return burnish.build(model, device=device, **narrow, **{"optimization_level": 1} | options)

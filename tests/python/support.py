@@ -46,6 +46,11 @@ def gpu_family(gpu):
     return 10 * major.value + minor.value
 
 
+def has_bf16(device):
+    """An older GPU computes in fp32 instead."""
+    return not isinstance(device, int) or gpu_family(device) >= 80
+
+
 def fuses_attention(device, precision="fp16"):
     """A GPU with no tensor cores for the type takes it as two products and a softmax."""
     return not isinstance(device, int) or gpu_family(device) >= (75 if precision == "fp16" else 80)

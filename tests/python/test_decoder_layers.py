@@ -5,7 +5,7 @@ import pytest
 
 import burnish
 from chained_nets import assert_shares_the_gpu
-from support import assert_outputs_match, check_against_onnxruntime, model_from_text
+from support import assert_outputs_match, check_against_onnxruntime, has_bf16, model_from_text
 
 PRECISIONS = {
     "fp32": {"rel_l2": 1e-5},
@@ -45,7 +45,7 @@ def test_a_gate_is_one_product(rounding_device, rng, form, rows, depth, width, p
     model, feed = gate(rng, form, rows, depth, width)
     engine = check_against_onnxruntime(model, rounding_device, feed, **PRECISIONS[precision])
     if rounding_device != "reference":
-        assert len(engine.layers) == (1 if precision == "fp32" else 2)
+        assert len(engine.layers) == (2 if precision == "bf16" and has_bf16(rounding_device) else 1)
 
 
 def test_a_half_of_a_gate_may_be_a_result_too(rounding_device, rng):
