@@ -10,6 +10,7 @@
 #include <numeric>
 #include <set>
 
+#include "backend/chain_tactic.h"
 #include "cpu/backend.h"
 #include "cpu_regions.h"
 #include "plan/problems.h"
@@ -176,6 +177,30 @@ struct FlawedGpu : FlawedBackend {
   Capabilities own{.device_memory = true};
 };
 
+class RuinousChainTactic : public ChainTactic {
+ public:
+  std::string_view name() const override { return "chained"; }
+  bool takes(const Chain& /*chain*/) const override { return true; }
+  Offer offer(const Chain& /*chain*/) override { return {{Config{"0"}}}; }
+  std::unique_ptr<Kernel> make(const Chain& chain, const Config& /*config*/) override {
+    const auto kernels = map_items(chain.links, [&](const Link& link) {
+      Tactic& right = *cpu_->tactics().back();
+      return std::shared_ptr(right.make(link.region, right.offer(link.region).configs[0]));
+    });
+    return std::make_unique<FlawedKernel>(make_separate_steps(chain, kernels),
+                                          Flaw::ruins_the_device, 1);
+  }
+
+ private:
+  std::shared_ptr<Backend> cpu_ = cpu::make_backend({});
+};
+
+struct RuinousChains : FlawedBackend {
+  RuinousChains() : FlawedBackend({Flaw::none}) {}
+  std::span<const std::unique_ptr<ChainTactic>> chain_tactics() override { return {&own, 1}; }
+  std::unique_ptr<ChainTactic> own = std::make_unique<RuinousChainTactic>();
+};
+
 ComputeStep product(const Size& rows, const Size& depth = kDepth) {
   ComputeStep step;
   Region& region = step.region;
@@ -283,6 +308,25 @@ TEST_F(Tuner, StopsAtACandidateThatRuinsTheDevice) {
   } catch (const Error& error) {
     EXPECT_TRUE(error.cause().starts_with("the device failed while fast[1] was tried for"));
     EXPECT_TRUE(error.cause().ends_with("an illegal access"));
+  }
+}
+
+TEST_F(Tuner, NamesAChainThatRuinsTheDevice) {
+  Program program;
+  for (ComputeStep step : {product(kRows), product(kRows, kColumns)}) {
+    // The first one's result is the second one's left operand.
+    if (!program.buffers.empty()) program.buffers.pop_back();
+    for (const Operand& operand : step.region.operands) {
+      step.buffers.push_back(static_cast<int>(program.buffers.size()));
+      program.buffers.push_back({Buffer::Kind::output, operand.type, operand.elements});
+    }
+    program.steps.emplace_back(std::move(step));
+  }
+  try {
+    make_plan(std::move(program), std::make_shared<RuinousChains>(), {}, nullptr);
+    FAIL();
+  } catch (const Error& error) {
+    EXPECT_TRUE(error.cause().starts_with("the device failed while chained[0] was tried for"));
   }
 }
 
