@@ -47,14 +47,7 @@ class Ring {
   }
   /// The stage that was taken `back` takes ago, where 1 is the last.
   INLINE u32 taken(int back) const { return stage(next_ - back); }
-  INLINE void release(int back) const {
-    const u32 empty = full(next_ - back) + 8, lane = threadIdx.x % 32;
-    if constexpr (kBlocks > 1) {
-      if (lane < kBlocks) barrier_arrive_remote(in_block(empty, lane));
-    } else {
-      if (lane == 0) barrier_arrive(empty);
-    }
-  }
+  INLINE void release(int back) const { barrier_arrive_in_each<kBlocks>(full(next_ - back) + 8); }
 
  private:
   INLINE void await_empty(u32 position) const {
@@ -101,9 +94,12 @@ class ChainedProducts {
     if (warp >= kWarps) {
       if constexpr (P::kWideRegisters > 0)
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(P::kProducerRegisters));
-      if (warp == kWarps && is_elected()) feed_rows(rows, options.prefetches);
-      if (warp == kWarps + 1 && is_elected()) feed_weights(options.weights);
-      __syncwarp();
+      if (warp > kWarps + 1 || !is_elected()) return;
+      if (warp == kWarps) {
+        feed_rows(rows, options.prefetches);
+      } else {
+        feed_weights(options.weights);
+      }
       meet_in_cluster<P::kMulticast>();
     } else {
       if constexpr (P::kWideRegisters > 0)

@@ -22,6 +22,9 @@ INLINE u32 aligned_start(const void* shared) {
 }
 
 /// For a whole warp. The compiler knows that one lane is left, and issues its copies directly.
+///
+/// That lane may wait at a barrier only if the others return. Its wait lets them run on, and ptxas
+/// 13.0 then has them overwrite uniform registers that a queued copy has not yet read.
 INLINE bool is_elected() {
   u32 elected;
   asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}" : "=r"(elected));

@@ -90,34 +90,34 @@ class PersistentAttention : WgmmaHeads<P, Arguments> {
     barrier_await(freed(ready), Heads::phase(position) ^ 1);
   }
 
+  /// The whole warp finds each tile's blocks, and so the whole warp waits.
   INLINE void produce() const {
-    const bool loads = threadIdx.x % 32 == 0;
     u32 position = 0;
 #pragma unroll 1
     for (Tile tile; advance(tile);) {
       const KeyBlocks<P> blocks(a, tile.batch, tile.first_query);
 #pragma unroll 1
-      for (int block = blocks.first; loads && block < blocks.end; ++block) {
+      for (int block = blocks.first; block < blocks.end; ++block, ++position) {
         await_freed(this->keys_ready(position), position);
-        this->load_keys(tile.batch, block, position);
+        if (is_elected()) this->load_keys(tile.batch, block, position);
         if (block == blocks.first) {
           barrier_await(freed(this->queries_ready(tile.number)),
                         Heads::query_phase(tile.number) ^ 1);
-          if constexpr (P::kHasSpans) blocks.write(this->note_of(tile.number));
-          this->load_queries(tile.batch, tile.first_query, tile.number);
+          if (is_elected()) {
+            if constexpr (P::kHasSpans) blocks.write(this->note_of(tile.number));
+            this->load_queries(tile.batch, tile.first_query, tile.number);
+          }
         }
         await_freed(this->values_ready(position), position);
-        this->load_values(tile.batch, block, position++);
+        if (is_elected()) this->load_values(tile.batch, block, position);
       }
-      __syncwarp();
     }
     // The other block of a pair signals this one's barriers, so this one must outlive the last.
 #pragma unroll 1
-    for (int i = 0; P::kMulticast > 1 && loads && i < P::kStages; ++i, ++position) {
+    for (int i = 0; P::kMulticast > 1 && i < P::kStages; ++i, ++position) {
       await_freed(this->keys_ready(position), position);
       await_freed(this->values_ready(position), position);
     }
-    __syncwarp();
   }
 
   static INLINE void await_turn(int group) {

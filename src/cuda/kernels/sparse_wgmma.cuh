@@ -48,8 +48,8 @@ class SparseWgmma {
     meet_in_cluster<P::kMulticast>();
     if (warp >= kWarps) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (warp == kWarps && is_elected()) produce(data, weights);
-      __syncwarp();
+      if (warp > kWarps || !is_elected()) return;
+      produce(data, weights);
       meet_in_cluster<P::kMulticast>();
     } else {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");

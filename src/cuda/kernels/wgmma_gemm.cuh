@@ -82,8 +82,8 @@ class WgmmaGemm {
 
     if (warp >= kWarps) {
       if constexpr (P::kWideRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (warp == kWarps && is_elected()) produce(a_map, b_map);
-      __syncwarp();
+      if (warp > kWarps || !is_elected()) return;
+      produce(a_map, b_map);
       // This keeps the block alive until all in its cluster have received what was sent to them.
       meet_in_cluster<kCluster>();
     } else {
