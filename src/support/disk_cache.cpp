@@ -1,5 +1,8 @@
 #include "support/disk_cache.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -22,8 +25,9 @@ std::string cache_folder() {
 
 std::string DiskCache::use(std::string_view key) const {
   std::string path = text("{}/{}{}", folder, key, extension);
-  std::error_code missing;
-  std::filesystem::last_write_time(path, std::filesystem::file_time_type::clock::now(), missing);
+  // Only the time of access: another process that is reading it would take the other for a write.
+  const std::array<timespec, 2> times{{{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}}};
+  utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
   return path;
 }
 
@@ -54,17 +58,18 @@ void DiskCache::store(std::string_view key, std::string_view contents) const {
 
 void DiskCache::trim() const {
   namespace fs = std::filesystem;
-  std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> entries;
+  std::vector<std::tuple<std::pair<time_t, int64_t>, uintmax_t, fs::path>> entries;
   std::error_code error;
   for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator();
        at.increment(error)) {
-    std::error_code gone;
-    const uintmax_t bytes = at->file_size(gone);
+    struct stat status{};
+    if (stat(at->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
     // A process that was killed may have left half an entry, under a longer name.
     const std::string name = at->path().filename();
     const bool is_half = name.ends_with(".partial") && name.find(extension) != std::string::npos;
-    if (!gone && (name.ends_with(extension) || is_half))
-      entries.emplace_back(at->last_write_time(gone), bytes, at->path());
+    const std::pair used(status.st_atim.tv_sec, status.st_atim.tv_nsec);
+    if (name.ends_with(extension) || is_half)
+      entries.emplace_back(used, status.st_size, at->path());
   }
   std::ranges::sort(entries, std::greater());
   uintmax_t total = 0;

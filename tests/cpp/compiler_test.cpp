@@ -2,6 +2,7 @@
 #include "cuda/compiler.h"
 
 #include <gtest/gtest.h>
+#include <utime.h>
 
 #include <atomic>
 #include <csignal>
@@ -10,11 +11,18 @@
 
 #include "cuda/kernel_cache.h"
 #include "scoped_variable.h"
+#include "support/disk_cache.h"
 #include "support/file.h"
 #include "support/log.h"
 
 namespace burnish::cuda {
 namespace {
+
+void make_old(const std::filesystem::path& path, time_t hours) {
+  const time_t then = time(nullptr) - (hours * 3600);
+  const utimbuf times{then, then};
+  ASSERT_EQ(utime(path.c_str(), &times), 0);
+}
 
 class Compiling : public testing::Test {
  protected:
@@ -146,12 +154,25 @@ TEST_F(Compiling, TrimsTheCacheToItsBoundAndLeavesOtherFiles) {
   for (const char* name : {"old.kernel", "notes.txt"}) {
     write_file(folder / name, "");
     std::filesystem::resize_file(folder / name, 512 << 20);
-    std::filesystem::last_write_time(folder / name,
-                                     std::chrono::file_clock::now() - std::chrono::hours(1));
+    make_old(folder / name, 1);
   }
   cache_kernel("00ff", "code");
   EXPECT_FALSE(file_exists(folder / "old.kernel"));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 2);
+}
+
+TEST(DiskCaches, AUseKeepsAnEntryAndIsNoWrite) {
+  const std::filesystem::path folder = testing::TempDir() + "used_entries";
+  const DiskCache cache{folder, ".entry", "entry", 1500};
+  for (const char* key : {"used", "newer"}) cache.store(key, std::string(1000, 'x'));
+  make_old(folder / "used.entry", 2);
+  make_old(folder / "newer.entry", 1);
+  const auto written = std::filesystem::last_write_time(folder / "used.entry");
+  cache.use("used");
+  cache.trim();
+  EXPECT_EQ(std::filesystem::last_write_time(folder / "used.entry"), written);
+  EXPECT_FALSE(file_exists(folder / "newer.entry"));
+  std::filesystem::remove_all(folder);
 }
 
 TEST(KernelKeys, FollowTheHeadersThatASourceIncludes) {
