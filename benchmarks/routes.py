@@ -135,7 +135,7 @@ def _build(contents: bytes, precision: str, choices: Path | None = None) -> burn
 
 
 def time_provider(contents: bytes, feed: Mapping[str, Any], precision: str) -> dict[str, float]:
-    """Beside an engine with the same kernels, so that luck in tuning does not count."""
+    """Beside an engine from the same timing cache, so that luck in tuning counts for little."""
     import onnxruntime
 
     from burnish.onnxruntime import register
