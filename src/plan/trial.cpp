@@ -72,11 +72,11 @@ Tensor noise_for(const Region& region, int operand) {
 
 /// Spans that stand alone and differ from query to query. Skipping keys favours other tiles.
 bool is_causal(std::span<const View> mask) {
-  const View& spans = mask.back();
+  if (mask.size() != 1) return false;
+  const View& spans = mask[0];
   Index first = variables(AtomKind::index, spans.shape);
   first.back() = 0;
-  return mask.size() == 1 && spans.stride(-1) == 1 && spans.stride(-2) == 3 &&
-         spans.at(first).divisible_by(3);
+  return spans.stride(-1) == 1 && spans.stride(-2) == 3 && spans.at(first).divisible_by(3);
 }
 
 /// The last query sees every key, and each one at least the first.
@@ -200,18 +200,19 @@ void Trial::make_up_operands() {
 void Trial::make_up_mask() {
   const std::span<const View> inputs = region_.anchor->inputs;
   const std::span<const View> mask = inputs.subspan(3);
-  const int64_t queries = std::max<int64_t>(inputs[0].dim(-2).opt(), 1);
-  const Tensor causal = causal_spans(queries, inputs[1].dim(-2).opt());
-  for (const View& view : mask) {
-    const size_t bytes = opt_bytes(region_.operands[view.operand]);
-    for (const std::vector<void*>& operands : rounds_) {
-      if (is_causal(mask)) {
-        fill_with(causal, static_cast<char*>(operands[view.operand]), bytes, stream_);
-      } else {
-        stream_.fill(operands[view.operand], 0, bytes);
-      }
+  const auto bytes = [&](const View& view) { return opt_bytes(region_.operands[view.operand]); };
+  if (!is_causal(mask)) {
+    for (const View& view : mask) {
+      for (const std::vector<void*>& operands : rounds_)
+        stream_.fill(operands[view.operand], 0, bytes(view));
     }
+    return;
   }
+  const int64_t queries = std::max<int64_t>(inputs[0].dim(-2).opt(), 1);
+  const Tensor spans = causal_spans(queries, inputs[1].dim(-2).opt());
+  for (const std::vector<void*>& operands : rounds_)
+    fill_with(spans, static_cast<char*>(operands[mask[0].operand]), bytes(mask[0]), stream_);
+  // The copies read `spans`.
   stream_.synchronize();
 }
 
