@@ -41,4 +41,12 @@ void require_working_device(Stream& stream, const std::string& tried, const std:
   }
 }
 
+void give_up_trial(Stream& stream, const std::string& tried, const std::string& layer,
+                   const Error& error) {
+  require_working_device(stream, tried, layer);
+  const std::string message = text("{} cannot be tried for {}: {}", tried, layer, error.cause());
+  if (debug::strict()) throw Error(message);
+  log_message(Severity::verbose, message);
+}
+
 }  // namespace burnish

@@ -20,4 +20,9 @@ void pass_over(const Choice& choice, const std::string& layer, const std::string
 /// A kernel's fault ruins the GPU's context, so every later call would fail, and hide the cause.
 void require_working_device(Stream& stream, const std::string& tried, const std::string& layer);
 
+/// For a trial of several steps, whose operands together may be too much for the device. Logs
+/// why, or throws if the device has failed or the build is strict.
+void give_up_trial(Stream& stream, const std::string& tried, const std::string& layer,
+                   const Error& error);
+
 }  // namespace burnish

@@ -283,11 +283,7 @@ class ChainTuner {
       trial->learn(*separate);
       if (!debug::untimed()) rival = trial->milliseconds(*separate);
     } catch (const Error& error) {
-      require_working_device(*equipment.stream, "a chain as separate steps", problem.name);
-      // All of a chain's operands together may be too much for the device.
-      if (debug::strict()) throw;
-      log_at(Severity::verbose, "{} cannot be tried: {}", problem.name, error.cause());
-      return;
+      return give_up_trial(*equipment.stream, "a chain as separate steps", problem.name, error);
     }
     double least = rival / kClearChainWin;
     std::string times = text("\n  {:9.2f} us  {}", rival * 1000, kSeparate);

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "plan/candidates.h"
-#include "support/debug.h"
 #include "support/log.h"
 
 namespace burnish {
@@ -84,12 +83,7 @@ void choose_among_neighbours(std::span<Finalists> all, TrialEquipment& equipment
       try {
         if (each.kernels.size() > 1) neighbourhoods.choose(each);
       } catch (const Error& error) {
-        // The operands of several steps together may be too much for the device.
-        if (debug::strict()) throw;
-        const std::string& name = each.problem->region.name;
-        require_working_device(*equipment.stream, "a stretch of steps", name);
-        log_at(Severity::verbose, "{} cannot be timed with its neighbours: {}", name,
-               error.cause());
+        give_up_trial(*equipment.stream, "a stretch of steps", each.problem->region.name, error);
       }
     }
   }
