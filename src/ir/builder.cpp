@@ -101,39 +101,8 @@ Size broadcast_size(Builder& builder, const Size& a, const Size& b) {
   for (const Size& source : sources) largest = maximum(largest, source);
   const Size product = element_count(sources);
   const Size size = product.range().min > 0 ? largest : minimum(largest, product);
-  return sources.size() > kMostSources ? builder.abbreviated(size, 0) : size;
-}
-
-constexpr int kDeepestTrace = 8;
-
-Value trace_element(Builder& b, Value value, int64_t position, int depth) {
-  if (value.rank() == 0) return value;
-  const Op& op = value.op();
-  if (is_any<Reshape>(op)) return trace_element(b, value.operand(0), position, depth);
-  if (is_any<Broadcast>(op) && element_count(value.operand(0).shape()) == 1) {
-    return trace_element(b, value.operand(0), 0, depth);
-  }
-  if (const auto* slice = value.as<Slice>(); slice != nullptr && value.rank() == 1) {
-    const auto source = (slice->starts[0] + slice->steps[0] * position).constant();
-    if (source && value.operand(0).dim(0).is_constant()) {
-      return trace_element(b, value.operand(0), *source, depth);
-    }
-  }
-  if (is_any<Concat>(op) && value.rank() == 1) {
-    int64_t within = position;
-    for (const Value part : value.instruction().operands) {
-      const auto length = b.canonical(part.dim(0)).constant();
-      if (!length) break;
-      if (within < *length) return trace_element(b, part, within, depth);
-      within -= *length;
-    }
-  }
-  if (is_elementwise(op) && depth > 0) {
-    std::vector<Value> operands = value.instruction().operands;
-    for (Value& operand : operands) operand = trace_element(b, operand, position, depth - 1);
-    return b.emit(op, std::move(operands));
-  }
-  return b.reshape(b.slice(b.reshape(value, {element_count(value.shape())}), 0, position, 1), {});
+  if (sources.size() == 1) return size;
+  return builder.abbreviated(size, sources.size() > kMostSources ? 0 : Builder::kLongFormula);
 }
 
 }  // namespace
@@ -283,10 +252,6 @@ void Builder::learn_equal(const Size& difference) {
   if (best) block_.facts.push_back(*best);
 }
 
-Value Builder::element(Value value, int64_t position) {
-  return trace_element(*this, value, position, kDeepestTrace);
-}
-
 Shape Builder::read_sizes(Value value, Range range) {
   if (auto sizes = known_sizes(value)) return *sizes;
   if (const auto sizes = sizes_from_inputs(value)) {
@@ -324,19 +289,18 @@ Size Builder::abbreviated(const Size& size, int most) {
 }
 
 bool has_many_sums(const Shape& shape) {
-  // The sizes of an image or a video stay spelled out, however long: windows and pads cancel in
-  // them.
+  // The sizes of an image or a video stay spelled out: windows and pads cancel in them.
   constexpr int64_t kMostSums = 4;
   return std::ranges::count_if(shape, is_sum) > kMostSums;
 }
 
 Value Builder::with_short_shape(Value x) {
-  if (!has_many_sums(x.shape())) return x;
-  Slice whole{Shape(x.rank(), 0), Shape(x.rank(), 1), x.shape()};
-  for (Size& size : whole.shape) {
-    if (is_sum(size)) size = abbreviated(size, 0);
-  }
-  return emit(std::move(whole), {x});
+  const bool many_sums = has_many_sums(x.shape());
+  const Shape shape = map_items(x.shape(), [&](const Size& size) {
+    return abbreviated(size, many_sums && is_sum(size) ? 0 : kLongestSize);
+  });
+  if (shape == x.shape()) return x;
+  return emit(Slice{Shape(x.rank(), 0), Shape(x.rank(), 1), shape}, {x});
 }
 
 Size Builder::symbol_for(Value scalar, Range range, int64_t opt) {

@@ -63,11 +63,13 @@ class Builder {
   /// repeats its operands would otherwise grow exponentially along a chain of nodes.
   Size abbreviated(const Size& size, int most = kLongFormula);
   static constexpr int kLongFormula = 100;
-  /// A view of `x` with symbols for the sizes that are sums, if `has_many_sums` of its shape.
+  /// For a tensor's own sizes, which other nodes restate, and only formulas can prove equal.
+  static constexpr int kLongestSize = 4 * kLongFormula;
+  /// A view of `x` with symbols for its overlong sizes, and for all sums if it `has_many_sums`.
   Value with_short_shape(Value x);
 
-  /// One element of a small tensor of fixed shape, as a scalar. It is traced back through joins and
-  /// arithmetic, so it may be known although its neighbours are not.
+  /// One element of a small tensor of fixed shape, as a scalar. It is traced back through views,
+  /// joins and arithmetic, so it may be known although its neighbours are not.
   Value element(Value value, int64_t position);
 
   // Requirements on sizes. What cannot be proved now becomes a Check.

@@ -65,8 +65,7 @@ Shape read_list(Node& node, Builder& b, Value value, Range range) {
     b.require(size - range.min, "it was given the size {}, but needs at least {}",
               {size, range.min});
   }
-  // These often restate a tensor's own sizes, which only their formulas can prove.
-  for (Size& size : sizes) size = b.abbreviated(size, 4 * Builder::kLongFormula);
+  for (Size& size : sizes) size = b.abbreviated(size, Builder::kLongestSize);
   return sizes;
 }
 

@@ -110,3 +110,45 @@ def test_windows_of_a_halved_length_lie_in_a_small_arena(rng, padding):
     largest = burnish.build(model, device="cpu", shapes={"x0": (5600,)})
     # The scores are 100 by 100 floats.
     assert 40_000 <= engine.arena_bytes <= 2 * largest.arena_bytes
+
+
+# Layers that name their input's length twice, and leave it about as it was.
+PADDED_BRANCHES = """a{i} = Pad <mode = "MODE"> (x{i}, p) b{i} = Pad <mode = "MODE"> (x{i}, q)
+    c{i} = Conv <strides = [2]> (a{i}, w) d{i} = Conv <strides = [2]> (b{i}, w)
+    e{i} = Add(c{i}, d{i}) x{j} = Resize(e{i}, , twice)"""
+BRANCHING_LAYERS = {
+    "hourglass": """a{i} = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1> (x{i})
+        b{i} = Resize(a{i}, , twice) x{j} = Mean(b{i}, x{i})""",
+    "two ways down": """a{i} = Conv <strides = [2], pads = [1, 1]> (x{i}, w)
+        b{i} = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1> (x{i})
+        c{i} = Mean(a{i}, b{i}) x{j} = Resize(c{i}, , twice)""",
+    "joined": """a{i} = Conv <strides = [2], pads = [1, 1]> (x{i}, w)
+        b{i} = Conv <strides = [2]> (x{i}, w) x{j} = Concat <axis = 2> (a{i}, b{i})""",
+    "zeros": PADDED_BRANCHES.replace("MODE", "constant"),
+    "reflections": PADDED_BRANCHES.replace("MODE", "reflect"),
+}
+
+
+@pytest.mark.parametrize("step", BRANCHING_LAYERS.values(), ids=BRANCHING_LAYERS)
+def test_many_branching_layers_build(flow_device, rng, step):
+    nodes = " ".join(step.format(i=i, j=i + 1) for i in range(16))
+    graph = f"""g (float[1,2,n] x0, float[6] f, float[6] g) => (x16) {{
+        p = Cast <to = 7> (f) q = Cast <to = 7> (g) {nodes} }}"""
+    weights = {"w": rng.random((2, 2, 3), np.float32) / 3, "twice": np.float32([1, 1, 2])}
+    amounts = {"f": np.float32([0, 0, 1, 0, 0, 1]), "g": np.float32([0, 0, 2, 0, 0, 0])}
+    feeds = [{"x0": rng.random((1, 2, n), np.float32), **amounts} for n in (40, 66)]
+    check_against_onnxruntime(model_from_text(graph, weights), flow_device, *feeds, rel_l2=1e-5)
+
+
+def test_one_unknown_amount_of_a_pad_leaves_the_others_known(flow_device, rng):
+    # This is how TorchScript puts F.pad's amounts into ONNX's order.
+    graph = """g (float[2,3,n] x) => (y) <int64[2] pairs = {-1, 2}, int64[1] back = {-1},
+            int64[1] past = {-99}, int64[4] rest = {0, 0, 0, 0}> {
+        n = Shape <start = 2> (x) length = Cast <to = 1> (n) root = Sqrt(length)
+        unknown = Cast <to = 7> (root) given = Concat <axis = 0> (two, unknown, rest)
+        by_axis = Reshape(given, pairs) reversed = Slice(by_axis, back, past, zero, back)
+        by_side = Transpose(reversed) pads = Reshape(by_side, back)
+        y = Pad <mode = "reflect"> (x, pads) }"""
+    feeds = [{"x": rng.standard_normal((2, 3, n), np.float32)} for n in (5, 30)]
+    engine = check_against_onnxruntime(model_from_text(graph, WEIGHTS), flow_device, *feeds)
+    assert tuple(engine.outputs[0].shape[:2]) == (2, 3)
