@@ -38,6 +38,8 @@ bool has_caches(const Module& module);
 
 void widen_halves(Module& module);
 void simplify(Module& module);
+void fold_padding(Module& module);
+void group_experts(Module& module);
 void scatter_into_caches(Module& module, const PassOptions& options);
 void recognize_attention(Module& module, const PassOptions& options);
 void keep_lengths_on_device(Module& module);

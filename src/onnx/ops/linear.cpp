@@ -1,4 +1,5 @@
 // Matrix products and determinants.
+#include "ir/grouped_product.h"
 #include "onnx/arguments.h"
 #include "onnx/ops/control_flow.h"
 
@@ -30,8 +31,6 @@ Outputs gemm(Node& node, Builder& b) {
   return b.cast(y, lhs.element());
 }
 
-// The rows of each group are gathered into tiles, which each meet one matrix. With tiles as high as
-// the average group, at most half of the work is wasted, however uneven the groups are.
 Outputs grouped_matmul(Node& node, Builder& b) {
   const Expr x = input(node, b, 0, 2);
   Expr weights = input(node, b, 1, 3);
@@ -40,26 +39,11 @@ Outputs grouped_matmul(Node& node, Builder& b) {
   if (!is_integer(chosen.element())) throw Error("its indices are not integers");
   b.require_equal(x.dim(0), chosen.dim(0), "the rows of its input and of its indices");
   const Expr group = chosen.flattened().to(DataType::i64);
-  const Size rows = group.dim(0);
-  const Size groups = weights.dim(0);
-  const Size height = b.abbreviated(maximum(ceil_div(rows, maximum(groups, 1)), 1), 0);
-  const Size tiles = minimum(rows, groups * 2);
-
-  const Expr members = positions(b, groups, 0, 2).equals(group).to(DataType::i64);
-  const Expr used = (members.sum({1}) + (height - 1)) / height;
-  const Expr places = (used.running(Fn::add, 0) - used) * height + members.running(Fn::add, 1) - 1;
-  const Expr place = take_along(places, 0, group.unsqueezed(0)).flattened().at_least(0);
-  const Expr zero = literal(b, DataType::i64, 0);
-  const Expr sources = scatter(zero.spread({tiles * height}), {kIndexed}, {place},
-                               repeated(positions(b, x.dim(0)), 0, chosen.dim(1)));
-  const Expr matrices = scatter(zero.spread({tiles}), {kIndexed}, {place / height}, group);
-  const Expr products(
-      b, b.matmul(x.taken(0, sources.reshaped({tiles, height})), weights.taken(0, matrices)));
-
-  Expr y = products.reshaped({tiles * height, weights.dim(2)}).taken(0, place);
+  Expr y = grouped_product(x, repeated(positions(b, x.dim(0)), 0, chosen.dim(1)), weights, group);
   if (node.optional_input(3)) {
     const Expr bias = input(node, b, 3, 2);
-    require_same_sizes(bias, {groups, weights.dim(2)}, "the sizes that its bias has and needs");
+    require_same_sizes(bias, {weights.dim(0), weights.dim(2)},
+                       "the sizes that its bias has and needs");
     y = y + bias.taken(0, group).to(y.element());
   }
   return y.reshaped(joined(chosen.shape(), {weights.dim(2)})).to(x.element());
