@@ -55,6 +55,21 @@ std::optional<Scores> match_masked_fill(Value value, Builder& b, int depth) {
   return std::nullopt;
 }
 
+// Cosine attention learns a temperature for each head, which the queries can take.
+std::optional<Scores> match_temperature(Value value, Builder& b) {
+  for (const Fn fn : {Fn::mul, Fn::div}) {
+    for (const auto& [product, factors] : operand_orders(value, fn)) {
+      if (product.as<MatMul>() == nullptr || product.operand(0).element() != value.element())
+        continue;
+      const Value few = before_broadcast(factors);
+      if (few.dim(-1) != 1 || !is_constant(few)) continue;
+      if (is_pinned_wide(value) || is_pinned_wide(product)) continue;
+      return Scores{b.emit(MatMul{}, {b.map(fn, {product.operand(0), few}), product.operand(1)})};
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<Scores> match_scores(Value value, Builder& b, int depth) {
   if (value.as<MatMul>() != nullptr) return Scores{value};
   if (depth > kLongestScoreChain) return std::nullopt;
@@ -80,7 +95,21 @@ std::optional<Scores> match_scores(Value value, Builder& b, int depth) {
       return scores;
     }
   }
+  if (auto scores = match_temperature(value, b)) return scores;
   return match_masked_fill(value, b, depth);
+}
+
+// Some decoders keep masked scores from reaching -inf. A floor that swallows any score is as good
+// under the bias alone.
+std::optional<Scores> match_floored_scores(Value value, Builder& b) {
+  for (const auto& [x, floor] : operand_orders(through_regrouping(value), Fn::max)) {
+    auto scores = splat_of(floor).value_or(0) <= kSwallows ? match_scores(x, b) : std::nullopt;
+    if (!scores || !scores->bias) continue;
+    const Value floored = b.map(Fn::max, {*scores->bias, b.cast(floor, DataType::f32)});
+    scores->bias = b.reshape(floored, value.shape());
+    return scores;
+  }
+  return match_scores(value, b);
 }
 
 /// x, if `value` is where(isnan(x), 0, x).
@@ -132,7 +161,7 @@ std::optional<Value> match_attention(Value value, Builder& b, const PassOptions&
   if (guarded) weights = through_regrouping(*guarded);
   const auto* softmax = weights.as<Softmax>();
   if (softmax == nullptr || softmax->axis != weights.rank() - 1) return std::nullopt;
-  const auto scores = match_scores(weights.operand(0), b);
+  const auto scores = match_floored_scores(weights.operand(0), b);
   const Value values = value.operand(1);
   if (!scores || scores->product.operand(0).element() != values.element() ||
       !is_worth_fusing(scores->product.operand(0), values, options)) {

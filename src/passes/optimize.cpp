@@ -93,6 +93,8 @@ std::span<const Pass> all_passes() {
        narrow_tables, {narrowing}},
       {"convolutions", "Gives tensor cores aligned channels",
        shape_convolutions, {tensor_cores}},
+      {"depths", "Gives tensor cores products of an aligned depth",
+       align_products, {tensor_cores}},
       {"scales", "Has kernels load quantization scales, so that similar layers share a kernel",
        plain<store_scales>, {quantization, tensor_cores}},
       // These three annotate instructions. A rewrite would drop that, so none may follow.

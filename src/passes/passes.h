@@ -66,6 +66,7 @@ void pack_weights(Module& module, const PassOptions& options);
 void fold_norms(Module& module, const PassOptions& options);
 void narrow_tables(Module& module, const PassOptions& options);
 void shape_convolutions(Module& module, const PassOptions& options);
+void align_products(Module& module, const PassOptions& options);
 void store_scales(Module& module);
 void narrow_storage(Module& module, const PassOptions& options);
 void mark_sparse_weights(Module& module);
