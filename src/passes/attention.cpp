@@ -187,11 +187,24 @@ std::optional<Value> match_attention(Value value, Builder& b, const PassOptions&
   return b.scale(b.emit(op, std::move(operands)), factor);
 }
 
+// Networks that keep their channels first, such as YOLO11, ask for v^T weights^T.
+std::optional<Value> match_transposed(Value value, Builder& b, const PassOptions& options) {
+  if (value.as<MatMul>() == nullptr || value.operand(1).as<Transpose>() == nullptr ||
+      through_regrouping(value.operand(1).operand(0)).as<Softmax>() == nullptr)
+    return std::nullopt;
+  const Value upright = b.emit(
+      MatMul{}, {b.transpose_matrix(value.operand(1)), b.transpose_matrix(value.operand(0))});
+  const auto fused = match_attention(upright, b, options);
+  return fused ? std::optional(b.transpose_matrix(*fused)) : std::nullopt;
+}
+
 }  // namespace
 
 void recognize_attention(Module& module, const PassOptions& options) {
-  rewrite_if_any<Softmax>(
-      module, [&](Value value, Rewriter& b) { return match_attention(value, b, options); });
+  rewrite_if_any<Softmax>(module, [&](Value value, Rewriter& b) {
+    const auto fused = match_attention(value, b, options);
+    return fused ? fused : match_transposed(value, b, options);
+  });
 }
 
 }  // namespace burnish

@@ -39,6 +39,20 @@ def test_a_floor_under_masked_scores(flow_device, rng, options, rel_l2):
 
 
 @PRECISIONS
+def test_attention_with_its_channels_first(flow_device, rng, options, rel_l2):
+    graph = """g (float[n,16,h,w] x) => (y) <int64[4] by_head = {0, 2, 64, -1},
+            int64[3] parts = {16, 16, 32}> {
+        all = Conv(x, filter) heads = Reshape(all, by_head)
+        q, k, v = Split <axis = 2> (heads, parts)
+        queries = Transpose <perm = [0, 1, 3, 2]> (q) scores = MatMul(queries, k)
+        weights = Softmax(scores) turned = Transpose <perm = [0, 1, 3, 2]> (weights)
+        y = MatMul(v, turned) }"""
+    model = model_from_text(graph, {"filter": rng.standard_normal((128, 16, 1, 1), np.float32) / 8})
+    feeds = [{"x": rng.standard_normal((2, 16, h, w), np.float32)} for h, w in [(1, 3), (13, 20)]]
+    check_against_onnxruntime(model, flow_device, *feeds, rel_l2=rel_l2, **options)
+
+
+@PRECISIONS
 @pytest.mark.parametrize(("depth", "hidden"), [(180, 360), (33, 70)])
 def test_layers_of_a_ragged_depth(flow_device, rng, depth, hidden, options, rel_l2):
     graph = f"""g (float[n,{depth}] x) => (y) {{ normal = LayerNormalization(x, gain)
