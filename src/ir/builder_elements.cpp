@@ -18,12 +18,10 @@ std::optional<TableElement> element_at(Builder& b, Value table, const Index& ind
   const auto dims = static_dims(b.canonical(table.shape()));
   const auto at = static_dims(index);
   if (!dims || !at) return std::nullopt;
-  int64_t position = 0;
   for (size_t axis = 0; axis < dims->size(); ++axis) {
     if ((*at)[axis] < 0 || (*at)[axis] >= (*dims)[axis]) return std::nullopt;
-    position = (position * (*dims)[axis]) + (*at)[axis];
   }
-  return TableElement{table, position};
+  return TableElement{table, linearize(index, to_shape(*dims)).constant_term()};
 }
 
 /// Nothing, unless the table only moves elements.

@@ -13,6 +13,13 @@ struct ChosenMatrices {
   Expr choices;
 };
 
+bool gathers_matrices(const Instruction& instruction) {
+  const auto* gather = std::get_if<Gather>(&instruction.op);
+  if (gather == nullptr) return false;
+  const int64_t rank = std::ssize(instruction.types[0].shape);
+  return gather->from == Axes{kIndexed, rank - 2, rank - 1};
+}
+
 std::optional<ChosenMatrices> as_chosen_matrices(Value batch, Rewriter& b) {
   const int64_t rows_axis = batch.rank() - 2;
   const auto* transpose = batch.as<Transpose>();
@@ -20,9 +27,7 @@ std::optional<ChosenMatrices> as_chosen_matrices(Value batch, Rewriter& b) {
       transpose != nullptr &&
       transpose->perm == joined(identity_axes(rows_axis), {rows_axis + 1, rows_axis});
   const Value gathered = swapped ? batch.operand(0) : batch;
-  const auto* gather = gathered.as<Gather>();
-  if (gather == nullptr || gather->from != Axes{kIndexed, rows_axis, rows_axis + 1})
-    return std::nullopt;
+  if (!gathers_matrices(gathered.instruction())) return std::nullopt;
   const Expr matrices(b, gathered.operand(0));
   const Expr index(b, before_broadcast(gathered.operand(1)));
   const Shape choices = dims_between(batch, 0, rows_axis);
@@ -51,6 +56,6 @@ std::optional<Value> by_groups(Value value, Rewriter& b) {
 
 }  // namespace
 
-void group_experts(Module& module) { rewrite_if_any<Gather>(module, by_groups); }
+void group_experts(Module& module) { rewrite_if_any(module, gathers_matrices, by_groups); }
 
 }  // namespace burnish

@@ -90,4 +90,12 @@ std::optional<std::pair<Value, double>> as_scaled(Value value, bool (*is_usable)
   return std::nullopt;
 }
 
+int64_t lanes_of(Value value) { return static_cast<int64_t>(16 / size_of(value.element())); }
+
+Value aligned(Value x, Builder& b, int64_t axis) {
+  Pad pad{Shape(x.rank(), 0), Shape(x.rank(), 0)};
+  pad.after[axis < 0 ? axis + x.rank() : axis] = floor_mod(-x.dim(axis), lanes_of(x));
+  return b.emit(std::move(pad), {x, b.scalar_like(x, 0)});
+}
+
 }  // namespace burnish

@@ -37,4 +37,10 @@ std::vector<std::pair<Value, Value>> operand_orders(Value value, Fn fn);
 /// x and the factor, if `value` is x times or over a usable constant. 0 must not be usable.
 std::optional<std::pair<Value, double>> as_scaled(Value value, bool (*is_usable)(double factor));
 
+/// How many of its elements fill the 16 bytes that tensor cores read at a time.
+int64_t lanes_of(Value value);
+
+/// `x` with zeros after the end of `axis`, up to whole runs of lanes. -1 is the last axis.
+Value aligned(Value x, Builder& b, int64_t axis = -1);
+
 }  // namespace burnish

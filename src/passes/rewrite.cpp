@@ -102,4 +102,12 @@ bool rewrite(Module& module, const Rule& rule) {
   return state.changed;
 }
 
+void rewrite_if_any(Module& module, const std::function<bool(const Instruction&)>& is_needed,
+                    const Rule& rule) {
+  bool found = false;
+  for_each_instruction(module.body,
+                       [&](const Instruction& each) { found = found || is_needed(each); });
+  if (found) rewrite(module, rule);
+}
+
 }  // namespace burnish

@@ -55,13 +55,13 @@ Module without_body(const Module& module);
 /// Applies `rule` throughout, bodies included, once. Returns whether another round might find more.
 bool rewrite(Module& module, const Rule& rule);
 
-/// For a rule that needs a `Needed`. A module that has none is not copied.
+/// For a rule that needs a certain instruction. A module that has none is not copied.
+void rewrite_if_any(Module& module, const std::function<bool(const Instruction&)>& is_needed,
+                    const Rule& rule);
+
 template <class Needed>
 void rewrite_if_any(Module& module, const Rule& rule) {
-  bool found = false;
-  for_each_instruction(module.body,
-                       [&](const Instruction& each) { found = found || is_any<Needed>(each.op); });
-  if (found) rewrite(module, rule);
+  rewrite_if_any(module, [](const Instruction& each) { return is_any<Needed>(each.op); }, rule);
 }
 
 }  // namespace burnish

@@ -13,17 +13,8 @@
 namespace burnish {
 namespace {
 
-int64_t lanes_of(Value value) { return static_cast<int64_t>(16 / size_of(value.element())); }
-
 Value zero_padded(Value x, const Shape& before, const Shape& after, Builder& b) {
   return b.emit(Pad{before, after}, {x, b.scalar_like(x, 0)});
-}
-
-/// Pads the last axis to whole 16-byte runs.
-Value aligned(Value x, Builder& b) {
-  Shape after(x.rank(), 0);
-  after.back() = floor_mod(-x.dim(-1), lanes_of(x));
-  return zero_padded(x, Shape(x.rank(), 0), after, b);
 }
 
 // Windows that do not overlap make a plain product, after one copy.
